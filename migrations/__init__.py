@@ -1,0 +1,1 @@
+"""Alembic histories, installed as `shop.migrations`. A released file is never edited."""

@@ -1,0 +1,87 @@
+"""What passes between a queue and those who send to it or take from it."""
+
+import hashlib
+import re
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import NamedTuple, Protocol
+
+# A job held in this many deaths next runs alone. Only a death there makes it the next number.
+SUSPECT = 2
+CONVICTED = 3
+# One take stops at this size, unless its first job is larger.
+TAKE_BYTES = 8 * 2**20
+
+_OUR_ID = re.compile(rb"[0-9a-z-]{32,64}")
+
+
+def origin_from(broker_id: bytes) -> str:
+    """A broker's id for a job, in a form that fits the table whoever wrote it."""
+    if _OUR_ID.fullmatch(broker_id):
+        return broker_id.decode()
+    return hashlib.sha256(broker_id).hexdigest()
+
+
+class Outgoing(NamedTuple):
+    id: str
+    body: bytes
+    delay: float = 0
+    lane: str = ""
+    unique_key: str | None = None
+
+
+@dataclass(slots=True, eq=False)
+class Claim:
+    """One holder's right to one job. `row_id` is 0 while the job is still on a broker."""
+
+    body: bytes
+    token: int
+    row_id: int = 0
+    origin: str | None = None
+    attempts: int = 0
+    deaths: int = 0
+    queued_at: float = 0
+    lane: str = ""
+    # What the broker needs for the acknowledgement.
+    receipt: object = None
+
+    @property
+    def identity(self) -> str:
+        """The same for every delivery of this job, and for no other job."""
+        return self.origin or f"row-{self.row_id}-{self.queued_at:.6f}"
+
+
+@dataclass(frozen=True)
+class Counts:
+    """None where a broker cannot know."""
+
+    waiting: int = 0
+    delayed: int = 0
+    running: int | None = 0
+    oldest_seconds: float | None = 0
+
+
+class Subscription(Protocol):
+    """A worker's line to one queue of a broker, for one thread. Any call may raise."""
+
+    def take(self, limit: int) -> list[Claim]:
+        """Jobs, without waiting for any. One that was delivered before has a death."""
+
+    def acknowledge(self, claims: Sequence[Claim]) -> None: ...
+
+    def keep_alive(self) -> None: ...
+
+    def close(self) -> None:
+        """Never raises. What was not acknowledged is delivered again."""
+
+
+class Transport(Protocol):
+    """One queue on Redis or RabbitMQ. Its methods raise `Unavailable` within ten seconds."""
+
+    def publish(self, jobs: Sequence[Outgoing]) -> None: ...
+
+    def counts(self) -> Counts: ...
+
+    def may_evict(self) -> bool: ...
+
+    def subscribe(self) -> Subscription: ...

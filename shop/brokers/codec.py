@@ -1,0 +1,123 @@
+"""A job as bytes: Dramatiq's JSON message.
+
+Decoding trusts nothing. It gives plain data or `Unreadable`, and drops the
+message's options, so that they cannot change how the job is handled.
+"""
+
+import json
+import os
+import re
+import time
+from typing import Any, NamedTuple
+
+from shop.db.tables import NAME_LENGTH
+from shop.errors import InvalidJob, Unreadable
+
+MAX_BYTES = 15 * 2**20
+MAX_DEPTH = 32
+TOO_DEEP = f"nested more than {MAX_DEPTH} levels deep"
+ACTOR_NAME = re.compile(rf"[\w.<>:/-]{{1,{NAME_LENGTH}}}")
+
+_to_json = json.JSONEncoder(separators=(",", ":"), allow_nan=False).encode
+
+
+def _refuse_constant(_name: str) -> None:
+    raise ValueError
+
+
+_from_json = json.JSONDecoder(parse_constant=_refuse_constant).decode
+
+
+class Envelope(NamedTuple):
+    queue_name: str
+    actor_name: str
+    args: list[Any]
+    kwargs: dict[str, Any]
+    message_id: str
+
+
+def new_id() -> str:
+    """A random UUID's text, at a third of the cost of making the UUID."""
+    digits = os.urandom(16).hex()
+    return f"{digits[:8]}-{digits[8:12]}-4{digits[13:16]}-a{digits[17:20]}-{digits[20:]}"
+
+
+def encode(envelope: Envelope) -> bytes:
+    fields = {
+        "queue_name": envelope.queue_name,
+        "actor_name": envelope.actor_name,
+        "args": envelope.args,
+        "kwargs": envelope.kwargs,
+        "options": {},
+        "message_id": envelope.message_id,
+        "message_timestamp": int(time.time() * 1000),
+    }
+    try:
+        body = _to_json(fields).encode()
+    except (TypeError, ValueError, RecursionError) as error:
+        raise InvalidJob(
+            f"The arguments of {envelope.actor_name} cannot be written as JSON: {error}."
+        ) from None
+    if len(body) > MAX_BYTES:
+        raise InvalidJob(
+            f"This job of {envelope.actor_name} takes {len(body) / 2**20:.1f} MB, and the limit "
+            "is 15 MB. Store the data, and pass its id."
+        )
+    if _is_too_deep(body, envelope):
+        raise InvalidJob(f"The arguments of {envelope.actor_name} are {TOO_DEEP}. Flatten them.")
+    return body
+
+
+def decode(body: bytes) -> Envelope:
+    fields = _fields_of(body)
+    get = fields.get
+    envelope = Envelope(
+        get("queue_name"), get("actor_name"), get("args"), get("kwargs"), get("message_id")
+    )
+    if tuple(map(type, envelope)) != (str, str, list, dict, str):
+        raise Unreadable("it does not have the shape of a job")
+    if type(get("options")) is not dict:
+        raise Unreadable("its options are not an object")
+    if _is_too_deep(body, envelope):
+        raise Unreadable(f"it is {TOO_DEEP}")
+    return envelope
+
+
+def actor_named_in(body: bytes) -> str:
+    """The actor's name in a body that may be broken, if it is fit to be shown."""
+    try:
+        name = _fields_of(body).get("actor_name")
+    except Unreadable:
+        found = re.search(rb'"actor_name": ?"([\w.]+)"', body[:1000])
+        name = found and found[1].decode()
+    return name if isinstance(name, str) and ACTOR_NAME.fullmatch(name) else "unknown"
+
+
+def _fields_of(body: bytes) -> Any:
+    if len(body) > MAX_BYTES:
+        raise Unreadable("it is larger than 15 MB")
+    try:
+        fields = _from_json(body.decode())
+    except UnicodeDecodeError:
+        raise Unreadable("it is not UTF-8") from None
+    except ValueError:
+        raise Unreadable("it is not JSON") from None
+    except RecursionError:
+        raise Unreadable(f"it is {TOO_DEEP}") from None
+    if type(fields) is not dict:
+        raise Unreadable("it does not have the shape of a job")
+    return fields
+
+
+def _is_too_deep(body: bytes, envelope: Envelope) -> bool:
+    if body.count(b"[") + body.count(b"{") <= MAX_DEPTH:
+        return False
+    level = [*envelope.args, *envelope.kwargs.values()]
+    for _ in range(MAX_DEPTH):
+        level = [
+            child
+            for value in level
+            if isinstance(value, list | dict)
+            for child in (value.values() if isinstance(value, dict) else value)
+        ]
+    return any(isinstance(value, list | dict) for value in level)

@@ -1,0 +1,87 @@
+"""The move from the queue to the failed table, which neither loses nor doubles a job."""
+
+import hashlib
+import re
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
+from dataclasses import dataclass
+
+import sqlalchemy as sa
+
+from shop.brokers import table
+from shop.brokers.claims import CONVICTED, Claim
+from shop.db.database import Database
+from shop.db.dialects import insert_missing, insert_with_body, now
+from shop.db.leases import LeaseTerms
+from shop.db.tables import failed_jobs
+
+GENERIC_REASON = "The job failed unexpectedly. The details are on the server."
+KILLED_REASON = (
+    f"The job killed its worker: a worker died {CONVICTED} times while holding it, the last "
+    "time with nothing else running. It may need too much memory, or crash the process."
+)
+UNREADABLE_PREFIX = "Unreadable job: "
+REASON_LENGTH = 2000
+EXCEPTION_BYTES = 64_000
+
+
+def storable(text: str, limit: int) -> str:
+    """At most that many characters, and none that a database refuses."""
+    return re.sub("[\0\ud800-\udfff]", "\ufffd", text[:limit])
+
+
+@dataclass(frozen=True)
+class Failure:
+    queue: str
+    actor: str
+    description: str
+    reason: str
+    exception: str = ""
+    # The exception's class, which tells apart failures that show the same generic reason.
+    kind: str = ""
+    subject: str | None = None
+
+    def as_row(self) -> dict[str, object]:
+        reason = storable(self.reason, REASON_LENGTH)
+        # Addresses, ids and quoted values differ from one victim of an outage to the next.
+        gist = re.sub(r"\S*@\S*|\"[^\"]*\"|(?<!\S)(?![45]\d\d\b)\S*\d\S*", "", reason)
+        exception = storable(self.exception, EXCEPTION_BYTES).encode()[:EXCEPTION_BYTES]
+        return {
+            "queue": self.queue,
+            "actor": self.actor,
+            "description": storable(self.description, 1000) or self.actor,
+            "reason": reason,
+            "exception": exception.decode(errors="ignore"),
+            "cause": hashlib.sha256(repr((self.actor, self.kind, gist)).encode()).hexdigest()[:32],
+            "subject": self.subject,
+            "failed_at": now(),
+        }
+
+
+@contextmanager
+def writing_to(target: Database, source: Database, held: sa.Connection) -> Iterator[sa.Connection]:
+    """The target of a move: the source's own transaction, or one that commits before it."""
+    if target is source:
+        yield held
+    else:
+        with target.write(patience=5) as connection:
+            yield connection
+
+
+def set_aside(
+    connection: sa.Connection,
+    database: Database,
+    failure_database: Database,
+    failures: Sequence[tuple[Claim, Failure]],
+    terms: LeaseTerms,
+) -> list[Claim]:
+    """Move the jobs that are still ours, and return those."""
+    # Renewing proves the lease and locks the row until the move is over.
+    ours = [(held, failure) for held, failure in failures if table.renew(connection, [held], terms)]
+    with writing_to(failure_database, database, connection) as target:
+        for held, failure in ours:
+            row = {"origin": held.identity, "attempts": held.attempts + 1, "body": held.body}
+            insert_with_body(target, insert_missing(target, failed_jobs), row | failure.as_row())
+    moved = [held for held, _ in ours]
+    table.finish(connection, moved)
+    return moved

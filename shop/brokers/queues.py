@@ -1,0 +1,101 @@
+"""A shop's queues, and the road that a job takes into each."""
+
+import logging
+import time
+from collections.abc import Sequence
+from functools import partial
+from importlib.util import find_spec
+
+from sqlalchemy import Connection
+
+from shop.brokers import table
+from shop.brokers.claims import Outgoing, Transport
+from shop.brokers.dsn import Place, place_of
+from shop.config import Config
+from shop.db.database import Database
+from shop.errors import missing_extra, summary_of
+
+log = logging.getLogger("shop.brokers")
+
+_REST_AFTER_FAILURE = 10.0
+
+
+class Queues:
+    def __init__(self, config: Config, database: Database) -> None:
+        self._config = config
+        self._database = database
+        self._places: dict[str, Place] = {}
+        self._transports: dict[str, Transport] = {}
+        self._forward_again_at = 0.0
+
+    def place(self, queue: str) -> Place:
+        if queue not in self._places:
+            self._places[queue] = place_of(queue, self._config)
+        return self._places[queue]
+
+    def transport(self, place: Place) -> Transport:
+        if place.queue not in self._transports:
+            self._transports[place.queue] = _open_transport(place)
+        return self._transports[place.queue]
+
+    def send(self, place: Place, batch: Sequence[Outgoing]) -> None:
+        """The jobs are safe once this returns. They share a delay and a lane."""
+        if is_for_broker(place, batch[0]):
+            self.transport(place).publish(batch)
+        else:
+            self._database.atomically(partial(self.store, place=place, batch=batch))
+
+    def store(self, connection: Connection, place: Place, batch: Sequence[Outgoing]) -> None:
+        table.insert(connection, place.row_name, batch, traced=is_for_broker(place, batch[0]))
+
+    def forward(self, place: Place, count: int) -> None:
+        """Pass on to the broker as many rows as a commit has just added.
+
+        Never raises: the caller's commit stands, and workers take whatever stays in SQL.
+        """
+        if time.monotonic() < self._forward_again_at:
+            return
+        try:
+            while count > 0 and (moved := self._forward_batch(place, min(count, 250))):
+                count -= moved
+        except Exception as error:
+            # Without a rest, every commit would wait for a broker that is down.
+            self._forward_again_at = time.monotonic() + _REST_AFTER_FAILURE
+            log.warning(
+                "Jobs for %s wait in SQL, where workers will find them: %s", place, summary_of(error)
+            )
+
+    def _forward_batch(self, place: Place, limit: int) -> int:
+        transport = self.transport(place)
+        claims = self._database.atomically(
+            lambda connection: table.claim(
+                connection, place.row_name, limit, place.terms, to_forward=True
+            )
+        )
+        if not claims:
+            return 0
+        settle = table.release
+        try:
+            transport.publish([Outgoing(held.identity, held.body) for held in claims])
+            settle = table.finish
+        finally:
+            self._database.atomically(lambda connection: settle(connection, claims))
+        return len(claims)
+
+
+def is_for_broker(place: Place, job: Outgoing) -> bool:
+    return place.server is not None and not job.delay and not job.lane
+
+
+def _open_transport(place: Place) -> Transport:
+    if place.kind == "redis":
+        if not find_spec("redis"):
+            raise missing_extra("A redis:// transport", "redis")
+        from shop.brokers.redis import RedisTransport
+
+        return RedisTransport(place)
+    if not find_spec("pika"):
+        raise missing_extra("An amqp:// transport", "rabbitmq")
+    from shop.brokers.rabbitmq import RabbitTransport
+
+    return RabbitTransport(place)

@@ -1,0 +1,238 @@
+"""A queue on Dramatiq's RabbitmqBroker: durable, with confirmed publishing.
+
+Workers pull what they have room for, where Dramatiq's consumer would have the
+server push a fixed number, and hoard them.
+"""
+
+import os
+import ssl
+import threading
+import time
+from collections.abc import Callable, Sequence
+from concurrent.futures import Future
+from contextlib import suppress
+from queue import Empty, SimpleQueue
+from typing import Any, TypeVar
+
+import pika
+from dramatiq.brokers.rabbitmq import RabbitmqBroker
+
+from shop.brokers.claims import Claim, Counts, Outgoing, origin_from
+from shop.brokers.codec import new_id
+from shop.brokers.dsn import Place
+from shop.db.leases import new_token
+from shop.errors import ConfigurationError, Unavailable
+
+T = TypeVar("T")
+
+_DEADLINE = 8.0
+_IDLE_CONNECTION = 10.0
+
+
+def _open_broker(place: Place, heartbeat: int) -> Any:
+    server = place.server
+    assert server
+    tls = None
+    if server.tls:
+        try:
+            context = ssl.create_default_context(cafile=server.ca_file)
+            if server.cert_file:
+                context.load_cert_chain(server.cert_file, server.key_file)
+        except OSError as error:
+            raise ConfigurationError(f"A certificate file of {place} is unusable: {error}") from None
+        tls = pika.SSLOptions(context, server.host)
+    broker = RabbitmqBroker(
+        confirm_delivery=True,
+        middleware=[],
+        host=server.host,
+        port=server.port,
+        virtual_host=server.space,
+        credentials=pika.PlainCredentials(server.username or "guest", server.password or "guest"),
+        ssl_options=tls,
+        heartbeat=heartbeat,
+        socket_timeout=3,
+        stack_timeout=4,
+        blocked_connection_timeout=5,
+    )
+    return broker
+
+
+def _declare(channel: Any, name: str) -> int:
+    """Make sure of the queue, and count its waiting jobs. It has no dead-letter queue."""
+    return int(channel.queue_declare(name, durable=True).method.message_count)
+
+
+def _disconnect(broker: Any) -> None:
+    with suppress(Exception):
+        del broker.connection
+
+
+class _Line:
+    """A process's one sending connection, kept by a thread of its own.
+
+    Pika waits without limit for a server that has gone silent, so callers wait
+    for this thread, with a deadline. It hangs up when idle, before a heartbeat
+    could be missed.
+    """
+
+    def __init__(self, place: Place) -> None:
+        self.process = os.getpid()
+        self._name = place.name
+        self._broker = _open_broker(place, heartbeat=30)
+        self._calls: SimpleQueue[tuple[Callable[[Any], Any], Future[Any]] | None] = SimpleQueue()
+        self._connected = False
+        threading.Thread(target=self._serve, name="shop-rabbitmq", daemon=True).start()
+
+    def submit(self, work: Callable[[Any], T]) -> Future[T]:
+        future: Future[T] = Future()
+        self._calls.put((work, future))
+        return future
+
+    def abandon(self) -> None:
+        self._calls.put(None)
+
+    def _serve(self) -> None:
+        while True:
+            try:
+                call = self._calls.get(timeout=_IDLE_CONNECTION if self._connected else None)
+            except Empty:
+                self._hang_up()
+                continue
+            if call is None:
+                return self._hang_up()
+            work, future = call
+            if future.set_running_or_notify_cancel():
+                try:
+                    future.set_result(self._attempt(work))
+                except Exception as error:
+                    self._hang_up()
+                    future.set_exception(error)
+
+    def _attempt(self, work: Callable[[Any], T]) -> T:
+        if self._connected:
+            try:
+                # Reads a closing that the server sent while we were not listening.
+                self._broker.connection.process_data_events(0)
+                return work(self._broker.channel)
+            except (pika.exceptions.StreamLostError, pika.exceptions.UnroutableError):
+                self._hang_up()
+            except pika.exceptions.ConnectionClosedByBroker:
+                self._hang_up()
+        _declare(self._broker.channel, self._name)
+        self._connected = True
+        return work(self._broker.channel)
+
+    def _hang_up(self) -> None:
+        self._connected = False
+        _disconnect(self._broker)
+
+
+class RabbitTransport:
+    def __init__(self, place: Place) -> None:
+        self.place = place
+        self._line: _Line | None = None
+
+    def _call(self, work: Callable[[Any], T]) -> T:
+        line = self._line
+        # After a fork the thread is gone, and the socket is the parent's.
+        if line is None or line.process != os.getpid():
+            line = self._line = _Line(self.place)
+        future = line.submit(work)
+        try:
+            return future.result(_DEADLINE)
+        except Exception as error:
+            if not future.done():
+                future.cancel()
+                self._line = None
+                line.abandon()
+            raise Unavailable(
+                f"RabbitMQ at {self.place.server} cannot be used ({type(error).__name__}). "
+                "Check that it is running, and check the DSN's host, credentials and vhost."
+            ) from error
+
+    def publish(self, jobs: Sequence[Outgoing]) -> None:
+        pending = list(reversed(jobs))
+
+        def publish_some(channel: Any) -> None:
+            # Each is confirmed in turn, so a batch is cut up to stay inside the deadline.
+            stop_at = time.monotonic() + 1
+            while pending and time.monotonic() < stop_at:
+                job = pending[-1]
+                properties = pika.BasicProperties(delivery_mode=2, message_id=job.id)
+                channel.basic_publish("", self.place.name, job.body, properties, mandatory=True)
+                pending.pop()
+
+        try:
+            while pending:
+                self._call(publish_some)
+        finally:
+            pending.clear()
+
+    def counts(self) -> Counts:
+        waiting = self._call(lambda channel: _declare(channel, self.place.name))
+        return Counts(waiting, 0, None, None if waiting else 0)
+
+    def may_evict(self) -> bool:
+        return False
+
+    def subscribe(self) -> "RabbitSubscription":
+        return RabbitSubscription(self.place)
+
+
+class RabbitSubscription:
+    def __init__(self, place: Place) -> None:
+        self._name = place.name
+        # The server drops a frozen worker after about two silent heartbeats.
+        self._broker = _open_broker(place, heartbeat=max(1, min(20, int(place.terms.timeout / 3))))
+        self._channel = self._broker.channel
+        self._unacknowledged: set[int] = set()
+        _declare(self._channel, self._name)
+
+    def take(self, limit: int) -> list[Claim]:
+        first = self._channel.basic_get(self._name)
+        if first[0] is None:
+            return []
+        deliveries = [first, *self._burst(min(limit - 1, first[0].message_count))]
+        self._unacknowledged.update(method.delivery_tag for method, _, _ in deliveries)
+        token = new_token()
+        return [
+            Claim(
+                body or b"",
+                token,
+                origin=origin_from(os.fsencode(properties.message_id or new_id())),
+                deaths=int(method.redelivered),
+                receipt=method.delivery_tag,
+            )
+            for method, properties, body in deliveries
+        ]
+
+    def _burst(self, count: int) -> list[Any]:
+        """Up to that many jobs in one round trip, from a consumer that lives no longer."""
+        deliveries: list[Any] = []
+        if count <= 0:
+            return deliveries
+        self._channel.basic_qos(prefetch_count=count)
+        tag = self._channel.basic_consume(self._name, lambda _, *parts: deliveries.append(parts))
+        while (before := len(deliveries)) < count:
+            self._broker.connection.process_data_events(0.05)
+            if len(deliveries) == before:
+                break
+        self._channel.basic_cancel(tag)
+        return deliveries
+
+    def acknowledge(self, claims: Sequence[Claim]) -> None:
+        tags: list[Any] = [held.receipt for held in claims]
+        self._unacknowledged.difference_update(tags)
+        # One frame covers every job before the oldest that is still out.
+        oldest_out = min(self._unacknowledged, default=max(tags) + 1)
+        if covered := [tag for tag in tags if tag < oldest_out]:
+            self._channel.basic_ack(max(covered), multiple=True)
+        for tag in tags:
+            if tag > oldest_out:
+                self._channel.basic_ack(tag)
+
+    def keep_alive(self) -> None:
+        self._broker.connection.process_data_events(0)
+
+    def close(self) -> None:
+        _disconnect(self._broker)

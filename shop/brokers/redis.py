@@ -1,0 +1,175 @@
+"""A queue on Dramatiq's RedisBroker.
+
+Dramatiq publishes. Its consumer hides the id of a body that it cannot decode,
+acknowledges one job at a time and recovers by chance, so the scripts below take
+from its keys directly. This file alone knows their layout:
+
+    dramatiq:<name>                       the ids that wait
+    dramatiq:<name>.msgs                  id to body
+    dramatiq:__acks__.<holder>.<name>     the ids that a holder has taken
+    dramatiq:<name>.leases                ours: holder to expiry, on Redis's clock
+"""
+
+import os
+import re
+import time
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager, suppress
+from typing import Any
+
+import redis
+from dramatiq.brokers.redis import RedisBroker
+from redis.backoff import NoBackoff
+from redis.retry import Retry
+
+from shop.brokers.claims import TAKE_BYTES, Claim, Counts, Outgoing, origin_from
+from shop.brokers.codec import new_id
+from shop.brokers.dsn import Place
+from shop.db.leases import new_token
+from shop.errors import Unavailable
+
+_PRELUDE = """
+local name, holder, lease = ARGV[1], ARGV[2], ARGV[3]
+local waiting = 'dramatiq:' .. name
+local bodies, leases = waiting .. '.msgs', waiting .. '.leases'
+local function taken_by(who) return 'dramatiq:__acks__.' .. who .. '.' .. name end
+local clock = redis.call('time')
+local now = clock[1] + clock[2] / 1e6
+"""
+_RENEW = "redis.call('zadd', leases, now + lease, holder)"
+_TAKE = """
+local limit, room, found = tonumber(ARGV[4]), tonumber(ARGV[5]), {}
+local function take_from(command, key, deaths)
+    while #found < limit * 3 and room > 0 do
+        local id = redis.call(command, key)
+        if not id then return true end
+        local body = redis.call('hget', bodies, id)
+        if body then
+            redis.call('sadd', taken_by(holder), id)
+            room = room - #body
+            found[#found + 1], found[#found + 2], found[#found + 3] = id, body, deaths
+        end
+    end
+end
+for _, dead in ipairs(redis.call('zrangebyscore', leases, 0, now)) do
+    if take_from('spop', taken_by(dead), 1) then redis.call('zrem', leases, dead) end
+end
+take_from('lpop', waiting, 0)
+return found
+"""
+_ACKNOWLEDGE = """
+for i = 4, #ARGV do
+    if redis.call('srem', taken_by(holder), ARGV[i]) > 0 then
+        redis.call('hdel', bodies, ARGV[i])
+    end
+end
+"""
+_COUNT = """
+local running, abandoned = 0, 0
+for _, who in ipairs(redis.call('zrange', leases, 0, -1)) do
+    local count = redis.call('scard', taken_by(who))
+    if tonumber(redis.call('zscore', leases, who)) > now then running = running + count
+    else abandoned = abandoned + count end
+end
+local first = redis.call('lindex', waiting, 0)
+local body = first and redis.call('hget', bodies, first) or ''
+return {redis.call('llen', waiting) + abandoned, running, string.sub(body, -60)}
+"""
+
+
+class RedisTransport:
+    def __init__(self, place: Place) -> None:
+        assert place.server
+        self.place = place
+        server = place.server
+        self.client = redis.Redis(
+            host=server.host,
+            port=server.port,
+            db=int(server.space),
+            username=server.username,
+            password=server.password,
+            ssl=server.tls,
+            ssl_check_hostname=True,
+            ssl_ca_certs=server.ca_file,
+            ssl_certfile=server.cert_file,
+            ssl_keyfile=server.key_file,
+            socket_connect_timeout=2,
+            socket_timeout=4,
+            # A script that is sent again after a cut would publish or take twice.
+            retry=Retry(NoBackoff(), 0),
+        )
+        self._broker = RedisBroker(client=self.client, middleware=[], maintenance_chance=0)
+        self._scripts: dict[str, Any] = {}
+
+    @contextmanager
+    def _reaching(self) -> Iterator[None]:
+        try:
+            yield
+        except (redis.RedisError, OSError) as error:
+            raise Unavailable(
+                f"Redis at {self.place.server} cannot be used ({type(error).__name__}). "
+                "Check that it is running, and check the DSN's host and credentials."
+            ) from error
+
+    def run(self, script: str, holder: str, lease: float, *arguments: Any) -> Any:
+        if script not in self._scripts:
+            self._scripts[script] = self.client.register_script(_PRELUDE + script)
+        with self._reaching():
+            return self._scripts[script](args=[self.place.name, holder, lease, *arguments])
+
+    def publish(self, jobs: Sequence[Outgoing]) -> None:
+        broker = self._broker
+        # Dramatiq's own call lists each sender for ever under its id, so all share one.
+        head = ["enqueue", int(time.time() * 1000), self.place.name, "shop", 0, 0, 0, 0]
+        with self._reaching():
+            target = self.client.pipeline(transaction=False) if len(jobs) > 1 else self.client
+            for job in jobs:
+                # A job can be published twice, and one copy's end must not delete the other.
+                key = f"{job.id}/{os.urandom(4).hex()}"
+                broker.scripts["dispatch"]([broker.namespace], [*head, key, job.body], target)
+            if isinstance(target, redis.client.Pipeline):
+                target.execute()
+
+    def counts(self) -> Counts:
+        waiting, running, tail = self.run(_COUNT, "", 0)
+        if sent := re.search(rb'"message_timestamp":(\d+)', tail):
+            return Counts(waiting, 0, running, max(0, time.time() - int(sent[1]) / 1000))
+        return Counts(waiting, 0, running, None if waiting else 0)
+
+    def may_evict(self) -> bool:
+        with self._reaching():
+            memory: Any = self.client.info("memory")
+        # The volatile policies only evict keys that expire, and ours do not.
+        return str(memory.get("maxmemory_policy")).startswith("allkeys")
+
+    def subscribe(self) -> "RedisSubscription":
+        return RedisSubscription(self)
+
+
+class RedisSubscription:
+    def __init__(self, transport: RedisTransport) -> None:
+        self._run = transport.run
+        self._holder = new_id()
+        self._terms = transport.place.terms
+        self._renew_at = 0.0
+
+    def take(self, limit: int) -> list[Claim]:
+        found = self._run(_RENEW + _TAKE, self._holder, self._terms.length, limit, TAKE_BYTES)
+        self._renew_at = time.monotonic() + self._terms.renew_every
+        token = new_token()
+        return [
+            Claim(body, token, origin=origin_from(key.partition(b"/")[0]), deaths=deaths, receipt=key)
+            for key, body, deaths in zip(found[::3], found[1::3], found[2::3], strict=True)
+        ]
+
+    def acknowledge(self, claims: Sequence[Claim]) -> None:
+        self._run(_ACKNOWLEDGE, self._holder, 0, *(held.receipt for held in claims))
+
+    def keep_alive(self) -> None:
+        if time.monotonic() >= self._renew_at:
+            self._run(_RENEW, self._holder, self._terms.length)
+            self._renew_at = time.monotonic() + self._terms.renew_every
+
+    def close(self) -> None:
+        with suppress(Unavailable):
+            self._run(_RENEW, self._holder, 0)

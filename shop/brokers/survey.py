@@ -1,0 +1,106 @@
+"""Looking at `shop_jobs` without locking or changing it."""
+
+from collections.abc import Iterator, Sequence
+from typing import Any, NamedTuple
+
+import sqlalchemy as sa
+
+from shop.brokers.claims import Counts
+from shop.brokers.table import INDEX, LAPSED, WAITING
+from shop.db.dialects import as_bytes, now, on_index, read_clock
+from shop.db.tables import jobs
+
+_c = jobs.c
+
+
+class Sighting(NamedTuple):
+    """Whether a queue has plain jobs that are due, lanes, and leases to recover now or soon."""
+
+    due: bool
+    lanes: bool
+    expired: bool
+    lapsed: bool
+
+
+def _first(row_name: str, column: sa.Column[Any], *conditions: Any) -> sa.Select[Any]:
+    query = sa.select(column).where(_c.queue == row_name, *conditions)
+    # Asking in the index's order keeps the planner on it, whatever its statistics say.
+    query = query.order_by(_c.state, _c.lane, _c.available_at).limit(sa.literal_column("1"))
+    return on_index(query, jobs, INDEX)
+
+
+def _due(row_name: str, lane: str) -> sa.Select[Any]:
+    return _first(row_name, _c.id, _c.state == WAITING, _c.lane == lane, _c.available_at <= now())
+
+
+def _lane_after(row_name: str, lane: str) -> sa.Select[Any]:
+    return _first(row_name, _c.lane, _c.state == WAITING, _c.lane > lane)
+
+
+class Lookout:
+    """The one query of an idle worker, for all of its queues."""
+
+    def __init__(self, row_names: Sequence[str], dialect: sa.Dialect) -> None:
+        self._row_names = row_names
+        questions = [
+            question.scalar_subquery()
+            for name in row_names
+            for question in (
+                _due(name, ""),
+                _lane_after(name, ""),
+                _first(name, _c.id, _c.state > WAITING, _c.lease_until <= now()),
+                _first(name, _c.id, _c.state == LAPSED),
+            )
+        ]
+        literal = {"literal_binds": True}
+        self._sql = str(sa.select(*questions).compile(dialect=dialect, compile_kwargs=literal))
+
+    def look(self, connection: sa.Connection) -> dict[str, Sighting]:
+        found = [value is not None for value in connection.exec_driver_sql(self._sql).one()]
+        width = len(Sighting._fields)
+        return {
+            name: Sighting(*found[index * width : (index + 1) * width])
+            for index, name in enumerate(self._row_names)
+        }
+
+
+def due_lanes(connection: sa.Connection, row_name: str) -> Iterator[str]:
+    """Hops through the index from lane to lane, however many jobs wait in each."""
+    lane: str | None = ""
+    while lane := connection.scalar(_lane_after(row_name, lane or "")):
+        if connection.scalar(_due(row_name, lane)) is not None:
+            yield lane
+
+
+def count_jobs(connection: sa.Connection) -> dict[str, Counts]:
+    moment = read_clock(connection)
+    unheld = _c.state == WAITING
+    waiting = unheld & (_c.available_at <= moment)
+    query = sa.select(
+        _c.queue,
+        sa.func.count(),
+        sa.func.count(sa.case((unheld, 1))),
+        sa.func.count(sa.case((waiting, 1))),
+        sa.func.min(sa.case((waiting, _c.available_at))),
+    ).group_by(_c.queue)
+    counts = {
+        name: Counts(due, free - due, total - free, moment - oldest if due else 0)
+        for name, total, free, due, oldest in connection.execute(query)
+    }
+    # A dead worker's jobs are waiting, even if no worker is left to say so.
+    for name, seen in counts.items():
+        if seen.running:
+            abandoned = sa.select(sa.func.count(), sa.func.min(_c.lease_until)).where(
+                _c.queue == name, _c.state > WAITING, _c.lease_until <= moment
+            )
+            lost, since = connection.execute(abandoned).one()
+            age = max(seen.oldest_seconds or 0, moment - since if lost else 0)
+            counts[name] = Counts(seen.waiting + lost, seen.delayed, seen.running - lost, age)
+    return counts
+
+
+def stored_bodies(connection: sa.Connection) -> Iterator[tuple[str, bytes]]:
+    """Every job's `queue` column and body, streamed."""
+    query = sa.select(_c.queue, as_bytes(_c.body)).execution_options(yield_per=50)
+    for row_name, body in connection.execute(query):
+        yield row_name, body

@@ -1,0 +1,224 @@
+"""The queue in SQL: every statement that changes `shop_jobs`.
+
+A claim is a lease under a random token. Whatever a holder does later matches
+the id and the token, so one that stalled past its lease changes nothing.
+The callers own the transactions.
+"""
+
+from collections import defaultdict
+from collections.abc import Iterable, Iterator, Mapping, Sequence
+from typing import Any
+
+import sqlalchemy as sa
+
+from shop.brokers.claims import CONVICTED, SUSPECT, TAKE_BYTES, Claim, Outgoing
+from shop.db.dialects import (
+    LARGEST_WRITE,
+    Moment,
+    as_bytes,
+    delete_by_id,
+    insert_missing,
+    insert_with_body,
+    now,
+    on_index,
+    read_clock,
+    update_by_id,
+)
+from shop.db.leases import LeaseTerms, new_token
+from shop.db.tables import jobs
+
+# A lapsed lease is in its grace. A forwarded job is being published to a broker by its sender.
+WAITING, HELD, LAPSED, FORWARDED = 0, 1, 2, 3
+INDEX = "shop_jobs_claim"
+_SMALL_BODY = 8192
+
+_c = jobs.c
+_seconds = sa.bindparam("seconds", type_=Moment)
+# Written into the statement: drivers are slow to bind hundreds of parameters.
+_listed = _c.id.in_(sa.bindparam("ids", expanding=True, literal_execute=True))
+_still_ours = _listed & (_c.token == sa.bindparam("holder"))
+_unheld: dict[str, Any] = {"state": WAITING, "token": None, "lease_until": None, "alone": 0}
+
+_INSERT_ONE = sa.insert(jobs).values(available_at=now() + _seconds, queued_at=now()).inline()
+_size = sa.func.length(_c.body)
+DUE = on_index(
+    sa.select(
+        _c.id,
+        # A large body is fetched later, once it is known to fit in the batch.
+        sa.case((_size <= _SMALL_BODY, as_bytes(_c.body))),
+        _c.origin,
+        _c.attempts,
+        _c.deaths,
+        _c.queued_at,
+    )
+    .where(_c.queue == sa.bindparam("row_name"), _c.state == WAITING)
+    .where(_c.lane == sa.bindparam("lane_name"), _c.available_at <= now())
+    .order_by(_c.available_at, _c.id)
+    .limit(sa.bindparam("count", type_=sa.Integer, literal_execute=True))
+    .with_for_update(skip_locked=True),
+    jobs,
+    INDEX,
+)
+_leased = {"state": HELD, "lease_until": now() + _seconds}
+_HOLD = update_by_id(jobs).where(_listed).values({**_leased, "token": sa.bindparam("holder")})
+# Rows with no history that a broker would forget.
+_FORWARDABLE = DUE.where(_c.attempts == 0, _c.deaths == 0, _c.origin.is_not(None))
+_FORWARD = _HOLD.values(state=FORWARDED)
+_RENEW = update_by_id(jobs).where(_still_ours).values(_leased)
+_FINISH = delete_by_id(jobs).where(_still_ours)
+_RELEASE = update_by_id(jobs).where(_still_ours).values(_unheld)
+
+
+def insert(
+    connection: sa.Connection, row_name: str, batch: Sequence[Outgoing], *, traced: bool = False
+) -> None:
+    """`traced` rows keep the job's id as their origin, as they may move to a broker and back."""
+    rows = [
+        {
+            "queue": row_name,
+            "body": job.body,
+            "lane": job.lane,
+            "unique_key": job.unique_key,
+            "origin": job.id if traced else None,
+        }
+        for job in batch
+    ]
+    if len(batch) == 1 and len(batch[0].body) <= LARGEST_WRITE:
+        connection.execute(_INSERT_ONE, rows[0] | {"seconds": batch[0].delay})
+        return
+    # With plain values in place of the clock, the driver makes one statement of the batch.
+    moment = read_clock(connection)
+    small = []
+    for job, row in zip(batch, rows, strict=True):
+        timed = {**row, "available_at": moment + job.delay, "queued_at": moment}
+        if len(job.body) > LARGEST_WRITE:
+            insert_with_body(connection, sa.insert(jobs), timed)
+        else:
+            small.append(timed)
+    if small:
+        connection.execute(sa.insert(jobs), small)
+
+
+def insert_once(connection: sa.Connection, row_name: str, origin: str, **values: Any) -> int | None:
+    """Receive a job from another store. None if an earlier try has brought it already."""
+    row = {"queue": row_name, "origin": origin, "available_at": now(), "queued_at": now()}
+    return insert_with_body(connection, insert_missing(connection, jobs), row | values)
+
+
+def claim(
+    connection: sa.Connection,
+    row_name: str,
+    limit: int,
+    terms: LeaseTerms,
+    lane: str = "",
+    *,
+    to_forward: bool = False,
+) -> list[Claim]:
+    token = new_token()
+    due, hold = (_FORWARDABLE, _FORWARD) if to_forward else (DUE, _HOLD)
+    rows = connection.execute(due, {"row_name": row_name, "lane_name": lane, "count": limit})
+    claims = []
+    room = TAKE_BYTES
+    for row_id, body, origin, attempts, deaths, queued_at in rows.all():
+        if body is None:
+            body = connection.scalar(sa.select(as_bytes(_c.body)).where(_c.id == row_id))
+        claims.append(Claim(body, token, row_id, origin, attempts, deaths, queued_at, lane))
+        room -= len(body)
+        if room <= 0:
+            break
+    _apply(connection, hold, claims, seconds=terms.length)
+    return claims
+
+
+def renew(connection: sa.Connection, claims: Iterable[Claim], terms: LeaseTerms) -> int:
+    return _apply(connection, _RENEW, claims, seconds=terms.length)
+
+
+def finish(connection: sa.Connection, claims: Iterable[Claim]) -> int:
+    return _apply(connection, _FINISH, claims)
+
+
+def release(connection: sa.Connection, claims: Iterable[Claim]) -> int:
+    """Hand back jobs that were not started. They keep their place in the queue."""
+    return _apply(connection, _RELEASE, claims)
+
+
+def reschedule(
+    connection: sa.Connection, held: Claim, delay: float | None, changes: Mapping[str, Any]
+) -> bool:
+    due = {} if delay is None else {"available_at": now() + delay}
+    return _apply(connection, _RELEASE.values({**due, **changes}), [held]) == 1
+
+
+def mark_alone(connection: sa.Connection, held: Claim, terms: LeaseTerms) -> bool:
+    """From here on, a death of the holder is this job's doing."""
+    return _apply(connection, _RENEW.values(alone=1), [held], seconds=terms.length) == 1
+
+
+def recover(connection: sa.Connection, row_name: str, terms: LeaseTerms) -> None:
+    """Move each lease that has run out one step on: to its grace, or back to the queue."""
+    expired = (
+        sa.select(_c.id, _c.state)
+        .where(_c.queue == row_name, _c.state > WAITING, _c.lease_until <= now())
+        .with_for_update(skip_locked=True)
+    )
+    rows = connection.execute(on_index(expired, jobs, INDEX)).all()
+    deaths = sa.case(
+        (_c.alone == 1, CONVICTED), (_c.deaths < SUSPECT, _c.deaths + 1), else_=_c.deaths
+    )
+    change = update_by_id(jobs).where(_listed)
+    steps = {
+        HELD: change.values(state=LAPSED, lease_until=now() + terms.grace),
+        # MySQL assigns from left to right, so `deaths` must be reckoned before `alone` is reset.
+        LAPSED: change.ordered_values(("deaths", deaths), *_unheld.items()),
+        FORWARDED: change.values(_unheld),
+    }
+    for state, step in steps.items():
+        if ids := [row.id for row in rows if row.state == state]:
+            connection.execute(step, {"ids": ids})
+
+
+def adopt(connection: sa.Connection, row_name: str, held: Claim, terms: LeaseTerms) -> int:
+    """Go on holding a broker's job, as a row. Gives its id, or 0 if the table has it already."""
+    lease = {"state": HELD, "token": held.token, "lease_until": now() + terms.length}
+    return _take_in(connection, row_name, held, lease)
+
+
+def receive_orphan(
+    connection: sa.Connection, row_name: str, orphan: Claim, terms: LeaseTerms
+) -> None:
+    """Take in a job that a broker delivers again, as a lapsed lease: its holder may yet live."""
+    lapsed = {"state": LAPSED, "token": None, "lease_until": now() + terms.grace}
+    _take_in(connection, row_name, orphan, lapsed)
+
+
+def _take_in(connection: sa.Connection, row_name: str, held: Claim, lease: dict[str, Any]) -> int:
+    """On return the table has the job, so the broker's copy may go."""
+    assert held.origin
+    twin = sa.select(_c.id, _c.state, _c.token).where(_c.origin == held.origin).with_for_update()
+    while True:
+        if row_id := insert_once(connection, row_name, held.origin, body=held.body, **lease):
+            return row_id
+        if row := connection.execute(twin).first():
+            break
+    # A forwarded row is about to be deleted by its sender, unless its token changes.
+    if row.state == FORWARDED or row.token == held.token or (row.state, row.token) == (LAPSED, None):
+        connection.execute(update_by_id(jobs).where(_c.id == row.id).values(lease))
+        return int(row.id)
+    return 0
+
+
+def _apply(
+    connection: sa.Connection, statement: sa.Executable, claims: Iterable[Claim], **values: Any
+) -> int:
+    return sum(
+        connection.execute(statement, {"ids": ids, "holder": token, **values}).rowcount
+        for token, ids in _by_token(claims)
+    )
+
+
+def _by_token(claims: Iterable[Claim]) -> Iterator[tuple[int, list[int]]]:
+    groups = defaultdict(list)
+    for held in claims:
+        groups[held.token].append(held.row_id)
+    return iter(groups.items())

@@ -1,0 +1,108 @@
+"""Work that waits for a caller's transaction, and is forgotten with it or with its savepoint."""
+
+from collections.abc import Callable
+from typing import Any
+
+from sqlalchemy import Connection, event
+from sqlalchemy.orm import Session, SessionTransaction
+
+from shop.db import sqlite
+from shop.db.dialects import is_doomed
+
+Callback = Callable[[], object]
+_ATTRIBUTE = "_shop_after_commit"
+
+
+def after_commit(owner: Session | Connection, callback: Callback) -> None:
+    """Call back once the commit is through. All are called, and then the first error is raised."""
+    pending = getattr(owner, _ATTRIBUTE, None)
+    if pending is None:
+        pending = _InSession(owner) if isinstance(owner, Session) else _InConnection(owner)
+        setattr(owner, _ATTRIBUTE, pending)
+    if not owner.in_transaction():
+        owner.begin()
+    pending.callbacks.append(callback)
+
+
+def call_all(callbacks: list[Callback]) -> None:
+    first_error: Exception | None = None
+    for callback in callbacks:
+        try:
+            callback()
+        except Exception as error:
+            first_error = first_error or error
+    if first_error:
+        raise first_error
+
+
+class _Pending:
+    def __init__(self) -> None:
+        self.callbacks: list[Callback] = []
+        self._marks: list[int] = []
+
+    def _savepoint_began(self, *_: Any) -> None:
+        self._marks.append(len(self.callbacks))
+
+    def _savepoint_ended(self, kept: bool) -> None:
+        # A savepoint without a mark is older than the first callback.
+        mark = self._marks.pop() if self._marks else 0
+        if not kept:
+            del self.callbacks[mark:]
+
+    def _take(self, *_: Any) -> list[Callback]:
+        taken, self.callbacks, self._marks = self.callbacks, [], []
+        return taken
+
+
+class _InSession(_Pending):
+    def __init__(self, session: Session) -> None:
+        super().__init__()
+        self._committed = False
+        self._doomed = False
+        event.listen(session, "after_transaction_create", self._began)
+        event.listen(session, "before_commit", self._committing)
+        event.listen(session, "after_commit", self._note_commit)
+        event.listen(session, "after_transaction_end", self._ended)
+
+    def _began(self, _session: Session, transaction: SessionTransaction) -> None:
+        if transaction.nested:
+            self._savepoint_began()
+
+    def _committing(self, session: Session) -> None:
+        self._doomed = (
+            bool(self.callbacks)
+            and session.get_bind().dialect.name == "postgresql"
+            and is_doomed(session.connection())
+        )
+
+    def _note_commit(self, _session: Session) -> None:
+        self._committed = not self._doomed
+
+    def _ended(self, _session: Session, transaction: SessionTransaction) -> None:
+        committed, self._committed = self._committed, False
+        if transaction.nested:
+            self._savepoint_ended(committed)
+        elif transaction.parent is None:
+            callbacks = self._take()
+            if committed:
+                call_all(callbacks)
+
+
+class _InConnection(_Pending):
+    def __init__(self, connection: Connection) -> None:
+        super().__init__()
+        event.listen(connection, "savepoint", self._savepoint_began)
+        event.listen(connection, "release_savepoint", lambda *_: self._savepoint_ended(True))
+        event.listen(connection, "rollback_savepoint", lambda *_: self._savepoint_ended(False))
+        event.listen(connection, "rollback", self._take)
+        event.listen(connection, "commit", self._commit)
+
+    def _commit(self, connection: Connection) -> None:
+        callbacks = self._take()
+        if not callbacks or is_doomed(connection):
+            return
+        # A Connection announces a commit only beforehand, so the commit is made here.
+        driver = sqlite.driver_of(connection)
+        if driver is None or driver.in_transaction:
+            connection.exec_driver_sql("COMMIT")
+        call_all(callbacks)

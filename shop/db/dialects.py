@@ -1,0 +1,176 @@
+"""The few statements and types that SQLite, PostgreSQL and MySQL spell differently."""
+
+from collections.abc import Iterator, Mapping, Sequence
+from contextlib import contextmanager
+from importlib import import_module
+from typing import Any, TypeVar
+
+import sqlalchemy as sa
+from sqlalchemy.dialects import mysql
+from sqlalchemy.exc import DBAPIError
+from sqlalchemy.ext.compiler import compiles
+from sqlalchemy.sql.functions import FunctionElement
+
+MYSQL = ("mysql", "mariadb")
+
+# SQLite numbers rows by itself only in a column declared INTEGER.
+Id = sa.BigInteger().with_variant(sa.Integer(), "sqlite")
+Bytes = sa.LargeBinary().with_variant(mysql.LONGBLOB(), *MYSQL)
+LongText = sa.Text().with_variant(mysql.LONGTEXT(), *MYSQL)
+# Seconds since 1970: no time zone to get wrong, and the same arithmetic everywhere.
+Moment = sa.Double(asdecimal=False)
+
+# MySQL's default collation ignores case and accents. SQLite reuses ids unless told not to.
+TABLE_OPTIONS: dict[str, Any] = {"sqlite_autoincrement": True} | {
+    f"{name}_{option}": value
+    for name in MYSQL
+    for option, value in (("engine", "InnoDB"), ("charset", "utf8mb4"), ("collate", "utf8mb4_bin"))
+}
+
+# Escaping can double a value, and MariaDB's default packet is 16 MB.
+LARGEST_WRITE = 4 * 2**20
+
+_Select = TypeVar("_Select", bound="sa.Select[Any]")
+
+
+class now(FunctionElement[float]):
+    """The database's clock, which every server of a shop agrees on."""
+
+    type = Moment
+    inherit_cache = True
+
+
+@compiles(now)
+def _now(element: now, compiler: Any, **_: Any) -> str:
+    if compiler.dialect.name == "postgresql":
+        return "date_part('epoch', statement_timestamp())"
+    if compiler.dialect.name in MYSQL:
+        return "(TIMESTAMPDIFF(MICROSECOND, '1970-01-01', UTC_TIMESTAMP(6)) / 1e6)"
+    return "((julianday('now') - 2440587.5) * 86400.0)"
+
+
+def read_clock(connection: sa.Connection) -> float:
+    return float(connection.execute(sa.select(now())).scalar_one())
+
+
+class as_bytes(FunctionElement[bytes]):
+    """A binary column. SQLite lets anyone store text in one, even text that is not UTF-8."""
+
+    type = sa.LargeBinary()
+    inherit_cache = True
+
+
+@compiles(as_bytes)
+def _as_bytes(element: as_bytes, compiler: Any, **options: Any) -> str:
+    column = str(compiler.process(element.clauses, **options))
+    return f"CAST({column} AS BLOB)" if compiler.dialect.name == "sqlite" else column
+
+
+def on_index(statement: _Select, table: sa.Table, index: str) -> _Select:
+    for name in MYSQL:
+        statement = statement.with_hint(table, f"FORCE INDEX ({index})", name)
+    return statement
+
+
+def update_by_id(table: sa.Table) -> sa.Update:
+    """Left to choose, MySQL scans a small table, and waits there for other people's rows."""
+    statement = sa.update(table)
+    for name in MYSQL:
+        statement = statement.with_hint("FORCE INDEX (PRIMARY)", dialect_name=name)
+    return statement
+
+
+def delete_by_id(table: sa.Table) -> sa.Delete:
+    statement = sa.delete(table)
+    for name in MYSQL:
+        # Only the form that names its target twice takes a hint.
+        statement = statement.prefix_with(table.name, dialect=name)
+        statement = statement.with_hint("FORCE INDEX (PRIMARY)", dialect_name=name)
+    return statement
+
+
+def insert_missing(connection: sa.Connection, table: sa.Table) -> sa.Insert:
+    """An INSERT that passes over duplicate keys, without aborting the transaction."""
+    if connection.dialect.name in MYSQL:
+        return sa.insert(table).prefix_with("IGNORE")
+    statement: sa.Insert = _own_insert(connection, table).on_conflict_do_nothing()
+    return statement.execution_options(preserve_rowcount=True)
+
+
+def upsert(
+    connection: sa.Connection,
+    table: sa.Table,
+    row: Mapping[str, Any],
+    changes: Mapping[str, Any] | None = None,
+) -> None:
+    """Insert the row or, if its key is taken, make the changes (by default, all of the row)."""
+    statement = _own_insert(connection, table).values(row)
+    if connection.dialect.name in MYSQL:
+        connection.execute(statement.on_duplicate_key_update(changes or row))
+    else:
+        key = list(table.primary_key)
+        connection.execute(statement.on_conflict_do_update(index_elements=key, set_=changes or row))
+
+
+def _own_insert(connection: sa.Connection, table: sa.Table) -> Any:
+    name = "mysql" if connection.dialect.name in MYSQL else connection.dialect.name
+    return import_module(f"sqlalchemy.dialects.{name}").insert(table)
+
+
+def insert_with_body(
+    connection: sa.Connection, statement: sa.Insert, row: Mapping[str, Any]
+) -> int | None:
+    """Insert a row whose `body` may be huge. Gives its id, or None if it was passed over."""
+    body = row["body"]
+    step = LARGEST_WRITE if connection.dialect.name in MYSQL else len(body) + 1
+    result = connection.execute(
+        statement.values({**row, "body": body[:step]}).execution_options(preserve_rowcount=True)
+    )
+    if result.rowcount == 0 or not result.inserted_primary_key:
+        return None
+    row_id: int = result.inserted_primary_key[0]
+    columns = statement.table.c
+    for start in range(step, len(body), step):
+        longer = sa.func.concat(columns.body, sa.literal(body[start : start + step], Bytes))
+        connection.execute(
+            sa.update(statement.table).where(columns.id == row_id).values(body=longer)
+        )
+    return row_id
+
+
+def only_where_set(column: str) -> dict[str, Any]:
+    """Index options that leave out the NULLs, so that plain jobs do not pay for the index."""
+    condition = sa.text(f"{column} IS NOT NULL")
+    return {"postgresql_where": condition, "sqlite_where": condition}
+
+
+def is_deadlock(error: DBAPIError) -> bool:
+    arguments: Sequence[object] = getattr(error.orig, "args", ())
+    state = getattr(error.orig, "sqlstate", None) or getattr(error.orig, "pgcode", None)
+    return state in ("40001", "40P01") or (bool(arguments) and arguments[0] in (1205, 1213))
+
+
+def is_doomed(connection: sa.Connection) -> bool:
+    """After an error PostgreSQL answers COMMIT with a rollback, and the driver says nothing."""
+    if connection.dialect.name != "postgresql" or connection.invalidated:
+        return False
+    in_error = 3
+    details = getattr(connection.connection.dbapi_connection, "info", None)
+    return getattr(details, "transaction_status", None) == in_error
+
+
+@contextmanager
+def migration_lock(connection: sa.Connection) -> Iterator[None]:
+    """Servers that deploy together migrate one after the other. SQLite's own lock does that."""
+    if connection.dialect.name == "postgresql":
+        connection.exec_driver_sql("SELECT pg_advisory_xact_lock(hashtext('shop migrate'))")
+    if connection.dialect.name not in MYSQL:
+        yield
+        return
+    name = "MD5(CONCAT('shop migrate ', DATABASE()))"
+    connection.exec_driver_sql(f"SELECT GET_LOCK({name}, 3600)")
+    try:
+        yield
+        connection.commit()
+    finally:
+        connection.exec_driver_sql(f"SELECT RELEASE_LOCK({name})")

@@ -1,0 +1,74 @@
+"""Which workers exist, and how much they have done.
+
+A worker's row outlives it, since "when was this queue last served?" matters
+most when workers come and go with cron.
+"""
+
+from dataclasses import asdict, dataclass
+
+import sqlalchemy as sa
+
+from shop.db.dialects import now, read_clock, upsert
+from shop.db.tables import activity, workers
+
+HOUR = 3600
+
+
+@dataclass(frozen=True)
+class WorkerInfo:
+    id: str
+    host: str
+    process: int
+    queues: str
+    code_release: str
+    interpreter: str
+    transports: str
+    mailer: str
+    data_folder_id: str
+    started_at: float
+
+    def serves(self, queue: str) -> bool:
+        return queue in self.queues.split(",")
+
+
+def show_life(connection: sa.Connection, worker: WorkerInfo, for_seconds: float) -> None:
+    signs = {"seen_at": now(), "alive_until": now() + for_seconds}
+    upsert(connection, workers, asdict(worker) | signs, signs)
+
+
+def live_workers(connection: sa.Connection) -> list[tuple[WorkerInfo, float]]:
+    """Each with the time of its last sign of life."""
+    alive = sa.select(workers).where(workers.c.alive_until > now()).order_by(workers.c.started_at)
+    return [
+        (WorkerInfo(**{name: row[name] for name in WorkerInfo.__annotations__}), row["seen_at"])
+        for row in connection.execute(alive).mappings()
+    ]
+
+
+def was_served(connection: sa.Connection, queue: str, within: float) -> bool:
+    recent = sa.select(workers.c.queues).where(workers.c.alive_until > now() - within).distinct()
+    return any(queue in queues.split(",") for queues in connection.scalars(recent))
+
+
+def count_activity(connection: sa.Connection, done: int, failed: int) -> None:
+    hour = int(read_clock(connection) // HOUR)
+    upsert(
+        connection,
+        activity,
+        {"hour": hour, "done": done, "failed": failed},
+        {"done": activity.c.done + done, "failed": activity.c.failed + failed},
+    )
+
+
+def recent_activity(connection: sa.Connection, hours: int) -> list[tuple[int, int, int]]:
+    """The start of each of the last hours, with its done and failed jobs."""
+    first = int(read_clock(connection) // HOUR) - hours + 1
+    rows = connection.execute(sa.select(activity).where(activity.c.hour >= first))
+    counts = {row.hour: (row.done, row.failed) for row in rows}
+    return [(hour * HOUR, *counts.get(hour, (0, 0))) for hour in range(first, first + hours)]
+
+
+def purge_presence(connection: sa.Connection) -> None:
+    week = 7 * 24 * HOUR
+    connection.execute(sa.delete(workers).where(workers.c.alive_until < now() - week))
+    connection.execute(sa.delete(activity).where(activity.c.hour * HOUR < now() - week))

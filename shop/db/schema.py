@@ -1,0 +1,44 @@
+"""Whether the tables fit this release, told without importing Alembic.
+
+Each history (the core, the failed jobs, each module) has a version table of its
+own, so that one can be absent or moved without the others noticing.
+"""
+
+import hashlib
+import re
+from collections.abc import Iterable
+
+import sqlalchemy as sa
+
+CORE = "core"
+FAILED = "failed"
+
+# The newest file in each folder of migrations/. A test keeps the two in step.
+REVISIONS = {CORE: "0001", FAILED: "0001"}
+
+
+def version_table(history: str) -> str:
+    if history == CORE:
+        return "shop_alembic_version"
+    name = re.sub(r"\W", "_", history).lower()
+    if len(name) > 36:
+        name = f"{name[:27]}_{hashlib.sha256(history.encode()).hexdigest()[:8]}"
+    return f"shop_alembic_version_{name}"
+
+
+def applied_revisions(connection: sa.Connection, history: str) -> set[str]:
+    name = version_table(history)
+    if not sa.inspect(connection).has_table(name):
+        return set()
+    return set(connection.scalars(sa.select(sa.table(name, sa.column("version_num")))))
+
+
+def is_current(connection: sa.Connection, histories: Iterable[str]) -> bool:
+    """A newer schema passes: the old release's workers still run while a deployment migrates."""
+    return all(
+        any(
+            revision.isdigit() and revision >= REVISIONS[history]
+            for revision in applied_revisions(connection, history)
+        )
+        for history in histories
+    )

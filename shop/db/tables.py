@@ -1,0 +1,216 @@
+"""Every table of the core. Names start with `shop_`, so that they can share a host's database."""
+
+from typing import Any
+
+import sqlalchemy as sa
+
+from shop.db.dialects import TABLE_OPTIONS, Bytes, Id, LongText, Moment, only_where_set
+
+NAME_LENGTH = 190
+Name = sa.String(NAME_LENGTH)
+Key = sa.String(64)
+
+metadata = sa.MetaData()
+
+
+def _table(name: str, *parts: sa.schema.SchemaItem) -> sa.Table:
+    return sa.Table(name, metadata, *parts, **TABLE_OPTIONS)
+
+
+def _id() -> sa.Column[int]:
+    return sa.Column("id", Id, primary_key=True)
+
+
+def _required(name: str, kind: Any, default: str | None = None) -> sa.Column[Any]:
+    return sa.Column(name, kind, nullable=False, server_default=default)
+
+
+jobs = _table(
+    "shop_jobs",
+    _id(),
+    _required("queue", Name),
+    _required("state", sa.SmallInteger, "0"),
+    # Empty, or the actor's name for a job under flow control, so that others can pass it.
+    _required("lane", Name, ""),
+    _required("available_at", Moment),
+    _required("queued_at", Moment),
+    sa.Column("token", sa.BigInteger),
+    sa.Column("lease_until", Moment),
+    _required("attempts", sa.Integer, "0"),
+    _required("deaths", sa.SmallInteger, "0"),
+    _required("alone", sa.SmallInteger, "0"),
+    # Set on a job that moves between stores, so that a move made twice leaves one row.
+    sa.Column("origin", Key),
+    sa.Column("unique_key", Key),
+    _required("body", Bytes),
+    sa.Index("shop_jobs_claim", "queue", "state", "lane", "available_at", "id"),
+    sa.Index("shop_jobs_origin", "origin", unique=True, **only_where_set("origin")),
+    sa.Index("shop_jobs_unique_key", "unique_key", **only_where_set("unique_key")),
+)
+
+failed_jobs = _table(
+    "shop_failed_jobs",
+    _id(),
+    sa.Column("origin", Key),
+    _required("queue", Name),
+    _required("actor", Name),
+    _required("attempts", sa.Integer),
+    _required("failed_at", Moment),
+    # Equal for failures that read alike.
+    _required("cause", Key),
+    # The mail or transfer that must be kept for as long as this job can be replayed.
+    sa.Column("subject", Key),
+    sa.Column("replaying_until", Moment),
+    _required("description", sa.Text),
+    _required("reason", sa.Text),
+    _required("exception", LongText),
+    _required("body", Bytes),
+    sa.Index("shop_failed_jobs_origin", "origin", unique=True),
+    sa.Index("shop_failed_jobs_queue", "queue", "id"),
+    sa.Index("shop_failed_jobs_actor", "actor", "id"),
+    sa.Index("shop_failed_jobs_cause", "cause", "id"),
+    sa.Index("shop_failed_jobs_subject", "subject"),
+)
+
+# A row to lock while a lane's limits are counted, and the starts that count against a rate.
+lanes = _table("shop_lanes", sa.Column("name", Name, primary_key=True))
+starts = _table(
+    "shop_starts",
+    sa.Column("token", sa.BigInteger, primary_key=True, autoincrement=False),
+    sa.Column("job_id", sa.BigInteger, primary_key=True, autoincrement=False),
+    _required("lane", Name),
+    _required("counts_until", Moment),
+    sa.Index("shop_starts_lane", "lane", "counts_until"),
+)
+
+workers = _table(
+    "shop_workers",
+    sa.Column("id", Key, primary_key=True),
+    _required("host", sa.String(255)),
+    _required("process", sa.Integer),
+    _required("queues", sa.Text),
+    _required("code_release", sa.Text),
+    _required("interpreter", sa.Text),
+    _required("transports", sa.Text),
+    _required("mailer", sa.Text),
+    _required("data_folder_id", Key),
+    _required("started_at", Moment),
+    _required("seen_at", Moment),
+    _required("alive_until", Moment),
+    sa.Index("shop_workers_alive", "alive_until"),
+)
+
+activity = _table(
+    "shop_activity",
+    sa.Column("hour", sa.BigInteger, primary_key=True, autoincrement=False),
+    _required("done", sa.BigInteger),
+    _required("failed", sa.BigInteger),
+)
+
+switches = _table(
+    "shop_switches",
+    sa.Column("kind", sa.String(16), primary_key=True),
+    sa.Column("name", Name, primary_key=True),
+    _required("since", Moment),
+)
+
+settings = _table(
+    "shop_settings", sa.Column("name", Name, primary_key=True), _required("value", LongText)
+)
+
+tasks = _table(
+    "shop_tasks",
+    sa.Column("name", Name, primary_key=True),
+    _required("schedule", sa.Text),
+    _required("next_run_at", Moment),
+    sa.Column("last_run_at", Moment),
+    sa.Column("token", sa.BigInteger),
+    sa.Column("lease_until", Moment),
+    sa.Column("failed_at", Moment),
+    sa.Column("reason", sa.Text),
+    sa.Column("exception", LongText),
+)
+
+alerts = _table(
+    "shop_alerts",
+    sa.Column("topic", Name, primary_key=True),
+    _required("is_open", sa.SmallInteger),
+    _required("sent_at", Moment),
+    _required("busy_until", Moment),
+)
+
+mail_receipts = _table(
+    "shop_mail_receipts",
+    sa.Column("mail_id", Key, primary_key=True),
+    # A digest: the table outlives the mail, and has no use for the address itself.
+    sa.Column("recipient", Key, primary_key=True),
+    _required("accepted_at", Moment),
+    sa.Index("shop_mail_receipts_age", "accepted_at"),
+)
+
+mailings = _table(
+    "shop_mailings",
+    _id(),
+    _required("state", sa.String(16)),
+    sa.Column("owner", Name),
+    _required("sender", sa.Text),
+    _required("subject", sa.Text),
+    sa.Column("text_template", LongText),
+    sa.Column("html_template", LongText),
+    sa.Column("unsubscribe_url", sa.Text),
+    _required("duplicates", sa.Integer, "0"),
+    _required("created_at", Moment),
+    sa.Column("reason", sa.Text),
+)
+
+mailing_recipients = _table(
+    "shop_mailing_recipients",
+    sa.Column("mailing_id", sa.BigInteger, primary_key=True, autoincrement=False),
+    sa.Column("line", sa.Integer, primary_key=True, autoincrement=False),
+    _required("state", sa.String(16)),
+    _required("address", sa.Text),
+    sa.Column("address_key", Key),
+    _required("variables", LongText),
+    sa.Column("reason", sa.Text),
+    sa.Index("shop_mailing_recipients_state", "mailing_id", "state", "line"),
+    sa.Index("shop_mailing_recipients_once", "mailing_id", "address_key", unique=True),
+)
+
+transfers = _table(
+    "shop_transfers",
+    _id(),
+    _required("direction", sa.String(8)),
+    _required("kind", Name),
+    _required("state", sa.String(16)),
+    sa.Column("owner", Name),
+    _required("file_name", sa.Text),
+    sa.Column("path", sa.Text),
+    _required("options", LongText),
+    _required("progress", sa.BigInteger, "0"),
+    sa.Column("total", sa.BigInteger),
+    sa.Column("outcome", LongText),
+    sa.Column("reason", sa.Text),
+    sa.Column("token", sa.BigInteger),
+    sa.Column("lease_until", Moment),
+    _required("created_at", Moment),
+    sa.Column("finished_at", Moment),
+    sa.Index("shop_transfers_owner", "direction", "owner", "id"),
+)
+
+admins = _table(
+    "shop_admins",
+    _id(),
+    _required("name", Name),
+    _required("password_hash", sa.Text),
+    _required("rights", sa.Text),
+    _required("is_super", sa.SmallInteger),
+    sa.Index("shop_admins_name", "name", unique=True),
+)
+
+# The recent times at which someone did a thing that they may only do so often.
+throttles = _table(
+    "shop_throttles",
+    sa.Column("name", Key, primary_key=True),
+    _required("moments", sa.Text),
+    _required("expires_at", Moment),
+)

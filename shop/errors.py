@@ -1,0 +1,119 @@
+"""The exceptions that jobs raise, those that we raise, and how a log may speak of either."""
+
+import difflib
+import math
+import sysconfig
+import traceback
+from collections.abc import Iterable, Iterator
+
+
+class UnrecoverableError(Exception):
+    """Trying again cannot help: the job goes to the failed jobs at once."""
+
+
+class UserFacingError(Exception):
+    """Its text was written for the administrator, and may be shown."""
+
+
+class RetryLater(Exception):
+    """The next attempt comes after that many seconds. This one still counts."""
+
+    def __init__(self, seconds: float) -> None:
+        self.seconds = float(seconds)
+        if not math.isfinite(self.seconds):
+            raise ValueError("RetryLater needs a finite number of seconds.")
+        self.seconds = max(0.0, self.seconds)
+        super().__init__(self.seconds)
+
+
+class Postponed(Exception):
+    """The job could not begin. It comes back after that many seconds, with no attempt spent."""
+
+    def __init__(self, seconds: float) -> None:
+        super().__init__(seconds)
+        self.seconds = seconds
+
+
+class ShopError(Exception):
+    """A refusal or a fault whose text names the cause and the remedy."""
+
+
+class ConfigurationError(ShopError):
+    """A setting or a declaration is wrong."""
+
+
+class SchemaError(ShopError):
+    """The database needs `shop migrate`."""
+
+
+class Unavailable(ShopError):
+    """The database or the broker cannot be used right now."""
+
+
+class InvalidJob(ShopError, TypeError, ValueError):
+    """`send` refuses the job, and has stored nothing of it."""
+
+
+class Unreadable(ShopError):
+    """What a queue delivered cannot be run. The text never quotes an argument."""
+
+
+class Refused(ShopError, UserFacingError, UnrecoverableError):
+    """A person's file, form or mail cannot be used as it is."""
+
+
+def missing_extra(what: str, extra: str) -> ConfigurationError:
+    return ConfigurationError(
+        f'{what} needs the "{extra}" extra, shop-jobs[{extra}]. From a clone of shop-jobs, run: '
+        f'pip install ".[{extra}]"'
+    )
+
+
+def unknown_name(noun: str, name: str, known: Iterable[str]) -> str:
+    names = list(known)
+    nearest = difflib.get_close_matches(name, names, n=1)
+    guess = f' Did you mean "{nearest[0]}"?' if nearest else ""
+    listing = f"The {noun}s are: {', '.join(names)}." if names else f"There is no {noun} yet."
+    return f'No {noun} is named "{name}".{guess} {listing}'
+
+
+def chain_of(error: BaseException) -> Iterator[BaseException]:
+    """The error, its causes and the members of its groups, outermost first."""
+    seen: set[int] = set()
+    pending: list[BaseException | None] = [error]
+    while pending:
+        link = pending.pop()
+        if link is None or id(link) in seen:
+            continue
+        seen.add(id(link))
+        yield link
+        pending += [link.__context__, link.__cause__]
+        if isinstance(link, BaseExceptionGroup):
+            pending += reversed(link.exceptions)
+
+
+def summary_of(error: BaseException) -> str:
+    """Class, code and file:line: all that a log may say, since the text can quote a customer."""
+    code = next((code for link in chain_of(error) if (code := _code_of(link))), None)
+    places = [
+        f"{frame.f_code.co_filename}:{line}"
+        for frame, line in traceback.walk_tb(error.__traceback__)
+    ]
+    libraries = (sysconfig.get_path("stdlib"), sysconfig.get_path("purelib"), "<")
+    own = [place for place in places if not place.startswith(libraries)]
+    name = type(error).__name__ + (f" (code {code})" if code else "")
+    return f"{name} at {(own or places)[-1]}" if places else name
+
+
+def _code_of(error: BaseException) -> str | None:
+    for attribute in ("smtp_code", "sqlstate", "sqlite_errorcode", "errno", "status_code", "code"):
+        try:
+            code = getattr(error, attribute, None)
+        except Exception:
+            continue
+        # Anything longer than a status code could be somebody's number.
+        if isinstance(code, int) and 0 < code < 10_000:
+            return str(int(code))
+        if attribute == "sqlstate" and isinstance(code, str) and len(code) == 5:
+            return code
+    return None

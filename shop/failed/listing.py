@@ -1,0 +1,151 @@
+"""Finding failed jobs. What a page needs takes the same time however many there are."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from datetime import UTC, datetime
+from typing import Any
+
+import sqlalchemy as sa
+
+from shop.brokers.dead_letters import UNREADABLE_PREFIX, storable
+from shop.db.dialects import as_bytes
+from shop.db.tables import failed_jobs
+from shop.errors import Unreadable
+from shop.jobs import registry
+from shop.jobs.reading import Job, read_job
+from shop.jobs.runtime import Runtime
+
+# Pages count this far, and say "more than" beyond it.
+COUNT_CAP = 1000
+_MOST_CAUSES = 50
+
+_c = failed_jobs.c
+_SHOWN = sa.select(
+    _c.id, _c.queue, _c.actor, _c.description, _c.reason, _c.attempts, _c.failed_at, _c.cause
+)
+
+
+@dataclass(frozen=True)
+class Selection:
+    ids: Sequence[int] | None = None
+    queue: str | None = None
+    actor: str | None = None
+    cause: str | None = None
+    search: str | None = None
+    # The highest id to include: the page, or what had failed when a command started.
+    up_to: int | None = None
+
+    def conditions(self) -> list[Any]:
+        exact = {_c.queue: self.queue, _c.actor: self.actor, _c.cause: self.cause}
+        found: list[Any] = [column == storable(text, 200) for column, text in exact.items() if text]
+        if self.ids is not None:
+            found.append(_c.id.in_([each for each in self.ids if 0 < each < 2**63]))
+        if self.up_to is not None:
+            found.append(_c.id <= max(0, min(self.up_to, 2**62)))
+        if self.search:
+            words, texts = storable(self.search, 200), (_c.description, _c.reason, _c.actor)
+            found.append(sa.or_(*(text.icontains(words, autoescape=True) for text in texts)))
+        return found
+
+
+@dataclass(frozen=True)
+class FailedJob:
+    id: int
+    queue: str
+    actor: str
+    description: str
+    reason: str
+    attempts: int
+    failed_at: datetime
+    cause: str
+    replayable: bool
+
+
+def read_again(runtime: Runtime, queue: str, body: bytes) -> Job:
+    runtime.modules.load()
+    return read_job(runtime, runtime.queues.place(queue), body)
+
+
+def list_failed(runtime: Runtime, selection: Selection, most: int) -> list[FailedJob]:
+    with runtime.failure_database.read() as connection:
+        return _newest(runtime, connection, selection.conditions(), most)
+
+
+def _newest(
+    runtime: Runtime, connection: sa.Connection, conditions: list[Any], most: int
+) -> list[FailedJob]:
+    small_body = sa.case((sa.func.length(_c.body) <= 16384, as_bytes(_c.body)))
+    query = _SHOWN.add_columns(small_body.label("body")).where(*conditions)
+    return [
+        FailedJob(
+            *row[:6],  # type: ignore[misc]
+            failed_at=datetime.fromtimestamp(row.failed_at, UTC),
+            cause=row.cause,
+            replayable=_is_replayable(runtime, connection, row),
+        )
+        for row in connection.execute(query.order_by(_c.id.desc()).limit(most)).all()
+    ]
+
+
+def _is_replayable(runtime: Runtime, connection: sa.Connection, row: sa.Row[Any]) -> bool:
+    body = row.body
+    if body is None:
+        # Fifty mails with attachments are not fetched to draw a page. The replay itself checks.
+        if not row.reason.startswith(UNREADABLE_PREFIX):
+            runtime.modules.load()
+            entry = registry.actors.get(row.actor)
+            return entry is not None and not runtime.modules.refusal(row.actor, entry.python_module)
+        body = connection.scalar(sa.select(as_bytes(_c.body)).where(_c.id == row.id)) or b""
+    try:
+        read_again(runtime, row.queue, body)
+    except Unreadable:
+        return False
+    return True
+
+
+def private_details(runtime: Runtime, job_id: int) -> tuple[bytes, str]:
+    """The body and the exception, which only `shop failed show ID -vv` may print."""
+    with runtime.failure_database.read() as connection:
+        query = sa.select(as_bytes(_c.body), _c.exception).where(_c.id == job_id)
+        body, exception = connection.execute(query).first() or (b"", "")
+    return body, exception
+
+
+def count_failed(runtime: Runtime, selection: Selection, cap: int | None = None) -> int:
+    with runtime.failure_database.read() as connection:
+        return _count(connection, selection.conditions(), cap)
+
+
+def _count(connection: sa.Connection, conditions: list[Any], cap: int | None) -> int:
+    rows = sa.select(_c.id).where(*conditions).limit(cap and cap + 1).subquery()
+    return connection.execute(sa.select(sa.func.count()).select_from(rows)).scalar_one()
+
+
+def newest_failure(runtime: Runtime) -> tuple[int, float]:
+    """The last id and its time, or zeros."""
+    with runtime.failure_database.read() as connection:
+        row = connection.execute(sa.select(_c.id, _c.failed_at).order_by(_c.id.desc()).limit(1))
+        job_id, failed_at = row.first() or (0, 0.0)
+    return job_id, failed_at
+
+
+def group_by_cause(runtime: Runtime, selection: Selection) -> list[tuple[FailedJob, int]]:
+    """The newest job of each cause, with a capped count. Hops through the index by cause."""
+    conditions = selection.conditions()
+    groups: list[tuple[FailedJob, int]] = []
+    cause: str | None = ""
+    with runtime.failure_database.read() as connection:
+        while len(groups) < _MOST_CAUSES:
+            following = sa.select(_c.cause).where(_c.cause > cause, *conditions)
+            if not (cause := connection.scalar(following.order_by(_c.cause).limit(1))):
+                break
+            within = [_c.cause == cause, *conditions]
+            for newest in _newest(runtime, connection, within, 1):
+                groups.append((newest, _count(connection, within, COUNT_CAP)))
+    return sorted(groups, key=lambda group: -group[0].id)
+
+
+def subjects_kept(runtime: Runtime, subjects: Sequence[str]) -> set[str]:
+    """Those of the subjects that a failed job could still be replayed for."""
+    with runtime.failure_database.read() as connection:
+        return set(connection.scalars(sa.select(_c.subject).where(_c.subject.in_(subjects))))

@@ -1,0 +1,165 @@
+"""Replaying and deleting failed jobs. Two people who do either to one job act once."""
+
+import enum
+import hashlib
+import logging
+from collections import Counter
+from collections.abc import Iterator
+from dataclasses import replace
+from typing import Any
+
+import sqlalchemy as sa
+
+from shop.brokers import codec, table
+from shop.brokers.dead_letters import writing_to
+from shop.db.dialects import as_bytes, delete_by_id, now, read_clock
+from shop.db.leases import heartbeat
+from shop.db.tables import failed_jobs
+from shop.errors import Unreadable, summary_of
+from shop.failed.listing import Selection, newest_failure, read_again
+from shop.failed.reasons import failure_of
+from shop.jobs.context import RunInfo, clean_slate
+from shop.jobs.reading import Job
+from shop.jobs.runtime import Runtime
+from shop.jobs.sending import unique_key
+
+log = logging.getLogger("shop.failed")
+
+REPLAY_PREFIX = "replay-"
+KEPT_DAYS = 30
+_CHUNK = 200
+
+_c = failed_jobs.c
+_not_running = _c.replaying_until.is_(None) | (_c.replaying_until < now())
+
+
+class Replay(enum.Enum):
+    QUEUED = enum.auto()
+    # Without a queue, the job runs at once.
+    DONE = enum.auto()
+    FAILED_AGAIN = enum.auto()
+    UNREADABLE = enum.auto()
+    # Someone else was first.
+    GONE = enum.auto()
+
+
+def chunks_of(runtime: Runtime, selection: Selection) -> Iterator[list[int]]:
+    """The ids that had failed when this began, oldest first. Later failures are left alone."""
+    if selection.up_to is None:
+        selection = replace(selection, up_to=newest_failure(runtime)[0])
+    query = sa.select(_c.id).where(*selection.conditions()).order_by(_c.id).limit(_CHUNK)
+    ids = [0]
+    while True:
+        with runtime.failure_database.read() as connection:
+            ids = list(connection.scalars(query.where(_c.id > ids[-1])))
+        if not ids:
+            return
+        yield ids
+
+
+def replay(runtime: Runtime, selection: Selection) -> Counter[Replay]:
+    outcomes: Counter[Replay] = Counter()
+    for ids in chunks_of(runtime, selection):
+        queued, to_run = runtime.failure_database.atomically(
+            lambda connection, ids=ids: _queue_again(runtime, connection, ids)  # type: ignore[misc]
+        )
+        outcomes += queued + Counter(_run_again(runtime, job_id) for job_id in to_run)
+    if selection.ids is not None:
+        outcomes[Replay.GONE] += len(set(selection.ids)) - outcomes.total()
+    return +outcomes
+
+
+def _locked_row(connection: sa.Connection, job_id: int) -> sa.Row[Any] | None:
+    columns = (_c.queue, _c.origin, _c.failed_at, as_bytes(_c.body).label("body"))
+    query = sa.select(*columns).where(_c.id == job_id, _not_running).with_for_update()
+    return connection.execute(query).first()
+
+
+def _queue_again(
+    runtime: Runtime, connection: sa.Connection, ids: list[int]
+) -> tuple[Counter[Replay], list[int]]:
+    """Move the jobs to the SQL table, whatever the broker, so that no outage can lose one."""
+    outcomes: Counter[Replay] = Counter()
+    moved, to_run = [], []
+    with writing_to(runtime.database, runtime.failure_database, connection) as target:
+        for job_id in ids:
+            if (row := _locked_row(connection, job_id)) is None:
+                outcomes[Replay.GONE] += 1
+                continue
+            try:
+                job = read_again(runtime, row.queue, row.body)
+            except Unreadable:
+                outcomes[Replay.UNREADABLE] += 1
+                continue
+            if not runtime.is_queued(row.queue):
+                to_run.append(job_id)
+                continue
+            digest = hashlib.sha256(repr((job_id, row.origin, row.failed_at)).encode()).hexdigest()
+            table.insert_once(
+                target,
+                runtime.queues.place(row.queue).row_name,
+                REPLAY_PREFIX + digest[:32],
+                body=row.body,
+                **lane_columns(runtime, job, row.body),
+            )
+            moved.append(job_id)
+    connection.execute(delete_by_id(failed_jobs).where(_c.id.in_(moved)))
+    outcomes[Replay.QUEUED] = len(moved)
+    return outcomes, to_run
+
+
+def lane_columns(runtime: Runtime, job: Job, body: bytes) -> dict[str, Any]:
+    """Where a stored job belongs under its actor's present flow control."""
+    if job.actor.flow_in(runtime) is None:
+        return {"lane": "", "unique_key": None}
+    envelope = codec.decode(body)
+    key = unique_key(job.actor, (envelope.args, envelope.kwargs))
+    return {"lane": job.actor.actor_name, "unique_key": key}
+
+
+def _run_again(runtime: Runtime, job_id: int) -> Replay:
+    """The row stays until the job has succeeded. A lease keeps a second replay off it."""
+    database = runtime.failure_database
+    terms = runtime.queues.place("async").terms
+    change = sa.update(failed_jobs).where(_c.id == job_id)
+    hold = change.values(replaying_until=now() + terms.length)
+    with database.write() as connection:
+        if (row := _locked_row(connection, job_id)) is None:
+            return Replay.GONE
+        job = read_again(runtime, row.queue, row.body)
+        connection.execute(hold)
+    ending: sa.Executable = change.values(replaying_until=None)
+    try:
+        info = RunInfo(replayed=True, queued_at=runtime.database.clock())
+        with (
+            heartbeat(lambda: database.atomically(lambda c: c.execute(hold)), terms.renew_every),
+            clean_slate(runtime, info),
+        ):
+            job.actor.fn(*job.args, **job.kwargs)
+        ending = sa.delete(failed_jobs).where(_c.id == job_id)
+        return Replay.DONE
+    except Exception as error:
+        log.warning("Failed job %s (%s) failed again: %s", job_id, job.actor.actor_name, summary_of(error))
+        again = failure_of(row.queue, job, error).as_row()
+        ending = change.values(**again, attempts=_c.attempts + 1, replaying_until=None)
+        return Replay.FAILED_AGAIN
+    finally:
+        database.atomically(lambda connection: connection.execute(ending))
+
+
+def remove(runtime: Runtime, selection: Selection) -> int:
+    return sum(_delete(runtime, ids) for ids in chunks_of(runtime, selection))
+
+
+def _delete(runtime: Runtime, ids: list[int]) -> int:
+    statement = delete_by_id(failed_jobs).where(_c.id.in_(ids), _not_running)
+    return runtime.failure_database.atomically(lambda held: held.execute(statement).rowcount)
+
+
+def purge(runtime: Runtime, days: float = KEPT_DAYS, dry_run: bool = False) -> int:
+    with runtime.failure_database.read() as connection:
+        old = _c.failed_at <= read_clock(connection) - days * 86400
+        ids = list(connection.scalars(sa.select(_c.id).where(old)))
+    if dry_run:
+        return len(ids)
+    return sum(_delete(runtime, ids[start : start + _CHUNK]) for start in range(0, len(ids), _CHUNK))

@@ -1,0 +1,71 @@
+"""What is kept of a failure, and the part of it that an administrator may see."""
+
+import logging
+import traceback
+from collections.abc import Callable
+
+from shop.brokers.codec import actor_named_in
+from shop.brokers.dead_letters import (
+    EXCEPTION_BYTES,
+    GENERIC_REASON,
+    REASON_LENGTH,
+    UNREADABLE_PREFIX,
+    Failure,
+    storable,
+)
+from shop.errors import UserFacingError, chain_of, summary_of
+from shop.jobs.context import RunInfo, clean_slate
+from shop.jobs.reading import Job
+from shop.jobs.runtime import Runtime
+
+log = logging.getLogger("shop.failed")
+
+
+def _or_nothing(make_text: Callable[[], str]) -> str:
+    """Other people's `__str__` and `__format__` must not keep a job out of the failed table."""
+    try:
+        return make_text()
+    except BaseException:
+        return ""
+
+
+def shown_reason(error: BaseException) -> str:
+    for link in chain_of(error):
+        if isinstance(link, UserFacingError) and (text := _or_nothing(link.__str__).strip()):
+            return storable(text, REASON_LENGTH)
+    return GENERIC_REASON
+
+
+def full_exception(error: BaseException) -> str:
+    parts = _or_nothing(lambda: "".join(part[:8000] for part in traceback.format_exception(error)))
+    # A long chain loses its start, since the end is where the job stopped.
+    return storable(parts[-EXCEPTION_BYTES:], EXCEPTION_BYTES) or summary_of(error)
+
+
+def failure_of(queue: str, job: Job, error: BaseException | None, reason: str = "") -> Failure:
+    actor = job.actor
+    return Failure(
+        queue,
+        actor.actor_name,
+        description=_or_nothing(lambda: (actor.describe or "").format(**job.arguments)),
+        reason=shown_reason(error) if error else reason,
+        exception=full_exception(error) if error else "",
+        kind=type(error).__name__,
+        subject=_or_nothing(lambda: (actor.subject or "").format(**job.arguments))[:64] or None,
+    )
+
+
+def unreadable(queue: str, body: bytes, error: BaseException) -> Failure:
+    actor = actor_named_in(body)
+    return Failure(queue, actor, actor, f"{UNREADABLE_PREFIX}{error}", full_exception(error))
+
+
+def announce_set_aside(runtime: Runtime, job: Job, reason: str) -> None:
+    """Let a mailing or a transfer show that its job has failed, even one that never got to say."""
+    if job.actor.when_set_aside is None:
+        return
+    try:
+        with clean_slate(runtime, RunInfo(), reset=False):
+            job.actor.when_set_aside(job.arguments, reason)
+    except Exception as error:
+        log.warning("A failure of %s was not passed on: %s", job.actor.actor_name, summary_of(error))

@@ -1,0 +1,204 @@
+"""`shop.actor`: a Dramatiq actor that finds its queue only when a job is sent."""
+
+import inspect
+import logging
+from collections.abc import Callable, Iterable, Mapping, Sequence
+from datetime import timedelta
+from typing import Any, Generic, NoReturn, ParamSpec, Protocol, TypeVar, Unpack, overload
+
+import dramatiq
+
+from shop.brokers.dsn import MAIN
+from shop.brokers.lanes import Flow
+from shop.errors import ConfigurationError, InvalidJob
+from shop.jobs import options as checks
+from shop.jobs import registry
+from shop.jobs.arguments import Arguments
+from shop.jobs.options import ActorOptions
+from shop.jobs.runtime import Runtime
+from shop.jobs.sending import Sender
+
+P = ParamSpec("P")
+R = TypeVar("R")
+
+_LONGEST_DELAY = 10 * 366 * 86400
+
+
+def _refuse_options(names: Iterable[str]) -> NoReturn:
+    raise InvalidJob(
+        f"A job cannot carry {', '.join(names)}. Dramatiq's callbacks, pipelines and message "
+        "options would let whoever can write to a queue choose what runs. Set options on the "
+        "actor, and send the next job from the first one."
+    )
+
+
+class _Message(dramatiq.Message[R]):
+    def __or__(self, other: Any) -> NoReturn:
+        _refuse_options(["a pipeline"])
+
+    def encode(self) -> bytes:
+        # Pipelines and groups would otherwise slip out through Dramatiq's global broker.
+        if self.options:
+            _refuse_options(["a pipeline" if "pipe_target" in self.options else "options"])
+        return super().encode()
+
+
+class _CurrentShop(dramatiq.Broker):
+    """An actor's `broker`: whichever shop is current when the job is sent."""
+
+    def __init__(self) -> None:
+        super().__init__(middleware=[])
+
+    def declare_queue(self, queue_name: str) -> None:
+        self.queues[queue_name] = None
+
+    def enqueue(
+        self, message: dramatiq.Message[Any], *, delay: int | None = None
+    ) -> dramatiq.Message[Any]:
+        return self.get_actor(message.actor_name).send_with_options(
+            args=message.args, kwargs=message.kwargs, delay=delay, **message.options
+        )
+
+
+class Sending(Generic[P, R]):
+    """The ways to send an actor's jobs, on their own or in a caller's transaction."""
+
+    def __init__(self, actor: "Actor[P, R]", using: object) -> None:
+        self._actor = actor
+        self._using = using
+
+    def send(self, *args: P.args, **kwargs: P.kwargs) -> dramatiq.Message[R]:
+        return self.send_with_options(args=args, kwargs=kwargs)
+
+    def send_with_options(
+        self,
+        *,
+        args: tuple[Any, ...] = (),
+        kwargs: dict[str, Any] | None = None,
+        delay: timedelta | float | None = None,
+        **options: Any,
+    ) -> dramatiq.Message[R]:
+        """`delay` is a timedelta, or milliseconds."""
+        if options:
+            _refuse_options(options)
+        actor, sender = self._actor, Sender(self._actor, self._using)
+        job = sender.prepare(args, kwargs or {}, _seconds_of(delay))
+        sender.send([job])
+        return _Message(actor.queue_name, actor.actor_name, args, kwargs or {}, {}, job.id)
+
+    def send_many(
+        self,
+        calls: Iterable[Sequence[Any] | Mapping[str, Any]],
+        *,
+        delay: timedelta | float | None = None,
+    ) -> int:
+        """One job for each tuple of arguments (or dict of them). Streams; returns the count."""
+        sender, seconds = Sender(self._actor, self._using), _seconds_of(delay)
+        return sender.send_all(sender.prepare(*_split(call), seconds) for call in calls)
+
+
+class Actor(Sending[P, R], dramatiq.Actor[P, R]):
+    # Set by the core's own actors. `subject` names what a failed job must keep from the
+    # purge, and `when_set_aside` hears of a job that has failed for good.
+    subject: str | None = None
+    when_set_aside: Callable[[Mapping[str, Any], str], None] | None = None
+    flow_from_settings: Callable[[Runtime], Flow | None] | None = None
+
+    def __init__(self, function: Callable[P, R], options: ActorOptions) -> None:
+        name = options.get("actor_name") or registry.dotted_path(function)
+        queue_name = options.get("queue_name", MAIN)
+        checks.check_names(options, name, queue_name)
+        schema = options.get("schema")
+        self.arguments = Arguments(function, name, schema() if isinstance(schema, type) else schema)
+        self.python_module = function.__module__
+        self.describe = checks.checked_description(options.get("describe"), self.arguments.names)
+        self.unique_on = checks.unique_parameters(options.get("unique"), self.arguments.names)
+        self.retry_delays = checks.retry_waits(options.get("retry_delays"))
+        self.seconds_allowed = checks.seconds_allowed(options.get("time_limit"))
+        self._flow = checks.flow_of(options)
+        self.__doc__ = function.__doc__
+        Sending.__init__(self, self, None)
+        dramatiq.Actor.__init__(
+            self,
+            function,
+            broker=_CurrentShop(),
+            actor_name=name,
+            queue_name=queue_name,
+            priority=0,
+            options=dict(options),
+        )
+        self.logger = logging.getLogger(name)
+
+    def __call__(self, *args: P.args, **kwargs: P.kwargs) -> R:
+        # Dramatiq's version logs the arguments.
+        return self.fn(*args, **kwargs)
+
+    def using(self, session: Any) -> Sending[P, R]:
+        """Send in that Session's or Connection's transaction: no commit, no job."""
+        if session is None:
+            raise InvalidJob("using() takes a Session or a Connection, not None.")
+        return Sending(self, session)
+
+    def message_with_options(
+        self, *, args: tuple[Any, ...] = (), kwargs: dict[str, Any] | None = None, **options: Any
+    ) -> dramatiq.Message[R]:
+        if options:
+            _refuse_options(options)
+        return _Message(self.queue_name, self.actor_name, args, kwargs or {}, {})
+
+    def flow_in(self, runtime: Runtime) -> Flow | None:
+        return self.flow_from_settings(runtime) if self.flow_from_settings else self._flow
+
+
+def _seconds_of(delay: object) -> float:
+    if delay is None:
+        return 0
+    if isinstance(delay, timedelta):
+        delay = delay.total_seconds() * 1000
+    if not checks.is_number(delay) or not isinstance(delay, int | float):
+        raise InvalidJob("delay is a timedelta, or a number of milliseconds.")
+    if delay / 1000 > _LONGEST_DELAY:
+        raise InvalidJob("delay is over ten years. It is a length of time, not a date.")
+    return max(0, delay / 1000)
+
+
+def _split(call: object) -> tuple[Sequence[Any], Mapping[str, Any]]:
+    if isinstance(call, Mapping):
+        return (), call
+    if isinstance(call, Sequence) and not isinstance(call, str | bytes):
+        return call, {}
+    raise InvalidJob("send_many takes a tuple of arguments for each job: ((i,) for i in ids).")
+
+
+class _Decorator(Protocol):
+    def __call__(self, function: Callable[P, R], /) -> Actor[P, R]: ...
+
+
+@overload
+def actor(function: Callable[P, R], /, **options: Unpack[ActorOptions]) -> Actor[P, R]: ...
+@overload
+def actor(**options: Unpack[ActorOptions]) -> _Decorator: ...
+def actor(function: Callable[P, R] | None = None, /, **options: Unpack[ActorOptions]) -> Any:
+    """Declare a function whose calls can be sent as jobs."""
+
+    def declare(function: Callable[P, R]) -> Actor[P, R]:
+        if not callable(function):
+            raise ConfigurationError('Options go by name: @shop.actor(queue_name="...").')
+        require_plain_function(function)
+        try:
+            declared = Actor(function, options)
+        except ConfigurationError as error:
+            raise ConfigurationError(f"{registry.dotted_path(function)}: {error}") from None
+        registry.actors.add(declared.actor_name, declared, function)
+        return declared
+
+    return declare if function is None else declare(function)
+
+
+def require_plain_function(function: Callable[..., Any]) -> None:
+    lazy = (inspect.iscoroutinefunction, inspect.isgeneratorfunction, inspect.isasyncgenfunction)
+    if any(test(function) for test in lazy):
+        raise ConfigurationError(
+            f"Calling {registry.dotted_path(function)} would not run it, as it is async or a "
+            "generator. Declare a plain function, which may call asyncio.run()."
+        )

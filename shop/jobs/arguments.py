@@ -1,0 +1,148 @@
+"""An actor's arguments, checked on their way into a queue and on their way out."""
+
+import inspect
+import json
+import typing
+from collections.abc import Callable, Mapping, Sequence
+from decimal import Decimal
+from functools import cached_property
+from typing import Any
+
+from marshmallow import Schema, ValidationError
+
+from shop.errors import InvalidJob, Unreadable
+from shop.jobs.fields import PASS_ITS_ID, Hinted, field_for
+
+Call = tuple[list[Any], dict[str, Any]]
+
+
+class Arguments:
+    def __init__(self, function: Callable[..., Any], name: str, schema: Schema | None) -> None:
+        self._function = function
+        self._name = name
+        self._custom = schema
+        self._signature = inspect.signature(function)
+        self.names = list(self._signature.parameters)
+
+    @cached_property
+    def _hints(self) -> dict[str, Any]:
+        # Resolved at first use: a hint may name a class that is defined further down.
+        try:
+            declared = typing.get_type_hints(self._function)
+        except (NameError, TypeError) as error:
+            raise InvalidJob(
+                f"The type hints of {self._name} cannot be resolved ({error}). "
+                "Import those types at the top of its module."
+            ) from None
+        hints = {}
+        for name, parameter in self._signature.parameters.items():
+            hint: Any = declared.get(name, Any)
+            if parameter.kind is parameter.VAR_POSITIONAL:
+                hint = tuple[hint, ...]
+            elif parameter.kind is parameter.VAR_KEYWORD:
+                hint = dict[str, hint]
+            hints[name] = hint
+        return hints
+
+    @cached_property
+    def _fields(self) -> dict[str, Hinted]:
+        fields = {}
+        for name, hint in self._hints.items():
+            try:
+                fields[name] = field_for(hint)
+            except ValidationError as error:
+                raise self._refusal(name, error) from None
+            if self._signature.parameters[name].default is None:
+                fields[name].allow_none = True
+        return fields
+
+    @cached_property
+    def _schema(self) -> Schema:
+        return self._custom or Schema.from_dict(dict(self._fields))()
+
+    @cached_property
+    def _plain_types(self) -> tuple[type, ...] | None:
+        """Most jobs carry an id or two. Those need no schema, only a look at their types."""
+        parameters = self._signature.parameters.values()
+        if self._custom or any(each.kind is each.KEYWORD_ONLY for each in parameters):
+            return None
+        hints = tuple(self._hints.values())
+        return hints if all(hint in (int, str, bool) for hint in hints) else None
+
+    def _refusal(self, name: str, error: ValidationError) -> InvalidJob:
+        return InvalidJob(f'The argument "{name}" of {self._name} {error.messages[0]}.')
+
+    def dump(self, args: Sequence[Any], kwargs: Mapping[str, Any]) -> Call:
+        if not kwargs and tuple(map(type, args)) == self._plain_types:
+            return list(args), {}
+        try:
+            bound = self._signature.bind(*args, **kwargs)
+        except TypeError as error:
+            raise InvalidJob(f"{self._name} cannot take these arguments: {error}.") from None
+        if self._custom:
+            return [], self._dump_custom(self._custom, bound.arguments)
+        for name, value in bound.arguments.items():
+            try:
+                bound.arguments[name] = self._fields[name].dump(value)
+            except ValidationError as error:
+                raise self._refusal(name, error) from None
+        given = list(bound.args)
+        # What was passed by name stays so, and survives a release that reorders parameters.
+        by_name = dict(zip(self.names[len(args) :], given[len(args) :], strict=False))
+        return given[: len(args)], by_name | bound.kwargs
+
+    def _dump_custom(self, schema: Schema, values: dict[str, Any]) -> dict[str, Any]:
+        for name, value in values.items():
+            if hasattr(value, "_sa_instance_state"):
+                raise self._refusal(name, ValidationError(PASS_ITS_ID))
+        try:
+            dumped: dict[str, Any] = json.loads(json.dumps(schema.dump(values), default=_decimal))
+            loaded = schema.load(dumped)
+        except (ValidationError, TypeError, ValueError, AttributeError, RecursionError) as error:
+            raise InvalidJob(f"The schema of {self._name} refuses the arguments: {error}") from None
+        for name, value in values.items():
+            if name not in loaded:
+                raise self._refusal(name, ValidationError("is not in the actor's schema"))
+            if isinstance(value, float | Decimal) and type(loaded[name]) is int and value % 1:
+                raise self._refusal(name, ValidationError("must be a whole number"))
+        return dumped
+
+    def load(self, args: list[Any], kwargs: dict[str, Any]) -> Call:
+        try:
+            if not kwargs and tuple(map(type, args)) == self._plain_types:
+                return args, kwargs
+            if self._custom:
+                named = dict(zip(self.names[: len(args)], args, strict=True)) | kwargs
+                bound = self._signature.bind(**self._custom.load(named))
+            else:
+                bound = self._signature.bind(*args, **kwargs)
+                bound.arguments.update(self._schema.load(bound.arguments))
+        except ValidationError as error:
+            # Only names that we know: a message, or a key from the body, may quote a customer.
+            misfits = [name for name in self.names if name in error.normalized_messages()]
+            which = f" ({', '.join(misfits)})" if misfits else ""
+            raise Unreadable(f"its arguments no longer fit the actor{which}") from error
+        except Exception as error:
+            raise Unreadable("its arguments no longer fit the actor") from error
+        return list(bound.args), bound.kwargs
+
+    def by_name(self, args: Sequence[Any], kwargs: Mapping[str, Any]) -> dict[str, Any]:
+        bound = self._signature.bind(*args, **kwargs)
+        bound.apply_defaults()
+        return bound.arguments
+
+    def fingerprint(self, call: Call, names: Sequence[str]) -> str:
+        """Equal for two dumped calls that agree on those arguments, however they were passed."""
+        args, kwargs = self.load(*call)
+        values = self.by_name(args, kwargs)
+        if self._custom:
+            dumped = self._custom.dump({name: values[name] for name in names})
+        else:
+            dumped = {name: self._fields[name].dump(values[name]) for name in names}
+        return json.dumps(dumped, sort_keys=True, default=str)
+
+
+def _decimal(value: object) -> str:
+    if not isinstance(value, Decimal):
+        raise TypeError(f"JSON cannot carry a {type(value).__name__}")
+    return str(value)

@@ -1,0 +1,103 @@
+"""The options of `shop.actor`, checked where the actor is declared."""
+
+import math
+import re
+import string
+from collections.abc import Mapping, Sequence
+from datetime import timedelta
+from typing import Any, TypedDict
+
+from marshmallow import Schema
+
+from shop.brokers.codec import ACTOR_NAME
+from shop.brokers.dsn import QUEUE_NAME, RESERVED
+from shop.brokers.lanes import Flow, Rate
+from shop.errors import ConfigurationError, unknown_name
+
+
+class ActorOptions(TypedDict, total=False):
+    queue_name: str
+    actor_name: str
+    describe: str
+    schema: Schema | type[Schema]
+    retry_delays: Sequence[float]
+    unique: bool | Sequence[str]
+    rate_limit: str
+    concurrency: int
+    time_limit: timedelta | float
+
+
+def is_number(value: object) -> bool:
+    return isinstance(value, int | float) and not isinstance(value, bool) and math.isfinite(value)
+
+
+def check_names(options: Mapping[str, Any], actor_name: str, queue_name: str) -> None:
+    for name in options.keys() - ActorOptions.__annotations__.keys():
+        raise ConfigurationError(unknown_name("actor option", name, ActorOptions.__annotations__))
+    if not ACTOR_NAME.fullmatch(actor_name):
+        raise ConfigurationError("actor_name takes up to 190 letters, digits, and . : _ or -.")
+    if queue_name.lower() in RESERVED:
+        raise ConfigurationError(
+            f'The queue name "{queue_name}" is reserved, as are {", ".join(RESERVED)}. '
+            "Choose another; heavy jobs go to async_heavy."
+        )
+    if not QUEUE_NAME.fullmatch(queue_name):
+        raise ConfigurationError(
+            "queue_name starts with a letter, and takes up to 90 letters, digits, and . _ or -."
+        )
+
+
+def checked_description(template: str | None, parameters: Sequence[str]) -> str | None:
+    try:
+        fields = [field for _, field, _, _ in string.Formatter().parse(template or "")]
+    except (ValueError, TypeError) as error:
+        raise ConfigurationError(f"describe must be a format string: {error}.") from None
+    _check_parameters([re.split(r"[.\[]", each)[0] for each in fields if each is not None], parameters)
+    return template
+
+
+def unique_parameters(unique: object, parameters: Sequence[str]) -> Sequence[str] | None:
+    if not unique:
+        return None
+    if unique is True:
+        return parameters
+    names = [unique] if isinstance(unique, str) else unique
+    if not isinstance(names, list | tuple):
+        raise ConfigurationError("unique is True, or a list of the actor's parameters.")
+    _check_parameters(names, parameters)
+    return names
+
+
+def _check_parameters(names: Sequence[str], parameters: Sequence[str]) -> None:
+    for name in names:
+        if name not in parameters:
+            raise ConfigurationError(unknown_name("parameter", name, parameters))
+
+
+def retry_waits(delays: Any) -> tuple[float, ...] | None:
+    if delays is None:
+        return None
+    if not isinstance(delays, list | tuple) or not all(is_number(x) and x >= 0 for x in delays):
+        raise ConfigurationError("retry_delays is a list of seconds, such as [30, 120, 480].")
+    return tuple(delays)
+
+
+def seconds_allowed(limit: Any) -> float | None:
+    if limit is None:
+        return None
+    if isinstance(limit, timedelta) and limit > timedelta(0):
+        return limit.total_seconds()
+    if not is_number(limit) or limit < 1000:
+        raise ConfigurationError(
+            f"time_limit is {limit!r}, but a number counts milliseconds and must be 1000 or more. "
+            "Write timedelta(seconds=...) to be sure."
+        )
+    return float(limit) / 1000
+
+
+def flow_of(options: Mapping[str, Any]) -> Flow | None:
+    rate, concurrency = options.get("rate_limit"), options.get("concurrency")
+    if concurrency is not None and (type(concurrency) is not int or concurrency < 1):
+        raise ConfigurationError("concurrency is a whole number, 1 or more.")
+    flow = Flow(bool(options.get("unique")), None if rate is None else Rate.parse(rate), concurrency)
+    return None if flow == Flow() else flow

@@ -1,0 +1,76 @@
+"""What the decorators have recorded in this process, for whichever shop uses it."""
+
+from collections.abc import Callable
+from typing import TYPE_CHECKING, Any, Generic, NamedTuple, TypeVar
+
+from shop.errors import ConfigurationError
+
+if TYPE_CHECKING:
+    import click
+
+    from shop.jobs.actors import Actor
+
+T = TypeVar("T")
+F = TypeVar("F", bound=Callable[[], object])
+
+
+class Declared(NamedTuple, Generic[T]):
+    value: T
+    python_module: str
+    path: str
+
+
+def dotted_path(function: Callable[..., Any]) -> str:
+    return f"{function.__module__}.{function.__qualname__}"
+
+
+class Register(dict[str, Declared[T]]):
+    """Things of one kind, by name."""
+
+    def __init__(self, noun: str) -> None:
+        super().__init__()
+        self._noun = noun
+
+    def add(self, name: str, value: T, function: Callable[..., Any]) -> None:
+        entry = Declared(value, function.__module__, dotted_path(function))
+        # The same function again is a module being reloaded.
+        if self.get(name, entry).path != entry.path:
+            raise ConfigurationError(
+                f'The {self._noun} name "{name}" is used by both {self[name].path} and '
+                f"{entry.path}. Rename one of them."
+            )
+        self[name] = entry
+
+
+class Hooks(dict[tuple[str, int], Declared[Callable[[], object]]]):
+    def add(self, function: F) -> F:
+        # Bound methods such as `cache.clear` share a name, and may have no module.
+        module = getattr(function, "__module__", None) or ""
+        name = getattr(function, "__qualname__", "")
+        self[name, id(function)] = Declared(function, module, name)
+        return function
+
+
+actors: "Register[Actor[Any, Any]]" = Register("actor")
+commands: "Register[click.Command]" = Register("command")
+reset_hooks = Hooks()
+cache_hooks = Hooks()
+
+
+def on_reset(function: F) -> F:
+    """Call this function before each job, to drop a cache."""
+    return reset_hooks.add(function)
+
+
+def on_cache_clear(function: F) -> F:
+    """Call this function on `shop cache clear`, to drop a cache that processes share."""
+    return cache_hooks.add(function)
+
+
+def command(cli_command: "click.Command") -> "click.Command":
+    """Add a click command or group to `shop`, for as long as its module is on."""
+    if not getattr(cli_command, "callback", None) or not cli_command.name:
+        raise ConfigurationError("Put @shop.command above @click.command() or @click.group().")
+    assert cli_command.callback
+    commands.add(cli_command.name, cli_command, cli_command.callback)
+    return cli_command

@@ -1,0 +1,150 @@
+"""One shop as a process sees it: settings, databases, queues, modules and Flask app."""
+
+import threading
+from collections.abc import Callable, Sequence
+from contextvars import copy_context
+from functools import cached_property
+from typing import Any
+
+from flask import Flask, current_app, has_app_context
+from flask.cli import NoAppException, ScriptInfo
+from sqlalchemy import Engine
+
+from shop.brokers.dsn import HEAVY, MAIN, Place, check_distinct, failure_url
+from shop.brokers.queues import Queues
+from shop.config import CATALOG, Config
+from shop.db import schema
+from shop.db.database import Database
+from shop.db.urls import identity_of, parse_url
+from shop.errors import ConfigurationError, unknown_name
+from shop.jobs import registry
+from shop.jobs.modules import Modules
+from shop.jobs.switchboard import Switchboard
+
+EXTENSION = "shop"
+
+# The shops made by `Shop(app)`, and the one that stands in when there is none.
+hosted: list["Runtime"] = []
+_from_environment: list["Runtime"] = []
+_making = threading.RLock()
+
+
+class Runtime:
+    def __init__(
+        self, app: Flask, engine: Any = None, modules: Sequence[str] | None = None
+    ) -> None:
+        self.app = app
+        self.config = Config(app.config)
+        self._engine = engine
+        self._module_names = modules
+        app.extensions[EXTENSION] = self
+
+    @cached_property
+    def database(self) -> Database:
+        if self._engine is None:
+            return Database(parse_url(self.config.database_url))
+        if isinstance(self._engine, Engine):
+            return Database(self._engine)
+        if not hasattr(type(self._engine), "engine"):
+            raise ConfigurationError("engine= takes an Engine, or the Flask-SQLAlchemy object.")
+        return Database(self._within_app(lambda: self._engine.engine))
+
+    def _within_app(self, look: Callable[[], Any]) -> Any:
+        # Pushed aside and never popped, as a pop would run the host's teardown functions.
+        aside = copy_context()
+        aside.run(self.app.app_context().push)
+        return aside.run(look)
+
+    @cached_property
+    def failure_database(self) -> Database:
+        url = failure_url(self.config)
+        if url is None or identity_of(url) == identity_of(self.database.engine.url):
+            return self.database
+        return Database(url, histories=(schema.FAILED,))
+
+    def engines(self) -> set[Engine]:
+        """Those that a job is likely to use: the shop's, and all of Flask-SQLAlchemy's."""
+        extension = self.app.extensions.get("sqlalchemy")
+        others = self._within_app(lambda: list(extension.engines.values())) if extension else []
+        return {self.database.engine, self.failure_database.engine, *others}
+
+    @cached_property
+    def queues(self) -> Queues:
+        return Queues(self.config, self.database)
+
+    @cached_property
+    def switchboard(self) -> Switchboard:
+        return Switchboard(self.database)
+
+    @cached_property
+    def modules(self) -> Modules:
+        names = self._module_names
+        if names is None:
+            names = self.config.items("SHOP_MODULES", CATALOG)
+        allowed = self.config.items("SHOP_ALLOWED_ACTORS")
+        return Modules(names, allowed, self.config.folder, self.switchboard)
+
+    @cached_property
+    def checked_places(self) -> dict[str, Place]:
+        """Looked at before the first job is queued, so that a clash is met at once."""
+        return self.places()
+
+    def places(self) -> dict[str, Place]:
+        """Every queue, `async` first. A module that is off keeps its queues."""
+        self.modules.load()
+        named = {
+            entry.value.queue_name
+            for name, entry in list(registry.actors.items())
+            if self.modules.lists(name, entry.python_module)
+        }
+        names = [MAIN, HEAVY, *sorted(named - {MAIN, HEAVY})]
+        places = {name: self.queues.place(name) for name in names}
+        check_distinct(places.values())
+        return places
+
+    def places_named(self, names: Sequence[str], also_known: Sequence[str] = ()) -> list[Place]:
+        places = self.places()
+        for name in names:
+            if name not in places:
+                raise ConfigurationError(unknown_name("queue", name, [*places, *also_known]))
+        return [places[name] for name in dict.fromkeys(names)]
+
+    def is_queued(self, queue: str = MAIN) -> bool:
+        return self.queues.place(queue).kind != "sync"
+
+
+def current_runtime() -> Runtime:
+    """The current app's shop, else the only one, else the environment's."""
+    runtime: Runtime | None = current_app.extensions.get(EXTENSION) if has_app_context() else None
+    if runtime:
+        return runtime
+    if len(hosted) > 1:
+        raise ConfigurationError(
+            "This process has several Shops, and no current app to choose between them. "
+            "Wrap the call in `with app.app_context():`."
+        )
+    if hosted:
+        return hosted[0]
+    with _making:
+        if not _from_environment:
+            _from_environment.append(_make_from_environment())
+    return _from_environment[0]
+
+
+def _make_from_environment() -> Runtime:
+    config = Config()
+    path = config.get("SHOP_APP")
+    if not path:
+        return Runtime(built_in_app(config))
+    try:
+        app = ScriptInfo(path, set_debug_flag=False, load_dotenv_defaults=False).load_app()
+    except NoAppException as error:
+        cause = error.message.strip().splitlines()[-1]
+        raise ConfigurationError(f'SHOP_APP is "{path}", which cannot be loaded: {cause}') from error
+    runtime: Runtime = app.extensions.get(EXTENSION) or Runtime(app)
+    return runtime
+
+
+def built_in_app(config: Config) -> Flask:
+    """For a shop without an app of its own. Its templates are in `templates/`, where it runs."""
+    return Flask("shop.app", root_path=str(config.folder), static_folder=None)

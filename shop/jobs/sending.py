@@ -1,0 +1,123 @@
+"""What `send` does: check the job, then queue it, tie it to a transaction, or run it at once."""
+
+import hashlib
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from functools import partial
+from typing import TYPE_CHECKING, Any
+
+from shop.brokers import codec
+from shop.brokers.claims import Outgoing
+from shop.brokers.queues import is_for_broker
+from shop.db.after_commit import after_commit
+from shop.errors import InvalidJob
+from shop.jobs.context import RunInfo, clean_slate
+from shop.jobs.runtime import Runtime, current_runtime
+from shop.jobs.transactions import checked_owner, connection_of, enclosing_session
+
+if TYPE_CHECKING:
+    from shop.jobs.actors import Actor
+
+_BATCH_JOBS = 1000
+_BATCH_BYTES = 2**20
+
+# While a test's `jobs` fixture is here, it takes the place of every queue.
+interceptors: list[Callable[[Runtime, str, Outgoing], None]] = []
+
+
+def has_queue(runtime: Runtime, queue: str) -> bool:
+    return bool(interceptors) or runtime.is_queued(queue)
+
+
+class Sender:
+    """Sends one actor's jobs in the current shop, in the given transaction or the enclosing one."""
+
+    def __init__(self, actor: "Actor[Any, Any]", using: object = None) -> None:
+        self._actor = actor
+        self._runtime = runtime = current_runtime()
+        self._owner = enclosing_session(runtime) if using is None else checked_owner(runtime, using)
+        self._place = runtime.queues.place(actor.queue_name)
+        self._queued = has_queue(runtime, actor.queue_name)
+        self._check_allowed()
+        self._flow = actor.flow_in(runtime) if self._queued else None
+
+    def _check_allowed(self) -> None:
+        actor, modules = self._actor, self._runtime.modules
+        if self._queued:
+            _ = self._runtime.checked_places
+        owner = modules.owner_of(actor.python_module)
+        if (owner or self._queued) and (why := modules.refusal(actor.actor_name, actor.python_module)):
+            if owner:
+                remedy = f"Run `shop module enable {owner}`"
+            elif actor.python_module == "__main__":
+                remedy = "A worker cannot import a script: move the actor to a module, and list it"
+            else:
+                remedy = f'Add "{actor.python_module}" to SHOP_MODULES, so that workers have it too'
+            raise InvalidJob(f"A job of {actor.actor_name} cannot be sent: {why}. {remedy}.")
+
+    def prepare(self, args: Sequence[Any], kwargs: Mapping[str, Any], delay: float = 0) -> Outgoing:
+        actor = self._actor
+        call = actor.arguments.dump(args, kwargs)
+        job_id = codec.new_id()
+        body = codec.encode(codec.Envelope(actor.queue_name, actor.actor_name, *call, job_id))
+        if self._flow is None:
+            return Outgoing(job_id, body, delay)
+        return Outgoing(job_id, body, delay, actor.actor_name, unique_key(actor, call))
+
+    def send_all(self, jobs: Iterable[Outgoing]) -> int:
+        count = 0
+        try:
+            for batch in _batches(jobs, _BATCH_JOBS if self._queued else 1):
+                self.send(batch)
+                count += len(batch)
+        except Exception as error:
+            error.add_note(f"send_many had sent the first {count} jobs by then.")
+            raise
+        return count
+
+    def send(self, batch: Sequence[Outgoing]) -> None:
+        runtime, place, owner = self._runtime, self._place, self._owner
+        if interceptors or not self._queued:
+            for job in batch:
+                if interceptors:
+                    action = partial(interceptors[-1], runtime, place.queue, job)
+                else:
+                    action = partial(self._run_now, job.body)
+                if owner is None:
+                    action()
+                else:
+                    after_commit(owner, action)
+        elif owner is None:
+            runtime.queues.send(place, batch)
+        else:
+            runtime.database.require_schema()
+            runtime.queues.store(connection_of(runtime.database, owner), place, batch)
+            if is_for_broker(place, batch[0]):
+                after_commit(owner, partial(runtime.queues.forward, place, len(batch)))
+
+    def _run_now(self, body: bytes) -> None:
+        # Through the bytes, so that the actor gets the same copies as it would from a queue.
+        envelope = codec.decode(body)
+        args, kwargs = self._actor.arguments.load(envelope.args, envelope.kwargs)
+        self._runtime.modules.load()
+        with clean_slate(self._runtime, RunInfo()):
+            self._actor.fn(*args, **kwargs)
+
+
+def unique_key(actor: "Actor[Any, Any]", call: tuple[list[Any], dict[str, Any]]) -> str | None:
+    if actor.unique_on is None:
+        return None
+    text = f"{actor.queue_name} {actor.actor_name} {actor.arguments.fingerprint(call, actor.unique_on)}"
+    return hashlib.sha256(text.encode()).hexdigest()[:40]
+
+
+def _batches(jobs: Iterable[Outgoing], most: int) -> Iterator[list[Outgoing]]:
+    batch: list[Outgoing] = []
+    size = 0
+    for job in jobs:
+        batch.append(job)
+        size += len(job.body)
+        if len(batch) >= most or size >= _BATCH_BYTES:
+            yield batch
+            batch, size = [], 0
+    if batch:
+        yield batch

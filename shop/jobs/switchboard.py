@@ -1,0 +1,38 @@
+"""This process's view of the switches, fresh to half a second, so that `send` rarely asks."""
+
+import time
+from contextlib import suppress
+
+from sqlalchemy.exc import SQLAlchemyError
+
+from shop.db.database import Database
+from shop.db.switches import Switches, read_switches
+from shop.errors import ShopError
+
+FRESH_FOR = 0.5
+
+
+class Switchboard:
+    def __init__(self, database: Database) -> None:
+        self._database = database
+        self._switches = Switches()
+        self._stale_at = 0.0
+        # A worker refreshes from one thread, so that its jobs never wait for this.
+        self.refreshed_elsewhere = False
+
+    def current(self) -> Switches:
+        if not (self.refreshed_elsewhere or time.monotonic() < self._stale_at):
+            started = time.monotonic()
+            # Without tables nothing is off. In an outage the last answer stands.
+            with suppress(ShopError, SQLAlchemyError):
+                # An in-memory database has a single connection, and the caller may be using it.
+                if not self._database.is_in_memory:
+                    self.refresh()
+            waited = time.monotonic() - started
+            self._stale_at = started + (FRESH_FOR if waited < 1 else waited + 30)
+        return self._switches
+
+    def refresh(self) -> Switches:
+        with self._database.read() as connection:
+            self._switches = read_switches(connection)
+        return self._switches

@@ -1,0 +1,85 @@
+"""`shop.transaction()`, and borrowing a caller's transaction for a job."""
+
+from collections.abc import Iterator
+from contextlib import contextmanager
+from typing import Any
+
+from sqlalchemy import Connection, event
+from sqlalchemy.orm import Session, scoped_session
+
+from shop.config import hide_passwords
+from shop.db.database import Database
+from shop.errors import InvalidJob
+from shop.jobs.context import open_transaction
+from shop.jobs.runtime import Runtime, current_runtime
+
+Owner = Session | Connection
+
+
+@contextmanager
+def transaction() -> Iterator[Session]:
+    """A Session on the shop database. Jobs sent in the block exist if, and only if, it commits.
+
+    Nested, it is a savepoint of the outer block.
+    """
+    runtime = current_runtime()
+    if outer := enclosing_session(runtime):
+        with outer.begin_nested():
+            yield outer
+        return
+    database = runtime.database
+    with Session(database.engine, expire_on_commit=False) as session:
+        if database.is_sqlite:
+            database.make_folder()
+            event.listen(session, "after_begin", _writer_on(database))
+        token = open_transaction.set((runtime, session))
+        try:
+            yield session
+        finally:
+            open_transaction.reset(token)
+        session.commit()
+
+
+def _writer_on(database: Database) -> Any:
+    begun: list[object] = []
+
+    def become_writer(_session: Session, began: Any, connection: Connection) -> None:
+        if not began.nested and began not in begun:
+            begun[:] = [began]
+            database.become_writer(connection)
+
+    return become_writer
+
+
+def enclosing_session(runtime: Runtime) -> Session | None:
+    found = open_transaction.get()
+    return found[1] if found and found[0] is runtime else None
+
+
+def checked_owner(runtime: Runtime, given: object) -> Owner:
+    owner = given() if isinstance(given, scoped_session) else given
+    if not isinstance(owner, Session | Connection):
+        raise InvalidJob(f"using() takes a Session or a Connection, not {type(given).__name__}.")
+    engine = (owner.get_bind() if isinstance(owner, Session) else owner).engine
+    if not runtime.database.is_same_as(engine):
+        raise InvalidJob(
+            f"using() was given a transaction on another database, {hide_passwords(str(engine.url))}"
+            f", and the shop database is {runtime.database.name}. Pass that engine to "
+            "Shop(app, engine=...), or set DATABASE_URL to it."
+        )
+    return owner
+
+
+def connection_of(database: Database, owner: Owner) -> Connection:
+    """The owner's connection, ready for a write that its rollback will undo."""
+    if isinstance(owner, Connection):
+        if not owner.in_transaction():
+            owner.begin()
+        database.join_as_writer(owner)
+        return owner
+    if database.is_sqlite and (root := owner.get_transaction()):
+        # SQLite commits on releasing a savepoint that no BEGIN came before.
+        database.join_as_writer(root.connection(None))
+    connection = owner.connection()
+    database.join_as_writer(connection)
+    return connection

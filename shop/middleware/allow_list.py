@@ -1,0 +1,41 @@
+"""The only code that clears a job to run."""
+
+import logging
+from typing import Any
+
+import dramatiq
+
+from shop.brokers.claims import CONVICTED
+from shop.brokers.dead_letters import KILLED_REASON
+from shop.errors import Unreadable
+from shop.failed.reasons import failure_of, unreadable
+from shop.jobs.reading import read_job
+from shop.jobs.runtime import Runtime
+
+log = logging.getLogger("shop.worker")
+
+
+class AllowList(dramatiq.Middleware):
+    def __init__(self, runtime: Runtime) -> None:
+        self._runtime = runtime
+
+    def before_process_message(self, broker: dramatiq.Broker, message: Any) -> None:
+        if message.claim.deaths >= CONVICTED:
+            return self._convict(message)
+        try:
+            job = message.job = read_job(self._runtime, message.place, message.claim.body)
+        except Unreadable as error:
+            log.error("Job %s is unreadable, and is set aside: %s", message, error)
+            message.outcome = unreadable(message.place.queue, message.claim.body, error)
+            return
+        message.actor_name, message.args, message.kwargs = job.actor.actor_name, job.args, job.kwargs
+        message.failed = False
+
+    def _convict(self, message: Any) -> None:
+        queue, body = message.place.queue, message.claim.body
+        try:
+            message.job = read_job(self._runtime, message.place, body)
+            message.outcome = failure_of(queue, message.job, None, KILLED_REASON)
+        except Unreadable as error:
+            message.outcome = unreadable(queue, body, error)
+        log.error("Job %s keeps killing its worker, and is set aside.", message)

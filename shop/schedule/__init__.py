@@ -1,0 +1,1 @@
+"""Recurring tasks. They never travel through a queue, and no queue can start one."""

@@ -1,0 +1,177 @@
+"""Running a task under its row's lease, so that each occurrence runs once on any number of servers.
+
+An occurrence is used up when it starts. One whose scheduler is killed is recorded
+as failed, and is not run again.
+"""
+
+import enum
+import logging
+from collections.abc import Iterable
+from dataclasses import dataclass
+from datetime import UTC, datetime
+from typing import Any
+
+import sqlalchemy as sa
+
+from shop.db.dialects import insert_missing, now, read_clock
+from shop.db.leases import RowLease, heartbeat
+from shop.db.tables import tasks
+from shop.errors import ConfigurationError, summary_of, unknown_name
+from shop.failed.reasons import full_exception, shown_reason
+from shop.jobs.context import RunInfo, clean_slate
+from shop.jobs.runtime import Runtime
+from shop.schedule.tasks import Task, tasks_of
+
+log = logging.getLogger("shop.schedule")
+
+INTERRUPTED = "The task was interrupted: the process that ran it died."
+_FAILURE_KEPT = 31 * 86400
+_NEVER = 1e12
+_no_failure = {"failed_at": None, "reason": None, "exception": None}
+_c = tasks.c
+
+
+class Result(enum.Enum):
+    DONE = "done"
+    FAILED = "failed"
+    # Running elsewhere, or no longer due.
+    SKIPPED = "skipped"
+
+
+@dataclass(frozen=True)
+class TaskStatus:
+    name: str
+    schedule: str
+    last_run: datetime | None
+    # "done", "failed" or "running". None before the first run.
+    result: str | None
+    reason: str | None
+    next_run: datetime | None
+    seconds_late: float
+    exception: str | None
+
+
+def _signature(runtime: Runtime, task: Task) -> str:
+    return task.schedule and f"{task.schedule} {runtime.config.timezone}"
+
+
+def enrol(runtime: Runtime, known: Iterable[Task]) -> None:
+    """Give each new or rescheduled task its next time, so that none fires for the past."""
+    with runtime.database.read() as connection:
+        stored = dict(connection.execute(sa.select(_c.name, _c.schedule)).tuples().all())
+    changed = [task for task in known if stored.get(task.name) != _signature(runtime, task)]
+
+    def write(connection: sa.Connection) -> None:
+        moment = read_clock(connection)
+        for task in changed:
+            signature = _signature(runtime, task)
+            row = {"schedule": signature, "next_run_at": task.next_after(moment) if signature else _NEVER}
+            connection.execute(insert_missing(connection, tasks).values(name=task.name, **row))
+            outdated = (_c.name == task.name) & (_c.schedule != signature)
+            connection.execute(sa.update(tasks).where(outdated).values(row))
+
+    if changed:
+        runtime.database.atomically(write)
+
+
+def seconds_until_due(runtime: Runtime) -> dict[str, float]:
+    """For each task that no live process holds. One whose holder died needs attention now."""
+    with runtime.database.read() as connection:
+        rows = connection.execute(
+            sa.select(_c.name, _c.next_run_at - now(), _c.token).where(
+                _c.token.is_(None) | (_c.lease_until <= now())
+            )
+        )
+        return {name: wait if token is None else 0 for name, wait, token in rows}
+
+
+def run_task(runtime: Runtime, task: Task, *, only_if_due: bool, reset: bool = True) -> Result:
+    terms = runtime.queues.place("async").terms
+    lease = RowLease(runtime.database, tasks, _c.name == task.name, terms)
+    starting = False
+
+    def plan(row: sa.Row[Any]) -> dict[str, Any] | None:
+        nonlocal starting
+        changes: dict[str, Any] = {}
+        if row.token is not None:
+            log.error("The task %s was interrupted: the process that ran it died.", task.name)
+            changes = {"failed_at": row.moment, "reason": INTERRUPTED, "exception": None}
+        is_due = task.trigger is not None and row.next_run_at <= row.moment
+        if is_due:
+            # From now, so that of all the missed occurrences only this one is caught up.
+            changes["next_run_at"] = task.next_after(row.moment)
+        if starting := is_due or not only_if_due:
+            changes["last_run_at"] = row.moment
+        return changes or None
+
+    if not lease.acquire(plan):
+        return Result.SKIPPED
+    result, ending = Result.SKIPPED, {}
+    with heartbeat(lease.renew, terms.renew_every):
+        if starting:
+            result, ending = _call(runtime, task, reset)
+        runtime.database.atomically(lambda connection: lease.release(connection, **ending))
+    return result
+
+
+def _call(runtime: Runtime, task: Task, reset: bool) -> tuple[Result, dict[str, Any]]:
+    try:
+        with clean_slate(runtime, RunInfo(in_worker=True), reset):
+            task.function()
+    except BaseException as error:
+        log.error("The task %s failed: %s", task.name, summary_of(error))
+        failure = {"reason": shown_reason(error), "exception": full_exception(error)}
+        return Result.FAILED, {"failed_at": now(), **failure}
+    log.debug("The task %s is done.", task.name)
+    return Result.DONE, dict(_no_failure)
+
+
+def run_by_name(runtime: Runtime, name: str) -> Result:
+    known = tasks_of(runtime)
+    if name not in known:
+        raise ConfigurationError(unknown_name("task", name, known))
+    enrol(runtime, [known[name]])
+    return run_task(runtime, known[name], only_if_due=False)
+
+
+def statuses(runtime: Runtime) -> list[TaskStatus]:
+    """Failures first."""
+    known = tasks_of(runtime)
+    with runtime.database.read() as connection:
+        moment = read_clock(connection)
+        rows = {row.name: row for row in connection.execute(sa.select(tasks))}
+    found = [_status(runtime, task, rows.get(name), moment) for name, task in known.items()]
+    return sorted(found, key=lambda status: status.reason is None)
+
+
+def _status(runtime: Runtime, task: Task, row: sa.Row[Any] | None, moment: float) -> TaskStatus:
+    enrolled = row is not None and row.schedule == _signature(runtime, task)
+    next_at = None
+    if task.trigger:
+        next_at = row.next_run_at if row and enrolled else task.next_after(moment)
+    if row is None or row.last_run_at is None:
+        late = moment - (next_at or moment)
+        return TaskStatus(task.name, task.schedule, None, None, None, _date(next_at), late, None)
+    running = row.token is not None and row.lease_until > moment
+    reason = row.reason if row.failed_at and moment - row.failed_at < _FAILURE_KEPT else None
+    if row.token is not None and not running:
+        reason = INTERRUPTED
+    return TaskStatus(
+        task.name,
+        task.schedule,
+        _date(row.last_run_at),
+        "running" if running else "failed" if reason else "done" if not row.failed_at else None,
+        reason,
+        _date(next_at),
+        0 if running else moment - (next_at or moment),
+        row.exception if reason else None,
+    )
+
+
+def _date(moment: float | None) -> datetime | None:
+    return None if moment is None else datetime.fromtimestamp(moment, UTC)
+
+
+def forget_old_failures(connection: sa.Connection) -> None:
+    old = _c.failed_at < now() - _FAILURE_KEPT
+    connection.execute(sa.update(tasks).where(old).values(reason=None, exception=None))

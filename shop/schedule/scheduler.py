@@ -1,0 +1,76 @@
+"""Starts each task when it is due, in a thread of its own, so that a slow one delays no other."""
+
+import logging
+import threading
+
+from shop.errors import summary_of
+from shop.jobs.runtime import Runtime
+from shop.schedule.runs import Result, enrol, run_task, seconds_until_due
+from shop.schedule.tasks import Task, tasks_of
+
+log = logging.getLogger("shop.schedule")
+
+
+class Scheduler:
+    def __init__(self, runtime: Runtime, reset: bool = True) -> None:
+        self._runtime = runtime
+        self._reset = reset
+        self._tasks = tasks_of(runtime)
+        self._threads: dict[str, threading.Thread] = {}
+        self._stopped = threading.Event()
+        self._starting = threading.Lock()
+        self._has_looked = False
+        self._results: dict[str, Result] = {}
+
+    def run_due(self) -> dict[str, Result]:
+        """One pass, for a crontab."""
+        self._start_due()
+        for thread in self._threads.values():
+            thread.join()
+        return self._results
+
+    def start(self) -> None:
+        threading.Thread(target=self._keep_time, name="shop-scheduler", daemon=True).start()
+
+    def stop(self) -> None:
+        with self._starting:
+            self._stopped.set()
+
+    def is_idle(self) -> bool:
+        busy = any(thread.is_alive() for thread in list(self._threads.values()))
+        return not busy and (self._has_looked or self._stopped.is_set())
+
+    def _keep_time(self) -> None:
+        failing, wait = False, 0.0
+        while not self._stopped.wait(wait):
+            try:
+                wait, failing = self._start_due(), False
+            except Exception as error:
+                if not failing:
+                    log.warning("The scheduler waits for the database: %s", summary_of(error))
+                wait, failing = 1, True
+
+    def _start_due(self) -> float:
+        """Gives how long to wait before looking again."""
+        if not self._has_looked:
+            enrol(self._runtime, self._tasks.values())
+        waits = {
+            name: wait for name, wait in seconds_until_due(self._runtime).items() if name in self._tasks
+        }
+        with self._starting:
+            for name, wait in waits.items():
+                still_here = name in self._threads and self._threads[name].is_alive()
+                if wait <= 0 and not (still_here or self._stopped.is_set()):
+                    thread = threading.Thread(target=self._run, args=[self._tasks[name]], daemon=True)
+                    thread.start()
+                    self._threads[name] = thread
+        self._has_looked = True
+        return min([0.5, *(wait for wait in waits.values() if wait > 0)])
+
+    def _run(self, task: Task) -> None:
+        try:
+            result = run_task(self._runtime, task, only_if_due=True, reset=self._reset)
+        except Exception as error:
+            log.error("The task %s could not be run or recorded: %s", task.name, summary_of(error))
+            result = Result.FAILED
+        self._results[task.name] = result

@@ -1,0 +1,80 @@
+"""Declaring recurring tasks, and the schedule that each has in a shop."""
+
+from collections.abc import Callable
+from dataclasses import dataclass
+from datetime import UTC, datetime, timedelta
+from typing import Any, NamedTuple, TypeVar
+
+from shop.config import variable_part
+from shop.db.tables import NAME_LENGTH
+from shop.errors import ConfigurationError
+from shop.jobs.actors import require_plain_function
+from shop.jobs.registry import Register, dotted_path
+from shop.jobs.runtime import Runtime
+
+F = TypeVar("F", bound=Callable[[], object])
+
+
+class _Declaration(NamedTuple):
+    function: Callable[[], object]
+    default: str | timedelta
+
+
+_declared: Register[_Declaration] = Register("task")
+
+
+def recurring(
+    expression: str | None = None, *, every: timedelta | None = None, name: str | None = None
+) -> Callable[[F], F]:
+    """Run the function by a cron expression, or at an interval. With "" it is off by default."""
+    default = expression if every is None else every
+    if (expression is None) == (every is None) or not isinstance(default, str | timedelta):
+        raise ConfigurationError(
+            'Give one schedule: @shop.recurring("0 2 * * *"), or '
+            "@shop.recurring(every=timedelta(minutes=5))."
+        )
+    if every is not None and (not isinstance(every, timedelta) or every < timedelta(seconds=1)):
+        raise ConfigurationError("every= is a timedelta of one second or more.")
+
+    def declare(function: F) -> F:
+        if hasattr(function, "send_many"):
+            raise ConfigurationError("A task is no actor. Let a plain function send the job.")
+        require_plain_function(function)
+        task_name = (name or dotted_path(function))[-NAME_LENGTH:]
+        _declared.add(task_name, _Declaration(function, default), function)
+        return function
+
+    return declare
+
+
+@dataclass(frozen=True)
+class Task:
+    name: str
+    function: Callable[[], object]
+    # As people read it. Empty for a task that is off, which then has no trigger.
+    schedule: str
+    trigger: Any
+
+    def next_after(self, moment: float) -> float:
+        after = datetime.fromtimestamp(moment + 0.001, UTC)
+        return float(self.trigger.get_next_fire_time(None, after).timestamp())
+
+
+def tasks_of(runtime: Runtime) -> dict[str, Task]:
+    from shop.schedule.triggers import trigger_for
+
+    config, tasks = runtime.config, {}
+    for name, (function, default) in sorted(runtime.modules.active(_declared).items()):
+        variable = f"SHOP_SCHEDULE_{variable_part(name)}"
+        schedule = config.get(variable) if variable in config.names_starting(variable) else default
+        try:
+            trigger = trigger_for(schedule, config.timezone) if schedule else None
+        except ValueError as error:
+            raise ConfigurationError(
+                f'{variable}: "{schedule}" is no cron expression for the task {name}: {error}. '
+                'Write one such as "30 3 * * *", or leave it empty to turn the task off.'
+            ) from None
+        if isinstance(schedule, timedelta):
+            schedule = f"every {schedule.total_seconds():g} s"
+        tasks[name] = Task(name, function, schedule, trigger)
+    return tasks

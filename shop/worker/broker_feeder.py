@@ -1,0 +1,167 @@
+"""Feeds the worker from one queue of Redis or RabbitMQ.
+
+A job that succeeds quickly is acknowledged, and never touches SQL. Any other (it
+failed, is handed back, is still running after a second, or the connection broke)
+first becomes a row that this worker holds, and only then leaves the broker. From
+there on it has the table's guarantees, and no broker's time-out can reach it.
+"""
+
+import logging
+import time
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from contextlib import contextmanager
+
+from sqlalchemy import Connection
+
+from shop.brokers import table
+from shop.brokers.claims import Claim, Subscription
+from shop.brokers.dsn import Place
+from shop.jobs.runtime import Runtime
+from shop.middleware.delivery import DONE, Delivery
+from shop.worker.feeder import PATIENCE, POLL, Feeder
+from shop.worker.lineup import Lineup
+from shop.worker.table_feeder import TableFeeder
+
+log = logging.getLogger("shop.worker")
+
+_REMEMBERED = 2000
+
+
+class BrokerFeeder(Feeder):
+    def __init__(self, runtime: Runtime, place: Place, lineup: Lineup, rows: TableFeeder) -> None:
+        super().__init__(str(place), lineup)
+        self._database = runtime.database
+        self._place = place
+        self._transport = runtime.queues.transport(place)
+        self._intake = lineup.add_intake(place, self)
+        self._rows = rows
+        self._subscription: Subscription | None = None
+        self._alive_at = 0.0
+        self._move_after = min(1.0, place.terms.timeout / 4)
+        # Held on the subscription; cut off from it; and given up, though still running.
+        self._held: set[Delivery] = set()
+        self._stranded: set[Delivery] = set()
+        self._lost: set[Delivery] = set()
+        self._ended: set[Delivery] = set()
+        self._orphans: list[Claim] = []
+        # What the broker will deliver again, as it never heard of the job's end.
+        self._unacknowledged: dict[str | None, Delivery] = {}
+
+    def steps(self) -> Iterable[Callable[[], None]]:
+        return self._acknowledge, self._move_to_table, self._take
+
+    @contextmanager
+    def _connected(self) -> Iterator[Subscription]:
+        try:
+            if self._subscription is None:
+                self._subscription = self._transport.subscribe()
+            yield self._subscription
+        except Exception:
+            self.close()
+            raise
+
+    def close(self) -> None:
+        subscription, self._subscription = self._subscription, None
+        self._orphans.clear()
+        self._stranded |= self._held
+        self._remember(self._held)
+        self._held = set()
+        if subscription:
+            subscription.close()
+
+    def _remember(self, deliveries: Iterable[Delivery]) -> None:
+        self._unacknowledged.update({each.claim.origin: each for each in deliveries})
+        for origin in list(self._unacknowledged)[:-_REMEMBERED]:
+            del self._unacknowledged[origin]
+
+    def _acknowledge(self) -> None:
+        for delivery in self.collect_finished():
+            if delivery.claim.row_id:
+                self._rows.ack(delivery)
+            else:
+                self._ended.add(delivery)
+        self._give_up_if_out_of_touch()
+        if forgotten := self._ended & self._lost:
+            self._lost -= forgotten
+            self._settled(list(forgotten))
+        done = [each for each in self._ended if each.outcome is DONE and each in self._held]
+        if done:
+            with self._connected() as subscription:
+                subscription.acknowledge([each.claim for each in done])
+            self._held.difference_update(done)
+            self._settled(done)
+
+    def _give_up_if_out_of_touch(self) -> None:
+        """After so long a silence another worker may have the jobs, and ours is not the last word."""
+        silent_for = time.monotonic() - self._alive_at
+        if (self._held or self._stranded) and silent_for > self._place.terms.length * 0.75:
+            self.close()
+            log.warning("This worker lost its hold on %d job(s).", len(self._stranded))
+            self._lost |= self._stranded
+            self._stranded = set()
+
+    def _settled(self, deliveries: Sequence[Delivery]) -> None:
+        self._ended.difference_update(deliveries)
+        self._lineup.settled(deliveries, self)
+
+    def _move_to_table(self) -> None:
+        long_ago = time.monotonic() - self._move_after
+        live = [each for each in self._held if each in self._ended or each.claimed_at < long_ago]
+        moving = [*live, *self._stranded]
+        orphans = list(self._orphans)
+        if not (moving or orphans):
+            return
+        row_name, terms = self._place.row_name, self._place.terms
+
+        def write(connection: Connection) -> list[int]:
+            for orphan in orphans:
+                seen = self._unacknowledged.get(orphan.origin)
+                if seen is None or seen.outcome is not DONE:
+                    table.receive_orphan(connection, row_name, orphan, terms)
+            return [table.adopt(connection, row_name, each.claim, terms) for each in moving]
+
+        row_ids = self._database.atomically(write, PATIENCE)
+        self._held.difference_update(live)
+        self._stranded.clear()
+        self._orphans.clear()
+        for delivery, row_id in zip(moving, row_ids, strict=True):
+            self._pass_on(delivery, row_id)
+        if orphans:
+            # Counts as activity, so that `--until-empty` looks at the table again.
+            self._lineup.settled([], self)
+        if live or orphans:
+            with self._connected() as subscription:
+                subscription.acknowledge([*orphans, *(each.claim for each in live)])
+
+    def _pass_on(self, delivery: Delivery, row_id: int) -> None:
+        if not row_id:
+            self._lost.add(delivery)
+            return
+        delivery.claim.row_id = row_id
+        self._rows.take_over(delivery)
+        if delivery in self._ended:
+            self._ended.remove(delivery)
+            self._rows.ack(delivery)
+
+    def _take(self) -> None:
+        if self._lineup.closed and self._subscription is None:
+            return
+        asked_at = time.monotonic()
+        with self._connected() as subscription:
+            subscription.keep_alive()
+            if not self._stranded:
+                self._alive_at = asked_at
+            if self._orphans or not (room := self._lineup.reserve(self._intake)):
+                return
+            fresh: list[Claim] = []
+            try:
+                claims = subscription.take(room)
+                fresh = [claim for claim in claims if not claim.deaths]
+            finally:
+                self._lineup.keep(self._intake, room, len(fresh))
+        self._orphans = [claim for claim in claims if claim.deaths]
+        deliveries = self.deliveries_of(fresh, self._place, asked_at)
+        self._held.update(deliveries)
+        self.line_up(deliveries)
+        self._lineup.report(self._intake, asked_at, quiet=len(claims) < room, empty=not claims)
+        self.come_back_in(0 if self._orphans else POLL)

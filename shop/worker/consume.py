@@ -1,0 +1,232 @@
+"""One run of `shop consume`: start, watch the limits, and stop without losing anything."""
+
+import gc
+import logging
+import signal
+import threading
+import time
+from collections.abc import Iterator, Sequence
+from contextlib import ExitStack, contextmanager
+from dataclasses import dataclass
+from typing import Any
+
+import dramatiq
+import psutil
+
+from shop.actors.mail.settings import describe_mailer, is_null_mailer
+from shop.brokers.dsn import MAIN_VARIABLE, Place
+from shop.db.database import replace_closed_connections
+from shop.errors import SchemaError
+from shop.health import alerts
+from shop.jobs.runtime import Runtime
+from shop.middleware.delivery import DONE, Delivery
+from shop.schedule.scheduler import Scheduler
+from shop.worker.broker import WorkerBroker
+from shop.worker.broker_feeder import BrokerFeeder
+from shop.worker.feeder import Feeder
+from shop.worker.lineup import Lineup
+from shop.worker.monitor import Monitor
+from shop.worker.table_feeder import TableFeeder
+from shop.worker.time_limits import Blocked
+
+log = logging.getLogger("shop.worker")
+
+SCHEDULER = "scheduler"
+# How long a worker that has only outcomes left to write waits for an outage to end.
+_OUTAGE_PATIENCE = 30.0
+
+
+@dataclass(frozen=True)
+class WorkerOptions:
+    queues: Sequence[str] = ()
+    threads: int = 8
+    time_limit: float | None = None
+    memory_limit: int | None = None
+    limit: int | None = None
+    until_empty: bool = False
+    reset: bool = True
+
+
+class Worker:
+    def __init__(self, runtime: Runtime, options: WorkerOptions, launched_at: float) -> None:
+        """`launched_at`, on the monotonic clock, is from before the shop's code was loaded."""
+        runtime.config.check()
+        self._runtime = runtime
+        self._options = options
+        self._launched_at = launched_at
+        named = [name for name in options.queues if name != SCHEDULER]
+        self._places = runtime.places_named(named if options.queues else [*runtime.places()], [SCHEDULER])
+        self._scheduler = Scheduler(runtime, options.reset) if SCHEDULER in options.queues else None
+        self._lineup = Lineup(self._places, options.threads, options.limit)
+        self._lineup.on_settled = self._note_settled
+        self._monitor: Monitor | None = None
+        self._process = psutil.Process()
+        self._stop_reason: str | None = None
+        self._exit_code = 0
+        self._changed = threading.Event()
+
+    def stop(self, reason: str, exit_code: int = 0) -> None:
+        self._stop_reason = self._stop_reason or reason
+        self._exit_code = self._exit_code or exit_code
+        self._lineup.close()
+        self._changed.set()
+
+    def run(self) -> int:
+        with ExitStack() as running:
+            running.enter_context(self._stopping_on_signals())
+            feeders = self._start_up(running)
+            broker = WorkerBroker(self._runtime, feeders, self._options.reset)
+            worker = dramatiq.Worker(broker, worker_threads=self._options.threads, worker_timeout=30_000)
+            worker.work_queue = self._lineup  # type: ignore[assignment]
+            # What is loaded by now stays for good, and need not be walked by each collection.
+            gc.freeze()
+            worker.start()
+            if self._scheduler:
+                self._scheduler.start()
+            self._watch(worker, broker, feeders)
+            self._drain(broker)
+            for thread in (*worker.workers, *worker.consumers.values()):
+                thread.stop()
+            self._lineup.announce(self._options.threads)
+            self._lineup.close()
+            for consumer in worker.consumers.values():
+                consumer.join(2)
+                if not consumer.is_alive():
+                    consumer.close()
+        log.log(logging.ERROR if self._exit_code else logging.INFO, "Stopped: %s.", self._stop_reason)
+        return self._exit_code
+
+    @contextmanager
+    def _stopping_on_signals(self) -> Iterator[None]:
+        def note(number: int, _frame: Any) -> None:
+            # No lock may be taken here: the interrupted code could be holding it.
+            self._stop_reason = self._stop_reason or f"{signal.Signals(number).name} was received"
+            self._lineup.closed = True
+
+        before = {number: signal.signal(number, note) for number in (signal.SIGTERM, signal.SIGINT)}
+        try:
+            yield
+        finally:
+            for number, handler in before.items():
+                signal.signal(number, handler)
+
+    def _start_up(self, running: ExitStack) -> list[Feeder]:
+        runtime, places = self._runtime, self._places
+        queues = [place.queue for place in places] + ([SCHEDULER] if self._scheduler else [])
+        has_tables = self._has_tables()
+        _introduce(runtime, queues, places)
+        alerts.check_urls(runtime)
+        if not has_tables:
+            return []
+        for engine in runtime.engines():
+            replace_closed_connections(engine)
+        started_at = runtime.database.clock() - (time.monotonic() - self._launched_at)
+        feeders: list[Feeder] = []
+        if places:
+            rows = TableFeeder(runtime, places, self._lineup)
+            feeders = [rows] + [
+                BrokerFeeder(runtime, place, self._lineup, rows) for place in places if place.server
+            ]
+        self._monitor = Monitor(runtime, queues, started_at, self._lineup, self.stop)
+        running.enter_context(self._monitor.watching())
+        return feeders
+
+    def _has_tables(self) -> bool:
+        """Without a queue a shop needs none, but they may hold jobs from when it had one."""
+        try:
+            self._runtime.database.require_schema()
+            self._runtime.failure_database.require_schema()
+        except SchemaError:
+            if self._scheduler or any(place.kind != "sync" for place in self._places):
+                raise
+            return False
+        return True
+
+    def _note_settled(self, deliveries: Sequence[Delivery]) -> None:
+        if self._monitor:
+            self._monitor.count(deliveries)
+        if log.isEnabledFor(logging.DEBUG):
+            for each in deliveries:
+                if each.outcome is DONE:
+                    log.debug("Job %s is done, in %.3f s.", each, each.ended_at - each.started_at)
+        limit = self._options.memory_limit
+        if limit and self._process.memory_info().rss > limit:
+            self.stop("the memory limit was reached")
+        if self._lineup.closed or self._options.limit:
+            self._changed.set()
+
+    def _watch(self, worker: dramatiq.Worker, broker: WorkerBroker, feeders: list[Feeder]) -> None:
+        options, lineup = self._options, self._lineup
+        threads: list[threading.Thread] = [*worker.workers, *worker.consumers.values()]
+        deadline = self._launched_at + (options.time_limit or float("inf"))
+        while not self._stop_reason:
+            self._changed.wait(max(0, min(0.05 if options.until_empty else 0.2, deadline - time.monotonic())))
+            self._changed.clear()
+            if time.monotonic() >= deadline:
+                self.stop("the time limit was reached")
+            elif not all(thread.is_alive() for thread in threads):
+                self.stop("one of its threads died", exit_code=1)
+            elif broker.time_limits.interrupt_overdue():
+                self.stop("a job stayed blocked past its time limit", exit_code=1)
+            elif lineup.has_reached_its_limit():
+                self.stop("the limit of jobs was reached")
+            elif options.until_empty and _is_in_a_long_outage(feeders):
+                self.stop("a queue stayed out of reach", exit_code=1)
+            elif options.until_empty and lineup.is_drained() and self._tasks_are_idle():
+                self.stop("nothing more is due")
+
+    def _tasks_are_idle(self) -> bool:
+        return self._scheduler is None or self._scheduler.is_idle()
+
+    def _drain(self, broker: WorkerBroker) -> None:
+        """Let running jobs finish. The feeders go on renewing leases and settling meanwhile."""
+        lineup = self._lineup
+        lineup.close()
+        if self._scheduler:
+            self._scheduler.stop()
+        given_up: set[Delivery] = set()
+        idle_since = time.monotonic()
+        while lineup.held or not self._tasks_are_idle():
+            blocked = set(broker.time_limits.interrupt_overdue())
+            if broker.time_limits.running() - blocked or not self._tasks_are_idle():
+                idle_since = time.monotonic()
+            else:
+                # Last of all, so that a retry cannot start while this process still runs the job.
+                for delivery in blocked - given_up:
+                    delivery.outcome = broker.dead_letters.outcome_of(delivery, Blocked())
+                    lineup.suppliers[delivery.queue_name].ack(delivery)
+                    self._exit_code = 1
+                given_up |= blocked
+                if time.monotonic() - idle_since > _OUTAGE_PATIENCE:
+                    log.error("%d outcome(s) could not be written. Those jobs will come back.", lineup.held)
+                    self._exit_code = 1
+                    return
+            self._changed.wait(0.05)
+            self._changed.clear()
+
+
+def _is_in_a_long_outage(feeders: list[Feeder]) -> bool:
+    moment = time.monotonic()
+    return any(moment - (each.failing_since or moment) > _OUTAGE_PATIENCE for each in feeders)
+
+
+def _introduce(runtime: Runtime, queues: Sequence[str], places: Sequence[Place]) -> None:
+    config = runtime.config
+    where = {place.queue: f"{place.queue} ({place})" for place in places}
+    log.info(
+        "Worker started. Environment: %s. Settings files: %s. Queues: %s. Mailer: %s.",
+        config.environment,
+        ", ".join(config.files) or "none",
+        ", ".join(where.get(queue, queue) for queue in queues),
+        describe_mailer(runtime),
+    )
+    if places and all(place.kind == "sync" for place in places):
+        log.warning(
+            "No queue is configured: %s is empty, so jobs run at once in the process that sends "
+            "them. If that is a surprise, look for a lost .env.local in %s.",
+            MAIN_VARIABLE,
+            config.folder,
+        )
+    if is_null_mailer(runtime):
+        refused = config.environment == "prod"
+        log.warning("The mailer is null://: mail will %s.", "fail in prod" if refused else "be discarded")

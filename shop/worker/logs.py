@@ -1,0 +1,53 @@
+"""A worker's log, with no customer in it.
+
+An exception's text can quote an address, so every record of the process has its
+exceptions reduced to class, code and file:line as it is made, whichever handler
+it goes to. Libraries that log arguments, bodies or URLs are turned down.
+"""
+
+import logging
+import sys
+import threading
+from typing import Any
+
+from shop.config import hide_passwords
+from shop.errors import summary_of
+
+_SILENCED = ("pika", "apprise", "mail.log")
+_WARNINGS_ONLY = ("httpx", "httpcore", "urllib3", "requests", "alembic", "psycopg", "redis")
+
+
+def _without_text(value: Any) -> Any:
+    return summary_of(value) if isinstance(value, BaseException) else value
+
+
+def scrub(record: logging.LogRecord) -> logging.LogRecord:
+    record.msg = _without_text(record.msg)
+    if isinstance(record.args, tuple):
+        record.args = tuple(map(_without_text, record.args))
+    try:
+        text = record.getMessage()
+    except Exception:
+        # Logging would report the mismatch itself, with the arguments.
+        text = str(record.msg)
+    if record.exc_info and record.exc_info[1]:
+        text += f" {summary_of(record.exc_info[1])}"
+    record.msg, record.args, record.exc_info = hide_passwords(text), (), None
+    return record
+
+
+def set_up_logs(quiet: bool, verbose: bool) -> None:
+    make_record = logging.getLogRecordFactory()
+    logging.setLogRecordFactory(lambda *args, **kwargs: scrub(make_record(*args, **kwargs)))
+    level = logging.WARNING if quiet else logging.INFO
+    logging.basicConfig(level=level, format="%(asctime)s %(levelname)s %(message)s")
+    logging.getLogger("shop").setLevel(logging.DEBUG if verbose and not quiet else level)
+    # All that Dramatiq has to say below this is said by our middleware, by id and actor.
+    logging.getLogger("dramatiq").setLevel(logging.CRITICAL)
+    for name in _SILENCED:
+        logging.getLogger(name).setLevel(logging.CRITICAL + 1)
+    for name in _WARNINGS_ONLY:
+        logging.getLogger(name).setLevel(logging.WARNING)
+    log = logging.getLogger("shop.worker")
+    threading.excepthook = lambda death: log.error("A thread died: %s", death.exc_value)
+    sys.unraisablehook = lambda case: log.error("An error was ignored: %s", case.exc_value)
