@@ -99,8 +99,8 @@ def count_jobs(connection: sa.Connection) -> dict[str, Counts]:
     return counts
 
 
-def stored_bodies(connection: sa.Connection) -> Iterator[tuple[str, bytes]]:
+def stored_bodies(connection: sa.Connection, *conditions: Any) -> Iterator[tuple[str, bytes]]:
     """Every job's `queue` column and body, streamed."""
-    query = sa.select(_c.queue, as_bytes(_c.body)).execution_options(yield_per=50)
+    query = sa.select(_c.queue, as_bytes(_c.body)).where(*conditions).execution_options(yield_per=50)
     for row_name, body in connection.execute(query):
         yield row_name, body

@@ -84,10 +84,14 @@ class Database:
             "Check that it is running, and check DATABASE_URL."
         )
 
+    def note_migrated(self) -> None:
+        self._schema_is_current = True
+
     def require_schema(self) -> None:
         if self._schema_is_current:
             return
-        if not self.is_absent:
+        # In memory there is one connection, and a look would end the caller's transaction.
+        if not (self.is_absent or self.is_in_memory):
             with self.connect() as connection:
                 try:
                     self._schema_is_current = schema.is_current(connection, self.histories)

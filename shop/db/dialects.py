@@ -2,6 +2,7 @@
 
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager
+from decimal import ROUND_HALF_UP, Decimal
 from importlib import import_module
 from typing import Any, TypeVar
 
@@ -31,6 +32,27 @@ TABLE_OPTIONS: dict[str, Any] = {"sqlite_autoincrement": True} | {
 LARGEST_WRITE = 4 * 2**20
 
 _Select = TypeVar("_Select", bound="sa.Select[Any]")
+
+
+class Amount(sa.TypeDecorator[Decimal]):
+    """A decimal of up to ten digits and six places, exact on every database.
+
+    SQLite has no decimals, so there it is a whole number of millionths.
+    """
+
+    impl = sa.Numeric(16, 6)
+    cache_ok = True
+
+    def load_dialect_impl(self, dialect: sa.Dialect) -> Any:
+        return sa.BigInteger() if dialect.name == "sqlite" else self.impl
+
+    def process_bind_param(self, value: Any, dialect: sa.Dialect) -> Any:
+        if value is None or dialect.name != "sqlite":
+            return value
+        return int((Decimal(value) * 1_000_000).to_integral_value(ROUND_HALF_UP))
+
+    def process_result_value(self, value: Any, dialect: sa.Dialect) -> Any:
+        return value if value is None or dialect.name != "sqlite" else Decimal(value).scaleb(-6)
 
 
 class now(FunctionElement[float]):
@@ -136,6 +158,12 @@ def insert_with_body(
             sa.update(statement.table).where(columns.id == row_id).values(body=longer)
         )
     return row_id
+
+
+def insert_row(connection: sa.Connection, table: sa.Table, row: Mapping[str, Any]) -> int:
+    key = connection.execute(sa.insert(table).values(row)).inserted_primary_key
+    assert key
+    return int(key[0])
 
 
 def only_where_set(column: str) -> dict[str, Any]:

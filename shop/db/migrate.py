@@ -37,6 +37,7 @@ def migrate(database: Database, modules: Mapping[str, Path]) -> list[str]:
                 if schema.applied_revisions(connection, history) != before:
                     moved.append(history)
         connection.commit()
+    database.note_migrated()
     return moved
 
 

@@ -1,6 +1,7 @@
 """Finding failed jobs. What a page needs takes the same time however many there are."""
 
 from collections.abc import Sequence
+from contextlib import suppress
 from dataclasses import dataclass
 from datetime import UTC, datetime
 from typing import Any
@@ -8,13 +9,17 @@ from typing import Any
 import sqlalchemy as sa
 
 from shop.brokers.dead_letters import UNREADABLE_PREFIX, storable
+from shop.brokers.codec import decode
+from shop.brokers.survey import stored_bodies
+from shop.failed.reasons import subject_of
 from shop.db.dialects import as_bytes
-from shop.db.tables import failed_jobs
+from shop.db.tables import failed_jobs, jobs
 from shop.errors import Unreadable
 from shop.jobs import registry
 from shop.jobs.reading import Job, read_job
 from shop.jobs.runtime import Runtime
 
+REPLAY_PREFIX = "replay-"
 # Pages count this far, and say "more than" beyond it.
 COUNT_CAP = 1000
 _MOST_CAUSES = 50
@@ -149,3 +154,14 @@ def subjects_kept(runtime: Runtime, subjects: Sequence[str]) -> set[str]:
     """Those of the subjects that a failed job could still be replayed for."""
     with runtime.failure_database.read() as connection:
         return set(connection.scalars(sa.select(_c.subject).where(_c.subject.in_(subjects))))
+
+
+def subjects_waiting(runtime: Runtime) -> set[str]:
+    """The subjects of jobs that were replayed or are being retried, and have yet to run."""
+    tried = (jobs.c.attempts > 0) | (jobs.c.deaths > 0) | jobs.c.origin.startswith(REPLAY_PREFIX)
+    subjects = set()
+    with runtime.database.read() as connection:
+        for _, body in stored_bodies(connection, tried):
+            with suppress(Unreadable):
+                subjects.add(subject_of(read_again(runtime, decode(body).queue_name, body)))
+    return set(filter(None, subjects))

@@ -16,7 +16,7 @@ from shop.db.dialects import as_bytes, delete_by_id, now, read_clock
 from shop.db.leases import heartbeat
 from shop.db.tables import failed_jobs
 from shop.errors import Unreadable, summary_of
-from shop.failed.listing import Selection, newest_failure, read_again
+from shop.failed.listing import REPLAY_PREFIX, Selection, newest_failure, read_again
 from shop.failed.reasons import failure_of
 from shop.jobs.context import RunInfo, clean_slate
 from shop.jobs.reading import Job
@@ -25,7 +25,6 @@ from shop.jobs.sending import unique_key
 
 log = logging.getLogger("shop.failed")
 
-REPLAY_PREFIX = "replay-"
 KEPT_DAYS = 30
 _CHUNK = 200
 

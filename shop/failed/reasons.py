@@ -51,8 +51,12 @@ def failure_of(queue: str, job: Job, error: BaseException | None, reason: str = 
         reason=shown_reason(error) if error else reason,
         exception=full_exception(error) if error else "",
         kind=type(error).__name__,
-        subject=_or_nothing(lambda: (actor.subject or "").format(**job.arguments))[:64] or None,
+        subject=subject_of(job),
     )
+
+
+def subject_of(job: Job) -> str | None:
+    return storable(_or_nothing(lambda: (job.actor.subject or "").format(**job.arguments)), 64) or None
 
 
 def unreadable(queue: str, body: bytes, error: BaseException) -> Failure:

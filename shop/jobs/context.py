@@ -30,6 +30,11 @@ class RunInfo(NamedTuple):
     # When it was queued or replayed, on the database's clock. Zero where that is not known.
     queued_at: float = 0
 
+    @property
+    def is_from_a_queue(self) -> bool:
+        """It may be delivered again, and the failed jobs will keep what it raises."""
+        return self.in_worker or self.replayed
+
 
 # The Session of the enclosing `shop.transaction()`, with its shop.
 open_transaction: ContextVar[tuple[Runtime, Any] | None] = ContextVar("transaction", default=None)

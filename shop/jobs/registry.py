@@ -29,14 +29,14 @@ class Register(dict[str, Declared[T]]):
 
     def __init__(self, noun: str) -> None:
         super().__init__()
-        self._noun = noun
+        self.noun = noun
 
     def add(self, name: str, value: T, function: Callable[..., Any]) -> None:
         entry = Declared(value, function.__module__, dotted_path(function))
         # The same function again is a module being reloaded.
         if self.get(name, entry).path != entry.path:
             raise ConfigurationError(
-                f'The {self._noun} name "{name}" is used by both {self[name].path} and '
+                f'The {self.noun} name "{name}" is used by both {self[name].path} and '
                 f"{entry.path}. Rename one of them."
             )
         self[name] = entry

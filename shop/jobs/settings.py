@@ -26,10 +26,7 @@ def setting(name: str, default: None = None) -> str | None: ...
 def setting(name: str, default: T) -> T: ...
 def setting(name: str, default: Any = None) -> Any:
     """The stored text, converted to the default's type if that is a number or a bool."""
-    known = scope_memory(_MEMORY)
-    if name not in known:
-        known[name] = _stored(current_runtime(), name)
-    text = known[name]
+    text = setting_of(current_runtime(), name)
     if text is None:
         return default
     try:
@@ -41,6 +38,17 @@ def setting(name: str, default: Any = None) -> Any:
             f'The setting "{name}" must be a {type(default).__name__}. '
             f"Correct it with `shop setting set {name} VALUE`."
         ) from None
+
+
+def as_bool(text: str) -> bool | None:
+    return _BOOLEANS.get(text.strip().lower())
+
+
+def setting_of(runtime: Runtime, name: str) -> str | None:
+    known: dict[str, str | None] = scope_memory(_MEMORY)
+    if name not in known:
+        known[name] = _stored(runtime, name)
+    return known[name]
 
 
 def _stored(runtime: Runtime, name: str) -> str | None:

@@ -56,6 +56,17 @@ def enclosing_session(runtime: Runtime) -> Session | None:
     return found[1] if found and found[0] is runtime else None
 
 
+@contextmanager
+def reading(runtime: Runtime) -> Iterator[Connection]:
+    """A connection that also sees what the enclosing `shop.transaction()` has written."""
+    if session := enclosing_session(runtime):
+        runtime.database.require_schema()
+        yield session.connection()
+    else:
+        with runtime.database.read() as connection:
+            yield connection
+
+
 def checked_owner(runtime: Runtime, given: object) -> Owner:
     owner = given() if isinstance(given, scoped_session) else given
     if not isinstance(owner, Session | Connection):

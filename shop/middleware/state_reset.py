@@ -4,7 +4,7 @@ from typing import Any
 
 import dramatiq
 
-from shop.failed.mending import REPLAY_PREFIX
+from shop.failed.listing import REPLAY_PREFIX
 from shop.jobs.context import JobContext, RunInfo
 from shop.jobs.runtime import Runtime
 

@@ -1,0 +1,53 @@
+"""Background jobs for Python web shops. Importing this opens nothing and reads no setting."""
+
+from importlib import import_module
+from types import ModuleType
+
+from shop import mail, transfers
+from shop.actors import purge as _purge  # noqa: F401 (declares the built-in tasks)
+from shop.actors.notify import notify
+from shop.admin.rights import Admin
+from shop.brokers.sql import SqlBroker
+from shop.errors import RetryLater, ShopError, UnrecoverableError, UserFacingError
+from shop.extension import Shop
+from shop.jobs.actors import actor
+from shop.jobs.controls import clear_cache, stop_workers
+from shop.jobs.events import Event, dispatch, has_listeners, listen
+from shop.jobs.registry import command, on_cache_clear, on_reset
+from shop.jobs.settings import set_setting, setting
+from shop.jobs.transactions import transaction
+from shop.schedule.tasks import recurring
+
+__all__ = [
+    "Admin",
+    "Event",
+    "RetryLater",
+    "Shop",
+    "ShopError",
+    "SqlBroker",
+    "UnrecoverableError",
+    "UserFacingError",
+    "actor",
+    "clear_cache",
+    "command",
+    "dispatch",
+    "has_listeners",
+    "listen",
+    "mail",
+    "notify",
+    "on_cache_clear",
+    "on_reset",
+    "recurring",
+    "set_setting",
+    "setting",
+    "stop_workers",
+    "transaction",
+    "transfers",
+]
+
+
+def __getattr__(name: str) -> ModuleType:
+    # On demand: a host may leave the catalog out, and only tests have pytest.
+    if name in ("catalog", "testing"):
+        return import_module(f"shop.{name}")
+    raise AttributeError(f"module 'shop' has no attribute {name!r}")

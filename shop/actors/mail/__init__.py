@@ -1,0 +1,1 @@
+"""Mail is built and checked in the caller. Only its delivery is a job."""

@@ -1,0 +1,78 @@
+"""Building a mail from templates, in the caller and in the customer's locale."""
+
+import re
+from collections.abc import Mapping
+from contextlib import ExitStack
+from email.headerregistry import Address
+from email.message import EmailMessage
+from typing import Any
+
+from flask import has_request_context, render_template
+from jinja2 import TemplatesNotFound
+
+from shop.actors.mail.packing import one_line
+from shop.errors import Refused
+from shop.jobs.context import RunInfo, clean_slate
+from shop.jobs.runtime import current_runtime
+
+
+def compose(
+    template: str,
+    to: str | tuple[str, str],
+    context: Mapping[str, Any] | None = None,
+    *,
+    locale: str | None = None,
+) -> EmailMessage:
+    """Render `subject.txt`, and `body.txt` or `body.html` or both, from that template folder.
+
+    `subject.fr.txt` and the like win for their locale. `to` is an address, or (name, address).
+    """
+    runtime = current_runtime()
+    usable = re.fullmatch(r"[A-Za-z]{2,3}([-_][A-Za-z0-9]{2,8})*", locale or "")
+    chosen = usable[0].replace("-", "_") if usable else runtime.config.locale
+    variants = dict.fromkeys([f".{chosen}", f".{chosen.partition('_')[0].lower()}", ""])
+
+    def render(name: str, extension: str) -> str | None:
+        names = [f"{template}/{name}{variant}.{extension}" for variant in variants]
+        try:
+            found = runtime.app.jinja_env.select_template(names)
+        except TemplatesNotFound:
+            return None
+        return render_template(found, **{"locale": chosen, **(context or {})})
+
+    with ExitStack() as setting:
+        if not has_request_context():
+            setting.enter_context(clean_slate(runtime, RunInfo(), reset=False))
+        if "babel" in runtime.app.extensions:
+            from flask_babel import force_locale
+
+            setting.enter_context(force_locale(chosen))
+        subject, text, html = render("subject", "txt"), render("body", "txt"), render("body", "html")
+    if subject is None or (text is None and html is None):
+        raise Refused(
+            f'The mail template "{template}" is incomplete. The app\'s templates need '
+            f"{template}/subject.txt, and {template}/body.txt or {template}/body.html."
+        )
+    return assemble(to, subject, text, html)
+
+
+def assemble(
+    to: str | tuple[str, str], subject: str, text: str | None, html: str | None
+) -> EmailMessage:
+    message = EmailMessage()
+    try:
+        if isinstance(to, str):
+            message["To"] = to.strip()
+        else:
+            local, _, domain = to[1].strip().rpartition("@")
+            message["To"] = Address(one_line(to[0]), local, domain)
+        message["Subject"] = one_line(subject)
+    except (ValueError, IndexError) as error:
+        raise Refused(f"The mail cannot be built: {error}") from error
+    if text is None:
+        message.set_content(html or "", subtype="html")
+    else:
+        message.set_content(text)
+        if html is not None:
+            message.add_alternative(html, subtype="html")
+    return message

@@ -1,0 +1,142 @@
+"""Delivering a mail once.
+
+A worker records each recipient that the server has accepted, and skips those
+that it knows. A death between the acceptance and that record is the one window
+that SMTP leaves open.
+"""
+
+import hashlib
+import logging
+import time
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+from email.message import EmailMessage
+
+import sqlalchemy as sa
+from sqlalchemy.exc import SQLAlchemyError
+
+from shop.actors.mail.packing import Parcel, pack
+from shop.actors.mail.settings import Mailer, mailer_flow, usable_mailer
+from shop.actors.mail.smtp import hand_over, refusal
+from shop.actors.mail.composing import assemble
+from shop.brokers.codec import new_id
+from shop.db.dialects import insert_missing, now
+from shop.db.tables import mail_receipts
+from shop.errors import ShopError, summary_of
+from shop.jobs.actors import actor
+from shop.jobs.context import current_run
+from shop.jobs.events import listeners_of
+from shop.jobs.runtime import Runtime, current_runtime
+
+log = logging.getLogger("shop.mail")
+
+_RECORDING_PATIENCE = 30
+
+
+@dataclass(frozen=True)
+class MailSent:
+    """The server has accepted the mail. `by` is "system" when a worker delivered it."""
+
+    mail_id: str
+    recipients: Sequence[str]
+    subject: str
+    order_ref: str | None = None
+    code: str | None = None
+    by: str | None = None
+
+
+def send(message: EmailMessage, order_ref: str | None = None, code: str | None = None) -> str:
+    """Queue the mail, in the enclosing `shop.transaction()` if any. Gives its identifier."""
+    parcel = pack(current_runtime(), message, new_id())
+    deliver.send(parcel, order_ref, code)
+    return parcel.id
+
+
+def send_now(message: EmailMessage) -> str:
+    """Deliver the mail in this process. Gives the server's answer, or raises with it."""
+    runtime = current_runtime()
+    return deliver_parcel(runtime, usable_mailer(runtime), pack(runtime, message, new_id()))
+
+
+def send_test_mail(address: str) -> str:
+    text = "This is a test mail from your shop. Its mail settings work."
+    return send_now(assemble(address, "Test mail", text, None))
+
+
+@actor(actor_name="shop.mail.deliver", describe='Mail to {mail.addressee}: "{mail.subject}"')
+def deliver(mail: Parcel, order_ref: str | None = None, code: str | None = None) -> None:
+    runtime = current_runtime()
+    once = current_run().is_from_a_queue
+    deliver_parcel(runtime, usable_mailer(runtime), mail, order_ref, code, once=once)
+
+
+deliver.subject = "mail:{mail.id}"
+deliver.flow_from_settings = mailer_flow
+
+
+def deliver_parcel(
+    runtime: Runtime,
+    mailer: Mailer,
+    parcel: Parcel,
+    order_ref: str | None = None,
+    code: str | None = None,
+    *,
+    once: bool = False,
+    also_record: Callable[[sa.Connection], object] = lambda _: None,
+) -> str:
+    known = _receipts_of(runtime, parcel) if once else set()
+    recipients = [each for each in parcel.recipients if _digest(parcel, each) not in known]
+    if not recipients:
+        return "It had been delivered already."
+    in_worker = current_run().in_worker
+    accepted, refused, answer = hand_over(mailer, parcel, recipients, keep=in_worker)
+    if accepted and once:
+        _record(runtime, parcel, accepted, also_record)
+    if accepted and not known:
+        by = "system" if in_worker else None
+        _announce(MailSent(parcel.id, accepted, parcel.subject, order_ref, code, by))
+    if refused:
+        raise refusal(mailer, refused)
+    return answer
+
+
+def _digest(parcel: Parcel, recipient: str) -> str:
+    return hashlib.sha256(f"{parcel.id} {recipient!a}".encode()).hexdigest()[:32]
+
+
+def _receipts_of(runtime: Runtime, parcel: Parcel) -> set[str]:
+    with runtime.database.read() as connection:
+        query = sa.select(mail_receipts.c.recipient).filter_by(mail_id=parcel.id)
+        return set(connection.scalars(query))
+
+
+def _record(
+    runtime: Runtime,
+    parcel: Parcel,
+    accepted: Sequence[str],
+    also_record: Callable[[sa.Connection], object],
+) -> None:
+    """Never raises: the attempt that followed would send the mail again."""
+
+    def write(connection: sa.Connection) -> None:
+        statement = insert_missing(connection, mail_receipts).values(accepted_at=now())
+        rows = [{"mail_id": parcel.id, "recipient": _digest(parcel, each)} for each in accepted]
+        connection.execute(statement, rows)
+        also_record(connection)
+
+    give_up_at = time.monotonic() + _RECORDING_PATIENCE
+    while True:
+        try:
+            return runtime.database.atomically(write)
+        except (ShopError, SQLAlchemyError) as error:
+            if time.monotonic() > give_up_at:
+                return log.error("Mail %s left, but unrecorded: %s", parcel.id, summary_of(error))
+            time.sleep(0.5)
+
+
+def _announce(event: MailSent) -> None:
+    for listener in listeners_of(MailSent):
+        try:
+            listener(event)
+        except Exception as error:
+            log.error("Mail %s left, but a listener failed: %s", event.mail_id, summary_of(error))

@@ -1,0 +1,101 @@
+"""From an `EmailMessage` to the finished bytes and envelope that a job carries."""
+
+import copy
+import re
+from dataclasses import dataclass
+from email import policy, utils
+from email.errors import MessageError
+from email.message import EmailMessage
+
+from shop.actors.mail.settings import FROM, mail_setting
+from shop.errors import Refused
+from shop.jobs.runtime import Runtime
+
+# Leaves room for JSON's escapes under the 15 MB of a job.
+MAX_MAIL_BYTES = 14 * 2**20
+_ADDRESS = re.compile(r'(?:[^\s\x00-\x1f@<>,;:"]+|"[ !#-~]+")@[^\s\x00-\x1f@<>,;"]+')
+_LINE_BREAKS = re.compile(r"[\r\n\v\f\x00\x1c-\x1e\x85\u2028\u2029]+")
+_ADDRESS_HEADERS = ("From", "Sender", "Reply-To", "To", "Cc")
+
+
+@dataclass(frozen=True)
+class Parcel:
+    id: str
+    sender: str
+    recipients: list[str]
+    subject: str
+    # The message as it goes on the wire: ASCII, unless an address in a header is not.
+    source: str
+
+    @property
+    def addressee(self) -> str:
+        others = len(self.recipients) - 1
+        return self.recipients[0] + (f" and {others} more" if others else "")
+
+
+def one_line(text: str) -> str:
+    return _LINE_BREAKS.sub(" ", text).strip()
+
+
+def pack(runtime: Runtime, message: EmailMessage, mail_id: str) -> Parcel:
+    if not isinstance(message, EmailMessage):
+        raise Refused(f"A mail is an email.message.EmailMessage, not {type(message).__name__}.")
+    try:
+        # A copy, so that the caller can send its own object again.
+        return _pack(runtime, copy.deepcopy(message), mail_id)
+    except (MessageError, ValueError, IndexError, AttributeError) as error:
+        raise Refused(f"The mail cannot be built: {error}") from error
+
+
+def _pack(runtime: Runtime, message: EmailMessage, mail_id: str) -> Parcel:
+    if not message["From"] and (default := mail_setting(runtime, FROM)):
+        del message["From"]
+        message["From"] = one_line(default)
+    senders = _addresses(message, "Sender") or _addresses(message, "From")
+    if not senders:
+        raise Refused("The mail has no sender. Give it a From header, or set MAILER_FROM.")
+    recipients = list(dict.fromkeys(_addresses(message, "To", "Cc", "Bcc")))
+    if not recipients:
+        raise Refused("The mail has no recipient. Give it a To, Cc or Bcc header.")
+    del message["Bcc"], message["Resent-Bcc"]
+    if not message["Date"]:
+        message["Date"] = utils.formatdate(localtime=True)
+    if not message["Message-ID"]:
+        domain = senders[0].rpartition("@")[2]
+        message.set_raw("Message-ID", f"<{mail_id}@{domain if domain.isascii() else 'localhost'}>")
+    needs_utf8 = not "".join(_addresses(message, *_ADDRESS_HEADERS)).isascii()
+    wire = policy.SMTP.clone(utf8=needs_utf8, cte_type="7bit", refold_source="none")
+    for part in message.walk():
+        _keep_headers_whole(part, wire)
+    source = message.as_bytes(policy=wire)
+    if len(source) > MAX_MAIL_BYTES:
+        raise Refused(
+            f"The mail takes {len(source) / 2**20:.1f} MB once encoded, and the size limit is "
+            "14 MB, or about 10 MB of attachments. Send a link to the file instead."
+        )
+    subject = str(message["Subject"] or "")[:300]
+    return Parcel(mail_id, senders[0], recipients, subject, source.decode(errors="surrogateescape"))
+
+
+def _addresses(message: EmailMessage, *names: str) -> list[str]:
+    found = []
+    for name in names:
+        for header in message.get_all(name, ()):
+            for address in header.addresses:
+                if not _ADDRESS.fullmatch(address.addr_spec):
+                    raise Refused(f'The mail\'s {name} header, "{header}", is no valid address.')
+                found.append(address.addr_spec)
+    return found
+
+
+def _keep_headers_whole(part: EmailMessage, wire: policy.EmailPolicy) -> None:
+    """Python decodes an encoded line break in a header, and some versions write it out as one."""
+    headers = part.items()
+    if any(_LINE_BREAKS.search(value) for _, value in headers):
+        for name, _ in headers:
+            del part[name]
+        for name, value in headers:
+            part[name] = one_line(value) if _LINE_BREAKS.search(value) else value
+        for name, value in part.items():
+            if re.search(r"[\r\n][^\n \t]", wire.fold(name, value)):
+                raise Refused(f"The mail's {name} header holds a line break. Remove it.")

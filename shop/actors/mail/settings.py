@@ -1,0 +1,150 @@
+"""Which mail server to use: the environment's or, when it names none, the database's."""
+
+import ipaddress
+from dataclasses import dataclass, field
+from urllib.parse import SplitResult, parse_qsl, unquote, urlsplit
+
+from shop.brokers.lanes import Flow, Rate
+from shop.config import positive_number
+from shop.errors import ConfigurationError, Refused, ShopError, unknown_name
+from shop.jobs.controls import stop_workers
+from shop.jobs.runtime import Runtime
+from shop.jobs.settings import as_bool, set_setting, setting_of
+from shop.jobs.transactions import transaction
+
+DSN, MAILING_DSN, FROM = "MAILER_DSN", "MAILING_MAILER_DSN", "MAILER_FROM"
+_OPTIONS = ("auto_tls", "require_tls", "verify_peer", "cafile", "timeout", "max_per_second")
+
+
+@dataclass(frozen=True)
+class Mailer:
+    scheme: str
+    host: str = ""
+    port: int = 0
+    username: str = field(default="", repr=False)
+    password: str = field(default="", repr=False)
+    auto_tls: bool = True
+    require_tls: bool = False
+    verify_peer: bool = True
+    cafile: str | None = None
+    timeout: float = 30
+    max_per_second: float | None = None
+
+    def __str__(self) -> str:
+        return "null://" if self.is_null else f"{self.scheme}://{self.host}:{self.port}"
+
+    @property
+    def is_null(self) -> bool:
+        return self.scheme == "null"
+
+    @property
+    def is_local(self) -> bool:
+        try:
+            return ipaddress.ip_address(self.host).is_loopback
+        except ValueError:
+            return self.host == "localhost"
+
+
+def parse_mailer(text: str, variable: str = DSN) -> Mailer:
+    try:
+        return _parse(urlsplit(text.strip()))
+    except ConfigurationError as error:
+        raise Refused(f"{variable}: {error}") from None
+    except ValueError:
+        # The library's message may quote a piece of the password.
+        raise Refused(
+            f"{variable} is not a valid URL. Check its port, and percent-encode any "
+            "/ ? # [ or ] in its password."
+        ) from None
+
+
+def _parse(url: SplitResult) -> Mailer:
+    if url.scheme == "null":
+        return Mailer("null")
+    if "@" in url.path + url.query + url.fragment:
+        raise ValueError("an unescaped password")
+    if url.scheme not in ("smtp", "smtps") or not url.hostname:
+        raise ConfigurationError("write smtp://user:password@host:587, smtps://host or null://.")
+    options = dict(parse_qsl(url.query))
+    for name in options.keys() - set(_OPTIONS):
+        raise ConfigurationError(unknown_name("option", name, _OPTIONS))
+
+    def flag(name: str, default: str) -> bool:
+        if (value := as_bool(options.get(name, default))) is None:
+            raise ConfigurationError(f"{name} is true or false.")
+        return value
+
+    rate = options.get("max_per_second")
+    return Mailer(
+        # Port 465 speaks TLS from its first byte, whatever the scheme says.
+        "smtps" if url.port == 465 else url.scheme,
+        url.hostname,
+        url.port or (465 if url.scheme == "smtps" else 25),
+        unquote(url.username or ""),
+        unquote(url.password or ""),
+        auto_tls=flag("auto_tls", "true"),
+        require_tls=flag("require_tls", "false"),
+        verify_peer=flag("verify_peer", "true"),
+        cafile=options.get("cafile"),
+        timeout=positive_number(options.get("timeout", "30"), "timeout"),
+        max_per_second=positive_number(rate, "max_per_second") if rate else None,
+    )
+
+
+def mail_setting(runtime: Runtime, name: str) -> str:
+    return runtime.config.get(name) or setting_of(runtime, name) or ""
+
+
+def _chosen(runtime: Runtime, for_mailing: bool) -> Mailer | None:
+    if for_mailing and (own := runtime.config.get(MAILING_DSN)):
+        return parse_mailer(own, MAILING_DSN)
+    text = mail_setting(runtime, DSN)
+    return parse_mailer(text) if text else None
+
+
+def usable_mailer(runtime: Runtime, for_mailing: bool = False) -> Mailer:
+    mailer = _chosen(runtime, for_mailing)
+    if mailer is None:
+        raise Refused(
+            "No mail server is set. Set MAILER_DSN, or save the mail settings in the back office."
+        )
+    if mailer.is_null and runtime.config.environment == "prod":
+        raise Refused(
+            "The mailer is null://, which discards mail, and APP_ENV is prod. "
+            "Set MAILER_DSN to a real server."
+        )
+    return mailer
+
+
+def describe_mailer(runtime: Runtime, for_mailing: bool = False) -> str:
+    """With no credential in it."""
+    try:
+        return str(_chosen(runtime, for_mailing) or "none")
+    except Refused:
+        return "invalid"
+
+
+def is_null_mailer(runtime: Runtime) -> bool:
+    return "null://" in (describe_mailer(runtime), describe_mailer(runtime, for_mailing=True))
+
+
+def mailer_flow(runtime: Runtime, for_mailing: bool = False) -> Flow | None:
+    try:
+        mailer = _chosen(runtime, for_mailing)
+    except ShopError:
+        # The delivery will say what is wrong. The sender's request must not fail for it.
+        return None
+    if mailer is None or (most := mailer.max_per_second) is None:
+        return None
+    rate = Rate(int(most), 1) if most >= 1 else Rate(1, 1 / most)
+    # One server has one limit, for order mail and mailings together.
+    return Flow(rate=rate, budget=str(mailer)[:150])
+
+
+def save_mail_settings(dsn: str, sender: str) -> None:
+    if dsn:
+        parse_mailer(dsn)
+    with transaction():
+        set_setting(DSN, dsn)
+        set_setting(FROM, sender)
+        stop_workers()

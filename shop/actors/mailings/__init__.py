@@ -1,0 +1,1 @@
+"""One template to many recipients, on a queue of its own."""

@@ -1,0 +1,60 @@
+"""An export: streamed from one snapshot into a file that appears only when it is whole."""
+
+from collections.abc import Iterable, Iterator, Sequence
+from datetime import UTC, date, datetime, time, timedelta
+from typing import Any
+
+import sqlalchemy as sa
+
+from shop.actors.transfers import records
+from shop.actors.transfers.files.writing import write_table
+from shop.actors.transfers.holding import Hold
+from shop.actors.transfers.kinds import ExportKind, exports, kind_named
+from shop.actors.transfers.records import EXPORT, Transfer
+from shop.errors import Refused
+from shop.jobs.runtime import Runtime
+
+_AT_ONCE = 1000
+
+
+def run_export(runtime: Runtime, transfer: Transfer, hold: Hold) -> None:
+    kind = kind_named(runtime, exports, transfer.kind)
+    first, last = transfer.options["from"], transfer.options["to"]
+    query = kind.query()
+    if first:
+        query = query.where(kind.dated_by >= _start_of(runtime, kind, date.fromisoformat(first)))
+    if last:
+        following = date.fromisoformat(last) + timedelta(days=1)
+        query = query.where(kind.dated_by < _start_of(runtime, kind, following))
+    file = records.new_file(runtime, EXPORT, transfer.file_name)
+    with runtime.database.snapshot() as connection:
+        counting = sa.select(sa.func.count()).select_from(query.order_by(None).subquery())
+        hold.total = count = connection.execute(counting).scalar_one()
+        if not count:
+            period = " for these dates" if first or last else ""
+            raise Refused(f'There is nothing to export: "{kind.name}" has no rows{period}.')
+        with connection.execution_options(yield_per=_AT_ONCE).execute(query) as result:
+            rows = _counted(result.partitions(_AT_ONCE), hold)
+            semicolons = transfer.options["semicolons"]
+            write_table(file, kind.columns, rows, name=transfer.file_name, semicolons=semicolons)
+    path = records.stored_path(runtime, file)
+    try:
+        runtime.database.atomically(lambda held: hold.finish(held, {"exported": count}, path=path))
+    except BaseException:
+        file.unlink()
+        raise
+
+
+def _start_of(runtime: Runtime, kind: ExportKind, day: date) -> date:
+    """A day is the shop's own, from midnight in its time zone."""
+    if isinstance(kind.dated_by.type, sa.Date):
+        return day
+    moment = datetime.combine(day, time.min, runtime.config.timezone).astimezone(UTC)
+    return moment if getattr(kind.dated_by.type, "timezone", False) else moment.replace(tzinfo=None)
+
+
+def _counted(batches: Iterable[Sequence[Any]], hold: Hold) -> Iterator[Any]:
+    count = 0
+    for batch in batches:
+        yield from batch
+        hold.advance(count := count + len(batch))

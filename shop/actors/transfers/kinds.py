@@ -1,0 +1,132 @@
+"""Declaring an import or an export."""
+
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass
+from typing import Any, TypeVar
+
+from marshmallow import Schema
+from sqlalchemy import Select
+from sqlalchemy.orm import Session
+
+from shop.actors.transfers.files.headers import Columns
+from shop.errors import ConfigurationError, Refused, unknown_name
+from shop.jobs.registry import Register
+from shop.jobs.runtime import Runtime
+
+T = TypeVar("T")
+
+
+class Row:
+    """One row of an import, with the number that a spreadsheet shows for it."""
+
+    __slots__ = ("_cells", "_positions", "number", "old", "refusal", "values")
+
+    def __init__(
+        self,
+        number: int,
+        values: dict[str, Any],
+        cells: Sequence[Any] = (),
+        positions: Mapping[str, int] | None = None,
+    ) -> None:
+        self.number = number
+        # As the schema loaded them. An empty cell is absent.
+        self.values = values
+        # What is stored now, for a dry run to show. `look_up` sets it, and None means a new row.
+        self.old: Mapping[str, Any] | None = None
+        self.refusal: str | None = None
+        self._cells = cells
+        self._positions = positions
+
+    def refuse(self, reason: str) -> None:
+        self.refusal = self.refusal or reason
+
+    def typed(self, column: str) -> str:
+        """The cell as the file has it. Only `look_up` sees this."""
+        index = self._positions.get(column) if self._positions else None
+        return "" if index is None or index >= len(self._cells) else str(self._cells[index])
+
+
+Step = Callable[[Session, list[Row]], object]
+Apply = TypeVar("Apply", bound=Step)
+Query = TypeVar("Query", bound=Callable[[], Select[Any]])
+
+
+@dataclass(frozen=True)
+class ImportKind:
+    name: str
+    description: str
+    columns: Columns
+    schema: Schema
+    key: Sequence[str]
+    look_up: Step | None
+    apply: Step
+
+
+@dataclass(frozen=True)
+class ExportKind:
+    name: str
+    description: str
+    columns: Sequence[str]
+    dated_by: Any
+    query: Callable[[], Select[Any]]
+
+
+imports: Register[ImportKind] = Register("import")
+exports: Register[ExportKind] = Register("export")
+
+
+def importer(
+    name: str,
+    *,
+    schema: Schema | type[Schema],
+    spellings: Mapping[str, Sequence[str]] | None = None,
+    one_of: Sequence[str] = (),
+    key: Sequence[str] = (),
+    look_up: Step | None = None,
+    description: str = "",
+) -> Callable[[Apply], Apply]:
+    """Decorates the function that writes a batch of good rows.
+
+    The schema's fields are the columns. A file needs `one_of` those named, and the first
+    that it has decides. `look_up` reads the database for each batch before anything is
+    locked. Rows with equal values of `key` are about the same thing, and must agree.
+    """
+    row_schema = schema() if isinstance(schema, type) else schema
+    fields = row_schema.load_fields
+    for column in (*(spellings or ()), *one_of):
+        if column not in fields:
+            raise ConfigurationError(f"The import {name}: {unknown_name('field', column, fields)}")
+    required = [[column] for column, field in fields.items() if field.required]
+    columns = Columns(
+        {column: (spellings or {}).get(column, ()) for column in fields},
+        [one_of, *required] if one_of else required,
+    )
+
+    def declare(apply: Apply) -> Apply:
+        kind = ImportKind(name, description, columns, row_schema, key, look_up, apply)
+        imports.add(name, kind, apply)
+        return apply
+
+    return declare
+
+
+def exporter(
+    name: str, *, columns: Sequence[str], dated_by: Any = None, description: str = ""
+) -> Callable[[Query], Query]:
+    """Decorates the function that gives a `select` of those columns, in their order.
+
+    `dated_by` is the date or UTC datetime column that `--from` and `--to` apply to.
+    """
+
+    def declare(query: Query) -> Query:
+        exports.add(name, ExportKind(name, description, columns, dated_by, query), query)
+        return query
+
+    return declare
+
+
+def kind_named(runtime: Runtime, register: Register[T], name: str) -> T:
+    kinds = runtime.modules.active(register)
+    if name not in kinds:
+        raise Refused(unknown_name(register.noun, name, kinds))
+    return kinds[name]

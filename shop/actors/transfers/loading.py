@@ -1,0 +1,121 @@
+"""From a table's cells to rows of the values that an import's schema asks for."""
+
+from collections.abc import Callable, Iterator, Sequence
+from functools import partial
+from itertools import islice
+from typing import Any, NamedTuple
+
+from marshmallow import EXCLUDE, ValidationError, fields, missing
+
+from shop.actors.transfers.files import cells as reading
+from shop.actors.transfers.files.cells import CellError
+from shop.actors.transfers.files.reading import Table
+from shop.actors.transfers.kinds import ImportKind, Row
+
+BATCH = 2000
+
+
+class _Refusal(NamedTuple):
+    reason: str
+
+
+class RowLoader:
+    def __init__(self, kind: ImportKind, table: Table, decimal: str | None) -> None:
+        self._schema = schema = kind.schema
+        self._table = table
+        self._decimal = decimal
+        self._required = {name for group in kind.columns.required for name in group}
+        # Without hooks a schema is only its fields, and asking those is five times faster.
+        self._by_field = not any(schema._hooks.values()) and not any(
+            field.data_key or field.attribute or field.load_default is not missing
+            for field in schema.load_fields.values()
+        )
+
+    def batches(self) -> Iterator[list[Row]]:
+        source = self._table.rows()
+        while lines := list(islice(source, BATCH)):
+            yield self._load(lines)
+
+    def _load(self, lines: list[tuple[int, Sequence[Any]]]) -> list[Row]:
+        positions, width = self._table.positions, len(self._table.headers)
+        rows = [Row(number, {}, cells, positions) for number, cells in lines]
+        for row, (_, cells) in zip(rows, lines, strict=True):
+            if len(cells) > width:
+                try:
+                    self._table.check_width(cells)
+                except CellError as error:
+                    row.refuse(f"The row {error}.")
+        for name, index in positions.items():
+            self._fill(rows, name, [cells[index] if index < len(cells) else "" for _, cells in lines])
+        if not self._by_field:
+            for row in rows:
+                self._load_whole(row)
+        return rows
+
+    def _fill(self, rows: list[Row], name: str, column: list[Any]) -> None:
+        read = self._reader(name)
+        # Stocks and prices repeat, and are read once for each batch.
+        known: dict[str, Any] = {}
+        for row, cell in zip(rows, column, strict=True):
+            if type(cell) is not str:
+                value = read(cell)
+            elif (value := known.get(cell)) is None:
+                value = known[cell] = read(cell)
+            if type(value) is _Refusal:
+                row.refuse(value.reason)
+            elif value is not missing:
+                row.values[name] = value
+
+    def _reader(self, name: str) -> Callable[[Any], Any]:
+        field = self._schema.load_fields[name]
+        empty = _Refusal(f"The {name} is missing.") if name in self._required else missing
+        convert = self._converter(name, field)
+        deserialize = field.deserialize if self._by_field else None
+
+        def read(cell: Any) -> Any:
+            if type(cell) is str and not cell.strip():
+                return empty
+            try:
+                return deserialize(convert(cell)) if deserialize else convert(cell)
+            except CellError as error:
+                return _Refusal(f"The {name} {reading.quoted(cell)} {error}.")
+            except ValidationError as error:
+                return _Refusal(f"The {name} {reading.quoted(cell)} is refused: {_text(error.messages)}")
+
+        return read
+
+    def _converter(self, name: str, field: fields.Field[Any]) -> Callable[[Any], Any]:
+        if isinstance(field, fields.Number):
+            clue = partial(self._table.decimal_mark, self._table.positions[name])
+            number = partial(reading.number_of, mark=self._decimal, mark_in_column=clue)
+            return (lambda cell: _whole(number(cell))) if isinstance(field, fields.Integer) else number
+        if isinstance(field, fields.Boolean):
+            return reading.truth_of
+        if isinstance(field, fields.Date):
+            return lambda cell: reading.date_of(cell).isoformat()
+        return reading.identifier_of
+
+    def _load_whole(self, row: Row) -> None:
+        if row.refusal:
+            return
+        declared = self._schema.load_fields
+        given = {declared[name].data_key or name: value for name, value in row.values.items()}
+        try:
+            row.values = self._schema.load(given, unknown=EXCLUDE)
+        except ValidationError as error:
+            row.refuse(_text(error.messages))
+
+
+def _whole(number: Any) -> int:
+    if number % 1:
+        raise CellError("is not a whole number")
+    return int(number)
+
+
+def _text(messages: Any) -> str:
+    if isinstance(messages, dict):
+        return " ".join(
+            _text(each) if name == "_schema" else f"The {name} is refused: {_text(each)}"
+            for name, each in messages.items()
+        )
+    return " ".join(map(_text, messages)) if isinstance(messages, list) else str(messages)

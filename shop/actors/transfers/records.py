@@ -1,0 +1,122 @@
+"""A transfer's row, and where its files are."""
+
+import json
+import secrets
+from dataclasses import dataclass, field
+from datetime import UTC, datetime
+from pathlib import Path
+from typing import Any
+
+import sqlalchemy as sa
+from werkzeug.utils import secure_filename
+
+from shop.actors.transfers.files.archives import split_name
+from shop.db.dialects import now
+from shop.db.tables import transfers
+from shop.errors import Refused
+from shop.jobs.runtime import Runtime, current_runtime
+from shop.jobs.transactions import reading
+
+IMPORT, EXPORT = "import", "export"
+QUEUED, RUNNING, DONE, FAILED = "queued", "running", "done", "failed"
+_INTERRUPTED = "The command that ran it was interrupted. Nothing was changed."
+
+_c = transfers.c
+
+
+@dataclass(frozen=True)
+class Transfer:
+    id: int
+    # "import" or "export".
+    direction: str
+    kind: str
+    # "queued", "running", "done" or "failed".
+    state: str
+    owner: str | None
+    file_name: str
+    # Rows so far, and in all if that is known.
+    progress: int
+    total: int | None
+    outcome: dict[str, Any]
+    reason: str | None
+    created_at: datetime
+    # The uploaded or exported file, and the table of refused rows, for as long as each is kept.
+    file: Path | None
+    refusals: Path | None
+    options: dict[str, Any] = field(repr=False)
+
+
+def folder_of(runtime: Runtime, direction: str) -> Path:
+    return runtime.config.data_folder / "data-transfer" / direction
+
+
+def new_file(runtime: Runtime, direction: str, name: str) -> Path:
+    """A safe name that nobody can guess, with the endings of the given one."""
+    inner, file_format, _ = split_name(name)
+    ending = (Path(inner).suffix if file_format else "") + name[len(inner) :]
+    stem = secure_filename(name[: len(name) - len(ending)])[:60].replace(".", "_")
+    folder = folder_of(runtime, direction)
+    try:
+        folder.mkdir(parents=True, exist_ok=True)
+    except OSError as error:
+        raise Refused(f"The data folder cannot be written ({error}). Check SHOP_DATA_DIR.") from None
+    return folder / f"{secrets.token_hex(8)}-{stem}{ending.lower()}"
+
+
+def stored_path(runtime: Runtime, file: Path) -> str:
+    """Relative, so that it holds in the next release's folder and on another server."""
+    return file.relative_to(runtime.config.data_folder).as_posix()
+
+
+def file_at(runtime: Runtime, direction: str, path: str | None) -> Path | None:
+    """Only the last part is used, so that no row can point outside the transfers' own folders."""
+    file = folder_of(runtime, direction) / Path(path or "").name
+    return file if file.is_file() and not file.is_symlink() else None
+
+
+def find_transfer(transfer_id: int) -> Transfer | None:
+    found = _select(_c.id == transfer_id, 1) if 0 < transfer_id < 2**63 else []
+    return found[0] if found else None
+
+
+def required_transfer(transfer_id: int) -> Transfer:
+    if (transfer := find_transfer(transfer_id)) is None:
+        raise Refused(f"The transfer {transfer_id} does not exist, or no longer.")
+    return transfer
+
+
+def recent_transfers(direction: str | None, owner: str | None, most: int = 20) -> list[Transfer]:
+    """With no owner, everyone's."""
+    wanted = {_c.direction: direction, _c.owner: owner}
+    return _select(sa.and_(True, *(c == value for c, value in wanted.items() if value is not None)), most)
+
+
+def _select(condition: Any, most: int) -> list[Transfer]:
+    runtime = current_runtime()
+    query = sa.select(transfers, now().label("moment")).where(condition)
+    with reading(runtime) as connection:
+        rows = connection.execute(query.order_by(_c.id.desc()).limit(most)).all()
+    return [transfer_of(runtime, row) for row in rows]
+
+
+def transfer_of(runtime: Runtime, row: sa.Row[Any]) -> Transfer:
+    options, outcome = json.loads(row.options), json.loads(row.outcome or "{}")
+    direction = IMPORT if row.direction == IMPORT else EXPORT
+    # No job will come for one that a command ran itself.
+    abandoned = options.get("here") and row.state == RUNNING and row.lease_until < row.moment - 10
+    return Transfer(
+        row.id,
+        direction,
+        row.kind,
+        FAILED if abandoned else row.state,
+        row.owner,
+        row.file_name,
+        row.progress,
+        row.total,
+        {name: value for name, value in outcome.items() if name != "refusals_path"},
+        _INTERRUPTED if abandoned else row.reason,
+        datetime.fromtimestamp(row.created_at, UTC),
+        file_at(runtime, direction, row.path),
+        file_at(runtime, direction, outcome.get("refusals_path")),
+        options,
+    )

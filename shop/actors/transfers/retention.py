@@ -1,0 +1,60 @@
+"""Deleting old transfers and their files, and nothing outside their two folders."""
+
+import json
+import shutil
+import time
+from contextlib import suppress
+from pathlib import Path
+from typing import Any
+
+import sqlalchemy as sa
+
+from shop.actors.transfers.records import DONE, EXPORT, FAILED, IMPORT, file_at, folder_of
+from shop.db.dialects import now
+from shop.db.tables import transfers
+from shop.failed.listing import subjects_kept, subjects_waiting
+from shop.jobs.runtime import Runtime
+
+DAY = 86400
+_c = transfers.c
+
+
+def purge_transfers(runtime: Runtime) -> None:
+    age = now() - sa.func.coalesce(_c.finished_at, _c.created_at)
+    is_unheld = _c.token.is_(None) | (_c.lease_until <= now())
+    with runtime.database.write() as connection:
+        too_old = age > sa.case((_c.state == DONE, 7 * DAY), else_=30 * DAY)
+        connection.execute(sa.delete(transfers).where(too_old, is_unheld))
+    in_use = set()
+    with runtime.database.read() as connection:
+        for row in connection.execute(sa.select(transfers, age.label("age"))):
+            in_use.add(Path(json.loads(row.outcome or "{}").get("refusals_path", "")).name)
+            if _needs_its_file(runtime, row):
+                in_use.add(Path(row.path or "").name)
+            elif file := file_at(runtime, IMPORT if row.direction == IMPORT else EXPORT, row.path):
+                file.unlink(missing_ok=True)
+    for direction in (IMPORT, EXPORT):
+        _sweep(folder_of(runtime, direction), in_use)
+
+
+def _needs_its_file(runtime: Runtime, row: sa.Row[Any]) -> bool:
+    if row.state == DONE:
+        keeps_it = row.direction == EXPORT or json.loads(row.options).get("to_confirm")
+        return bool(keeps_it and row.age < DAY)
+    if row.state != FAILED:
+        return True
+    # In this order, since a replay goes from the failed table to the queue.
+    subject = f"transfer:{row.id}"
+    return subject in (subjects_kept(runtime, [subject]) or subjects_waiting(runtime))
+
+
+def _sweep(folder: Path, in_use: set[str]) -> None:
+    """What no row knows: an upload that was never launched, or what a killed worker extracted."""
+    for entry in folder.iterdir() if folder.is_dir() else ():
+        with suppress(FileNotFoundError):
+            if entry.name in in_use or time.time() - entry.lstat().st_mtime < DAY:
+                continue
+            if entry.is_dir() and not entry.is_symlink():
+                shutil.rmtree(entry)
+            else:
+                entry.unlink()

@@ -1,0 +1,68 @@
+"""Changing many rows by key, each to its own values, in few statements."""
+
+from collections import defaultdict
+from collections.abc import Iterable, Mapping, Sequence
+from typing import Any
+
+import sqlalchemy as sa
+from sqlalchemy.orm import Session
+
+from shop.db.dialects import MYSQL
+
+_AT_ONCE = 1000
+
+
+def update_rows(session: Session, table: Any, rows: Iterable[Mapping[str, Any]]) -> int:
+    """Update a table's or a model's rows, and count those that were found.
+
+    Each dict holds the primary key and the columns to change. No ORM event fires.
+    """
+    table = getattr(table, "__table__", table)
+    keys = [column.name for column in table.primary_key]
+    shapes = defaultdict(list)
+    for row in rows:
+        shapes[tuple(row)].append(tuple(row.values()))
+    connection = session.connection()
+    return sum(
+        _update(connection, table, keys, names, values[start : start + _AT_ONCE])
+        for names, values in shapes.items()
+        for start in range(0, len(values), _AT_ONCE)
+    )
+
+
+def _update(
+    connection: sa.Connection,
+    table: sa.Table,
+    keys: Sequence[str],
+    names: Sequence[str],
+    rows: Sequence[tuple[Any, ...]],
+) -> int:
+    dialect = connection.dialect
+    quote, target = dialect.identifier_preparer.quote, dialect.identifier_preparer.format_table(table)
+    types = [table.c[name].type.dialect_impl(dialect) for name in names]
+    columns = [
+        list(map(convert, values)) if (convert := kind.bind_processor(dialect)) else list(values)
+        for kind, values in zip(types, zip(*rows, strict=True), strict=True)
+    ]
+    changed = [name for name in names if name not in keys] or keys
+    if dialect.name == "sqlite":
+        sql = f"UPDATE {target} SET {', '.join(f'{quote(name)} = ?' for name in changed)} WHERE "
+        sql += " AND ".join(f"{quote(name)} = ?" for name in keys)
+        ordered = [columns[names.index(name)] for name in (*changed, *keys)]
+        return connection.exec_driver_sql(sql, list(zip(*ordered, strict=True))).rowcount
+    # On these two, `executemany` would be a round trip for each row.
+    match = " AND ".join(f"t.{quote(name)} = v.c{names.index(name)}" for name in keys)
+    changes = [f"{quote(name)} = v.c{names.index(name)}" for name in changed]
+    aliases = [f"c{index}" for index in range(len(names))]
+    if dialect.name in MYSQL:
+        first = "SELECT " + ", ".join(f"%s AS {alias}" for alias in aliases)
+        given = first + f" UNION ALL SELECT {', '.join(['%s'] * len(names))}" * (len(rows) - 1)
+        sql = f"UPDATE ({given}) v STRAIGHT_JOIN {target} t ON {match} SET t.{', t.'.join(changes)}"
+        values = tuple(value for row in zip(*columns, strict=True) for value in row)
+        return connection.exec_driver_sql(sql, values).rowcount
+    # A cast to VARCHAR(n) would cut a long text short, where the column refuses it.
+    casts = ["TEXT" if type(table.c[name].type) is sa.String else table.c[name].type.compile(dialect) for name in names]
+    arrays = ", ".join(f"CAST(%s AS {cast}[])" for cast in casts)
+    sql = f"UPDATE {target} t SET {', '.join(changes)} "
+    sql += f"FROM unnest({arrays}) v({', '.join(aliases)}) WHERE {match}"
+    return connection.exec_driver_sql(sql, tuple(columns)).rowcount

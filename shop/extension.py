@@ -1,0 +1,58 @@
+"""`Shop`: the Flask extension, and the only wiring."""
+
+from collections.abc import Callable, Sequence
+from typing import Any
+
+from flask import Flask
+
+from shop.admin.rights import Admin
+from shop.errors import ConfigurationError
+from shop.jobs.runtime import EXTENSION, Runtime, hosted
+
+
+class Shop:
+    """Binds the declared actors, tasks and listeners to an app, its database and its settings."""
+
+    def __init__(
+        self,
+        app: Flask | None = None,
+        *,
+        engine: Any = None,
+        modules: Sequence[str] | None = None,
+        current_admin: Callable[[], Admin | None] | None = None,
+        url_prefix: str = "/admin",
+    ) -> None:
+        self._engine = engine
+        self._modules = modules
+        self._current_admin = current_admin
+        self._url_prefix = url_prefix
+        if app is not None:
+            self.init_app(app)
+
+    def init_app(
+        self,
+        app: Flask,
+        *,
+        engine: Any = None,
+        modules: Sequence[str] | None = None,
+        current_admin: Callable[[], Admin | None] | None = None,
+        url_prefix: str | None = None,
+    ) -> None:
+        """What is given here wins over what the constructor was given. Nothing connects."""
+        from shop.admin.mounting import mount
+
+        if EXTENSION in app.extensions:
+            raise ConfigurationError("This app has a Shop already. Make one for each app.")
+        engine = self._engine if engine is None else engine
+        modules = self._modules if modules is None else modules
+        if modules is not None and (
+            isinstance(modules, str) or not all(isinstance(name, str) for name in modules)
+        ):
+            raise ConfigurationError('modules= is a list of names, such as ["myshop.jobs"].')
+        runtime = Runtime(app, engine, modules)
+        if engine is not None and (hasattr(engine, "dialect") or "sqlalchemy" in app.extensions):
+            # Now, so that the host's first connections are already watched for forks and locks.
+            _ = runtime.database
+        prefix = self._url_prefix if url_prefix is None else url_prefix
+        mount(app, current_admin or self._current_admin, prefix)
+        hosted.append(runtime)

@@ -1,0 +1,17 @@
+"""Mail that arrives once, and mailings."""
+
+from shop.actors.mail.composing import compose
+from shop.actors.mail.delivery import MailSent, send, send_now
+from shop.actors.mailings.launching import start_mailing
+from shop.actors.mailings.records import Mailing, cancel_mailing, find_mailing
+
+__all__ = [
+    "MailSent",
+    "Mailing",
+    "cancel_mailing",
+    "compose",
+    "find_mailing",
+    "send",
+    "send_now",
+    "start_mailing",
+]
