@@ -49,9 +49,14 @@ class Config:
         self.folder = Path.cwd()
         self.files = [name for name in (".env", ".env.local") if (self.folder / name).is_file()]
         values: dict[str, object] = {}
+        environment = dict(os.environ)
         for name in self.files:
-            values |= self._read(name)
-        values |= os.environ
+            found = self._read(name)
+            values |= found
+            if name == ".env" and "FLASK_RUN_FROM_CLI" in environment:
+                # The `flask` command copies .env into the environment, above .env.local.
+                environment = dict(environment.items() - found.items())
+        values |= environment
         values |= {name: value for name, value in (host or {}).items() if value is not None}
         self._values = values
 

@@ -62,6 +62,10 @@ class Refused(ShopError, UserFacingError, UnrecoverableError):
     """A person's file, form or mail cannot be used as it is."""
 
 
+class WrongName(ConfigurationError, Refused):
+    """A command or a form names a queue, a task, a module or a kind that does not exist."""
+
+
 def missing_extra(what: str, extra: str) -> ConfigurationError:
     return ConfigurationError(
         f'{what} needs the "{extra}" extra, shop-jobs[{extra}]. From a clone of shop-jobs, run: '

@@ -70,7 +70,9 @@ class Place:
 
     def __str__(self) -> str:
         if self.server:
-            return f"{self.kind}://{self.server}/{self.server.space.strip('/') or '%2f'}/{self.name}"
+            return (
+                f"{self.kind}://{self.server}/{self.server.space.strip('/') or '%2f'}/{self.name}"
+            )
         return f"sql://default?queue_name={self.name}" if self.kind == "sql" else "no queue"
 
 

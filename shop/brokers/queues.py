@@ -62,7 +62,9 @@ class Queues:
             # Without a rest, every commit would wait for a broker that is down.
             self._forward_again_at = time.monotonic() + _REST_AFTER_FAILURE
             log.warning(
-                "Jobs for %s wait in SQL, where workers will find them: %s", place, summary_of(error)
+                "Jobs for %s wait in SQL, where workers will find them: %s",
+                place,
+                summary_of(error),
             )
 
     def _forward_batch(self, place: Place, limit: int) -> int:

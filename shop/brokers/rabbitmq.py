@@ -39,7 +39,9 @@ def _open_broker(place: Place, heartbeat: int) -> Any:
             if server.cert_file:
                 context.load_cert_chain(server.cert_file, server.key_file)
         except OSError as error:
-            raise ConfigurationError(f"A certificate file of {place} is unusable: {error}") from None
+            raise ConfigurationError(
+                f"A certificate file of {place} is unusable: {error}"
+            ) from None
         tls = pika.SSLOptions(context, server.host)
     broker = RabbitmqBroker(
         confirm_delivery=True,

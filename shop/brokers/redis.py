@@ -120,7 +120,7 @@ class RedisTransport:
     def publish(self, jobs: Sequence[Outgoing]) -> None:
         broker = self._broker
         # Dramatiq's own call lists each sender for ever under its id, so all share one.
-        head = ["enqueue", int(time.time() * 1000), self.place.name, "shop", 0, 0, 0, 0]
+        head: list[Any] = ["enqueue", int(time.time() * 1000), self.place.name, "shop", 0, 0, 0, 0]
         with self._reaching():
             target = self.client.pipeline(transaction=False) if len(jobs) > 1 else self.client
             for job in jobs:
@@ -158,7 +158,9 @@ class RedisSubscription:
         self._renew_at = time.monotonic() + self._terms.renew_every
         token = new_token()
         return [
-            Claim(body, token, origin=origin_from(key.partition(b"/")[0]), deaths=deaths, receipt=key)
+            Claim(
+                body, token, origin=origin_from(key.partition(b"/")[0]), deaths=deaths, receipt=key
+            )
             for key, body, deaths in zip(found[::3], found[1::3], found[2::3], strict=True)
         ]
 

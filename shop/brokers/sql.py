@@ -91,7 +91,9 @@ class SqlBroker(dramatiq.Broker):
         self.emit_after("enqueue", message, delay)
         return message
 
-    def consume(self, queue_name: str, prefetch: int = 1, timeout: int = 30000) -> dramatiq.Consumer:
+    def consume(
+        self, queue_name: str, prefetch: int = 1, timeout: int = 30000
+    ) -> dramatiq.Consumer:
         self._database.require_schema()
         return _Consumer(self, queue_name, prefetch, timeout / 1000)
 

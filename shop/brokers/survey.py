@@ -99,8 +99,15 @@ def count_jobs(connection: sa.Connection) -> dict[str, Counts]:
     return counts
 
 
-def stored_bodies(connection: sa.Connection, *conditions: Any) -> Iterator[tuple[str, bytes]]:
+def stored_bodies(
+    connection: sa.Connection, *conditions: Any, most: int | None = None
+) -> Iterator[tuple[str, bytes]]:
     """Every job's `queue` column and body, streamed."""
-    query = sa.select(_c.queue, as_bytes(_c.body)).where(*conditions).execution_options(yield_per=50)
-    for row_name, body in connection.execute(query):
-        yield row_name, body
+    query = (
+        sa.select(_c.queue, as_bytes(_c.body))
+        .where(*conditions)
+        .limit(most)
+        .execution_options(yield_per=50)
+    )
+    with connection.execute(query) as rows:
+        yield from ((row_name, body) for row_name, body in rows)

@@ -202,7 +202,11 @@ def _take_in(connection: sa.Connection, row_name: str, held: Claim, lease: dict[
         if row := connection.execute(twin).first():
             break
     # A forwarded row is about to be deleted by its sender, unless its token changes.
-    if row.state == FORWARDED or row.token == held.token or (row.state, row.token) == (LAPSED, None):
+    if (
+        row.state == FORWARDED
+        or row.token == held.token
+        or (row.state, row.token) == (LAPSED, None)
+    ):
         connection.execute(update_by_id(jobs).where(_c.id == row.id).values(lease))
         return int(row.id)
     return 0

@@ -21,7 +21,13 @@ SPELLINGS = {
     "currency": ["currency code", "devise"],
 }
 # The currencies that each sign may stand for.
-_SIGNS = {"€": "EUR", "£": "GBP", "₹": "INR", "¥": "JPY CNY", "$": "USD CAD AUD NZD MXN SGD HKD BRL"}
+_SIGNS = {
+    "€": "EUR",
+    "£": "GBP",
+    "₹": "INR",
+    "¥": "JPY CNY",
+    "$": "USD CAD AUD NZD MXN SGD HKD BRL",
+}
 
 
 def spellings_for(schema: type[Schema]) -> dict[str, list[str]]:

@@ -1,9 +1,11 @@
-from typing import Any
+from typing import Any, TypeAlias
 
 from sqlalchemy import Select, select
 
 from shop.catalog.models import Combination, Currency, Customer, Order, Price, Product
 from shop.transfers import exporter
+
+Query: TypeAlias = "Select[*tuple[Any, ...]]"
 
 
 @exporter(
@@ -11,7 +13,7 @@ from shop.transfers import exporter
     columns=["ref", "title", "ean", "stock", "price"],
     description="Every combination, with its stock and its price in the default currency.",
 )
-def products() -> Select[Any]:
+def products() -> Query:
     default = select(Currency.code).filter_by(is_default=True).limit(1).scalar_subquery()
     return (
         select(Combination.ref, Product.title, Combination.ean, Combination.stock, Price.price)
@@ -21,8 +23,10 @@ def products() -> Select[Any]:
     )
 
 
-@exporter("stock", columns=["ref", "id", "stock", "ean"], description="The stock of each combination.")
-def stock() -> Select[Any]:
+@exporter(
+    "stock", columns=["ref", "id", "stock", "ean"], description="The stock of each combination."
+)
+def stock() -> Query:
     columns = (Combination.ref, Combination.id, Combination.stock, Combination.ean)
     return select(*columns).order_by(Combination.id)
 
@@ -32,9 +36,16 @@ def stock() -> Select[Any]:
     columns=["ref", "id", "price", "promo_price", "promo", "currency"],
     description="Prices and promo prices, with a row for each currency.",
 )
-def prices() -> Select[Any]:
+def prices() -> Query:
     return (
-        select(Combination.ref, Combination.id, Price.price, Price.promo_price, Price.promo, Price.currency)
+        select(
+            Combination.ref,
+            Combination.id,
+            Price.price,
+            Price.promo_price,
+            Price.promo,
+            Price.currency,
+        )
         .join_from(Price, Combination)
         .order_by(Price.combination_id, Price.currency)
     )
@@ -46,7 +57,7 @@ def prices() -> Select[Any]:
     dated_by=Customer.created_at,
     description="Customers, by the date that they came. This file holds personal data.",
 )
-def customers() -> Select[Any]:
+def customers() -> Query:
     columns = (Customer.id, Customer.email, Customer.name, Customer.locale, Customer.created_at)
     return select(*columns).order_by(Customer.id)
 
@@ -57,7 +68,7 @@ def customers() -> Select[Any]:
     dated_by=Order.created_at,
     description="Orders, by their date. This file holds personal data.",
 )
-def orders() -> Select[Any]:
+def orders() -> Query:
     return (
         select(Order.ref, Order.created_at, Order.status, Order.total, Order.currency)
         .add_columns(Customer.email, Customer.name)

@@ -20,4 +20,6 @@ def note_mail(event: MailSent) -> None:
         if order_id is None:
             log.debug("Mail %s is about an order that the catalog does not have.", event.mail_id)
             return
-        session.add(OrderHistory(order_id=order_id, event="email_sent", code=event.code, actor=event.by))
+        session.add(
+            OrderHistory(order_id=order_id, event="email_sent", code=event.code, actor=event.by)
+        )

@@ -94,7 +94,9 @@ def apply_prices(session: Session, rows: list[Row]) -> None:
 
 def _stored(session: Session, rows: Iterable[Row]) -> dict[int, Any]:
     """The rows' combinations as they are now. A row whose combination has gone is refused."""
-    stored = lookups.combinations_by(session, "id", (row.values["id"] for row in rows), Combination.stock)
+    stored = lookups.combinations_by(
+        session, "id", (row.values["id"] for row in rows), Combination.stock
+    )
     for row in rows:
         if row.values["id"] not in stored:
             row.refuse("The product was deleted while the file was being checked.")

@@ -13,7 +13,9 @@ from shop.transfers import Row
 _c = Combination.__table__.c
 
 
-def combinations_by(session: Session, column: str, keys: Iterable[Any], *more: Any) -> dict[Any, Any]:
+def combinations_by(
+    session: Session, column: str, keys: Iterable[Any], *more: Any
+) -> dict[Any, Any]:
     """Each one's ref, id, and further columns."""
     query = select(_c.ref, _c.id, *more).where(_c[column].in_(set(keys)))
     place = ("ref", "id").index(column)
@@ -39,15 +41,22 @@ def _match(session: Session, rows: Sequence[Row], *more: Any) -> list[tuple[Row,
 
 
 def _set_currencies(session: Session, rows: Iterable[Row]) -> None:
-    currencies = {code: is_default for code, is_default in session.execute(select(Currency.code, Currency.is_default))}
+    currencies = {
+        code: is_default
+        for code, is_default in session.execute(select(Currency.code, Currency.is_default))
+    }
     default = next((code for code, is_default in currencies.items() if is_default), "")
     for row in rows:
         code = row.values["currency"] = row.values.get("currency", default).upper()
         if code not in currencies:
-            row.refuse(f'The currency "{code[:20]}" is unknown. The shop has: {", ".join(currencies)}.')
+            row.refuse(
+                f'The currency "{code[:20]}" is unknown. The shop has: {", ".join(currencies)}.'
+            )
         for column in ("price", "promo_price"):
             if names_another_currency(typed := row.typed(column), code):
-                row.refuse(f'The {column} "{typed}" is not in {code}. Name its currency in a prices import.')
+                row.refuse(
+                    f'The {column} "{typed}" is not in {code}. Name its currency in a prices import.'
+                )
 
 
 def look_up_stock(session: Session, rows: list[Row]) -> None:

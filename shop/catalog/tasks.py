@@ -18,13 +18,17 @@ def check_sales() -> None:
     has_begun = Sale.starts_at.is_(None) | (Sale.starts_at <= moment)
     is_on = has_begun & (Sale.ends_at.is_(None) | (Sale.ends_at > moment))
     with shop.transaction() as session:
-        turning = list(session.scalars(select(Sale).where((Sale.active & ~is_on) | (~Sale.active & is_on))))
+        turning = list(
+            session.scalars(select(Sale).where((Sale.active & ~is_on) | (~Sale.active & is_on)))
+        )
         if not turning:
             return
         for sale in turning:
             sale.active = not sale.active
         session.flush()
-        on_sale = select(Combination.id).join(SaleProduct, SaleProduct.product_id == Combination.product_id)
+        on_sale = select(Combination.id).join(
+            SaleProduct, SaleProduct.product_id == Combination.product_id
+        )
         concerned = on_sale.where(SaleProduct.sale_id.in_([sale.id for sale in turning]))
         # A product may be in a second sale, which goes on.
         still_on = Price.combination_id.in_(on_sale.join(Sale).where(Sale.active))

@@ -38,7 +38,10 @@ def _update(
     rows: Sequence[tuple[Any, ...]],
 ) -> int:
     dialect = connection.dialect
-    quote, target = dialect.identifier_preparer.quote, dialect.identifier_preparer.format_table(table)
+    quote, target = (
+        dialect.identifier_preparer.quote,
+        dialect.identifier_preparer.format_table(table),
+    )
     types = [table.c[name].type.dialect_impl(dialect) for name in names]
     columns = [
         list(map(convert, values)) if (convert := kind.bind_processor(dialect)) else list(values)
@@ -61,7 +64,10 @@ def _update(
         values = tuple(value for row in zip(*columns, strict=True) for value in row)
         return connection.exec_driver_sql(sql, values).rowcount
     # A cast to VARCHAR(n) would cut a long text short, where the column refuses it.
-    casts = ["TEXT" if type(table.c[name].type) is sa.String else table.c[name].type.compile(dialect) for name in names]
+    casts = [
+        "TEXT" if type(table.c[name].type) is sa.String else table.c[name].type.compile(dialect)
+        for name in names
+    ]
     arrays = ", ".join(f"CAST(%s AS {cast}[])" for cast in casts)
     sql = f"UPDATE {target} t SET {', '.join(changes)} "
     sql += f"FROM unnest({arrays}) v({', '.join(aliases)}) WHERE {match}"

@@ -19,7 +19,7 @@ Id = sa.BigInteger().with_variant(sa.Integer(), "sqlite")
 Bytes = sa.LargeBinary().with_variant(mysql.LONGBLOB(), *MYSQL)
 LongText = sa.Text().with_variant(mysql.LONGTEXT(), *MYSQL)
 # Seconds since 1970: no time zone to get wrong, and the same arithmetic everywhere.
-Moment = sa.Double(asdecimal=False)
+Moment = sa.Double[float]()
 
 # MySQL's default collation ignores case and accents. SQLite reuses ids unless told not to.
 TABLE_OPTIONS: dict[str, Any] = {"sqlite_autoincrement": True} | {

@@ -15,6 +15,13 @@ from shop.db.dialects import migration_lock
 from shop.errors import SchemaError
 
 
+def migrate_all(main: Database, failures: Database, modules: Mapping[str, Path]) -> list[str]:
+    moved = migrate(main, modules)
+    if failures is not main and migrate(failures, {}):
+        moved.append("the failed jobs' own database")
+    return moved
+
+
 def migrate(database: Database, modules: Mapping[str, Path]) -> list[str]:
     """Bring each history to its head, and name those that moved."""
     moved = []
@@ -57,7 +64,9 @@ def outdated_modules(database: Database, modules: Mapping[str, Path]) -> list[st
 def _configs(database: Database, modules: Mapping[str, Path]) -> dict[str, Config]:
     root = Path(str(files("shop.migrations")))
     configs = {}
-    for history, folder in ({name: root / name for name in database.histories} | {**modules}).items():
+    for history, folder in (
+        {name: root / name for name in database.histories} | {**modules}
+    ).items():
         config = configs[history] = Config(attributes={"table": schema.version_table(history)})
         config.set_main_option("script_location", str(root).replace("%", "%%"))
         config.set_main_option("version_locations", str(folder).replace("%", "%%"))

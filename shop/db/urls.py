@@ -43,7 +43,9 @@ def parse_url(text: str, variable: str = "DATABASE_URL") -> URL:
         path = sqlite_file(url)
         return url.set(drivername="sqlite", database=str(path) if path else url.database)
     drivers = _DRIVERS[backend]
-    installed = [name for name in (driver, *drivers) if name in drivers and find_spec(drivers[name])]
+    installed = [
+        name for name in (driver, *drivers) if name in drivers and find_spec(drivers[name])
+    ]
     if not installed:
         raise missing_extra(f"A {scheme}:// {variable}", _EXTRAS[backend])
     # Doctrine's URLs carry these two, and Python's drivers reject or misread them.

@@ -1,6 +1,6 @@
 """Finding failed jobs. What a page needs takes the same time however many there are."""
 
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from contextlib import suppress
 from dataclasses import dataclass
 from datetime import UTC, datetime
@@ -8,13 +8,13 @@ from typing import Any
 
 import sqlalchemy as sa
 
-from shop.brokers.dead_letters import UNREADABLE_PREFIX, storable
 from shop.brokers.codec import decode
+from shop.brokers.dead_letters import UNREADABLE_PREFIX, storable
 from shop.brokers.survey import stored_bodies
-from shop.failed.reasons import subject_of
 from shop.db.dialects import as_bytes
 from shop.db.tables import failed_jobs, jobs
 from shop.errors import Unreadable
+from shop.failed.reasons import subject_of
 from shop.jobs import registry
 from shop.jobs.reading import Job, read_job
 from shop.jobs.runtime import Runtime
@@ -22,7 +22,7 @@ from shop.jobs.runtime import Runtime
 REPLAY_PREFIX = "replay-"
 # Pages count this far, and say "more than" beyond it.
 COUNT_CAP = 1000
-_MOST_CAUSES = 50
+_MOST_VALUES = 100
 
 _c = failed_jobs.c
 _SHOWN = sa.select(
@@ -134,16 +134,27 @@ def newest_failure(runtime: Runtime) -> tuple[int, float]:
     return job_id, failed_at
 
 
+def _distinct(connection: sa.Connection, column: Any, conditions: list[Any]) -> Iterator[str]:
+    """Hops through the column's index from value to value, however many jobs have each."""
+    value: str | None = ""
+    for _ in range(_MOST_VALUES):
+        following = sa.select(column).where(column > value, *conditions).order_by(column).limit(1)
+        if not (value := connection.scalar(following)):
+            return
+        yield value
+
+
+def failed_actors(runtime: Runtime) -> list[str]:
+    with runtime.failure_database.read() as connection:
+        return list(_distinct(connection, _c.actor, []))
+
+
 def group_by_cause(runtime: Runtime, selection: Selection) -> list[tuple[FailedJob, int]]:
-    """The newest job of each cause, with a capped count. Hops through the index by cause."""
+    """The newest job of each cause, with a capped count."""
     conditions = selection.conditions()
     groups: list[tuple[FailedJob, int]] = []
-    cause: str | None = ""
     with runtime.failure_database.read() as connection:
-        while len(groups) < _MOST_CAUSES:
-            following = sa.select(_c.cause).where(_c.cause > cause, *conditions)
-            if not (cause := connection.scalar(following.order_by(_c.cause).limit(1))):
-                break
+        for cause in _distinct(connection, _c.cause, conditions):
             within = [_c.cause == cause, *conditions]
             for newest in _newest(runtime, connection, within, 1):
                 groups.append((newest, _count(connection, within, COUNT_CAP)))

@@ -68,7 +68,7 @@ def replay(runtime: Runtime, selection: Selection) -> Counter[Replay]:
     return +outcomes
 
 
-def _locked_row(connection: sa.Connection, job_id: int) -> sa.Row[Any] | None:
+def _locked_row(connection: sa.Connection, job_id: int) -> Any:
     columns = (_c.queue, _c.origin, _c.failed_at, as_bytes(_c.body).label("body"))
     query = sa.select(*columns).where(_c.id == job_id, _not_running).with_for_update()
     return connection.execute(query).first()
@@ -138,7 +138,9 @@ def _run_again(runtime: Runtime, job_id: int) -> Replay:
         ending = sa.delete(failed_jobs).where(_c.id == job_id)
         return Replay.DONE
     except Exception as error:
-        log.warning("Failed job %s (%s) failed again: %s", job_id, job.actor.actor_name, summary_of(error))
+        log.warning(
+            "Failed job %s (%s) failed again: %s", job_id, job.actor.actor_name, summary_of(error)
+        )
         again = failure_of(row.queue, job, error).as_row()
         ending = change.values(**again, attempts=_c.attempts + 1, replaying_until=None)
         return Replay.FAILED_AGAIN
@@ -161,4 +163,6 @@ def purge(runtime: Runtime, days: float = KEPT_DAYS, dry_run: bool = False) -> i
         ids = list(connection.scalars(sa.select(_c.id).where(old)))
     if dry_run:
         return len(ids)
-    return sum(_delete(runtime, ids[start : start + _CHUNK]) for start in range(0, len(ids), _CHUNK))
+    return sum(
+        _delete(runtime, ids[start : start + _CHUNK]) for start in range(0, len(ids), _CHUNK)
+    )

@@ -56,7 +56,9 @@ def failure_of(queue: str, job: Job, error: BaseException | None, reason: str = 
 
 
 def subject_of(job: Job) -> str | None:
-    return storable(_or_nothing(lambda: (job.actor.subject or "").format(**job.arguments)), 64) or None
+    return (
+        storable(_or_nothing(lambda: (job.actor.subject or "").format(**job.arguments)), 64) or None
+    )
 
 
 def unreadable(queue: str, body: bytes, error: BaseException) -> Failure:
@@ -72,4 +74,6 @@ def announce_set_aside(runtime: Runtime, job: Job, reason: str) -> None:
         with clean_slate(runtime, RunInfo(), reset=False):
             job.actor.when_set_aside(job.arguments, reason)
     except Exception as error:
-        log.warning("A failure of %s was not passed on: %s", job.actor.actor_name, summary_of(error))
+        log.warning(
+            "A failure of %s was not passed on: %s", job.actor.actor_name, summary_of(error)
+        )

@@ -6,7 +6,7 @@ from collections import Counter
 from shop.brokers.codec import actor_named_in
 from shop.brokers.survey import stored_bodies
 from shop.db import switches
-from shop.errors import ConfigurationError, unknown_name
+from shop.errors import WrongName, unknown_name
 from shop.jobs import registry
 from shop.jobs.runtime import Runtime, current_runtime
 from shop.jobs.switchboard import FRESH_FOR
@@ -43,7 +43,7 @@ def pause_queue(runtime: Runtime, queue: str, paused: bool) -> None:
 
 def turn_module(runtime: Runtime, name: str, on: bool) -> None:
     if name not in runtime.modules.names:
-        raise ConfigurationError(
+        raise WrongName(
             f"{unknown_name('module', name, runtime.modules.names)} They come from SHOP_MODULES."
         )
     _flip(runtime, switches.MODULE_OFF, name, not on)

@@ -46,7 +46,9 @@ def listen(event_class: type, priority: int = 0) -> Callable[[F], F]:
 def listeners_of(event_class: type) -> list[Callable[[Any], object]]:
     modules = current_runtime().modules
     modules.load()
-    matching = [each for each in list(_listeners.values()) if issubclass(event_class, each.event_class)]
+    matching = [
+        each for each in list(_listeners.values()) if issubclass(event_class, each.event_class)
+    ]
     return [
         each.function
         for each in sorted(matching, key=lambda each: -each.priority)

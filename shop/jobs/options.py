@@ -52,7 +52,9 @@ def checked_description(template: str | None, parameters: Sequence[str]) -> str 
         fields = [field for _, field, _, _ in string.Formatter().parse(template or "")]
     except (ValueError, TypeError) as error:
         raise ConfigurationError(f"describe must be a format string: {error}.") from None
-    _check_parameters([re.split(r"[.\[]", each)[0] for each in fields if each is not None], parameters)
+    _check_parameters(
+        [re.split(r"[.\[]", each)[0] for each in fields if each is not None], parameters
+    )
     return template
 
 
@@ -99,5 +101,7 @@ def flow_of(options: Mapping[str, Any]) -> Flow | None:
     rate, concurrency = options.get("rate_limit"), options.get("concurrency")
     if concurrency is not None and (type(concurrency) is not int or concurrency < 1):
         raise ConfigurationError("concurrency is a whole number, 1 or more.")
-    flow = Flow(bool(options.get("unique")), None if rate is None else Rate.parse(rate), concurrency)
+    flow = Flow(
+        bool(options.get("unique")), None if rate is None else Rate.parse(rate), concurrency
+    )
     return None if flow == Flow() else flow

@@ -16,7 +16,7 @@ from shop.config import CATALOG, Config
 from shop.db import schema
 from shop.db.database import Database
 from shop.db.urls import identity_of, parse_url
-from shop.errors import ConfigurationError, unknown_name
+from shop.errors import ConfigurationError, WrongName, unknown_name
 from shop.jobs import registry
 from shop.jobs.modules import Modules
 from shop.jobs.switchboard import Switchboard
@@ -106,7 +106,7 @@ class Runtime:
         places = self.places()
         for name in names:
             if name not in places:
-                raise ConfigurationError(unknown_name("queue", name, [*places, *also_known]))
+                raise WrongName(unknown_name("queue", name, [*places, *also_known]))
         return [places[name] for name in dict.fromkeys(names)]
 
     def is_queued(self, queue: str = MAIN) -> bool:
@@ -131,6 +131,11 @@ def current_runtime() -> Runtime:
     return _from_environment[0]
 
 
+def forget_shops() -> None:
+    """After a test, so that the next one reads the environment again."""
+    _from_environment.clear()
+
+
 def _make_from_environment() -> Runtime:
     config = Config()
     path = config.get("SHOP_APP")
@@ -140,7 +145,9 @@ def _make_from_environment() -> Runtime:
         app = ScriptInfo(path, set_debug_flag=False, load_dotenv_defaults=False).load_app()
     except NoAppException as error:
         cause = error.message.strip().splitlines()[-1]
-        raise ConfigurationError(f'SHOP_APP is "{path}", which cannot be loaded: {cause}') from error
+        raise ConfigurationError(
+            f'SHOP_APP is "{path}", which cannot be loaded: {cause}'
+        ) from error
     runtime: Runtime = app.extensions.get(EXTENSION) or Runtime(app)
     return runtime
 

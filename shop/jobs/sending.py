@@ -45,7 +45,9 @@ class Sender:
         if self._queued:
             _ = self._runtime.checked_places
         owner = modules.owner_of(actor.python_module)
-        if (owner or self._queued) and (why := modules.refusal(actor.actor_name, actor.python_module)):
+        if (owner or self._queued) and (
+            why := modules.refusal(actor.actor_name, actor.python_module)
+        ):
             if owner:
                 remedy = f"Run `shop module enable {owner}`"
             elif actor.python_module == "__main__":

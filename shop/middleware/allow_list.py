@@ -28,7 +28,11 @@ class AllowList(dramatiq.Middleware):
             log.error("Job %s is unreadable, and is set aside: %s", message, error)
             message.outcome = unreadable(message.place.queue, message.claim.body, error)
             return
-        message.actor_name, message.args, message.kwargs = job.actor.actor_name, job.args, job.kwargs
+        message.actor_name, message.args, message.kwargs = (
+            job.actor.actor_name,
+            job.args,
+            job.kwargs,
+        )
         message.failed = False
 
     def _convict(self, message: Any) -> None:

@@ -16,7 +16,7 @@ import sqlalchemy as sa
 from shop.db.dialects import insert_missing, now, read_clock
 from shop.db.leases import RowLease, heartbeat
 from shop.db.tables import tasks
-from shop.errors import ConfigurationError, summary_of, unknown_name
+from shop.errors import WrongName, summary_of, unknown_name
 from shop.failed.reasons import full_exception, shown_reason
 from shop.jobs.context import RunInfo, clean_slate
 from shop.jobs.runtime import Runtime
@@ -65,7 +65,10 @@ def enrol(runtime: Runtime, known: Iterable[Task]) -> None:
         moment = read_clock(connection)
         for task in changed:
             signature = _signature(runtime, task)
-            row = {"schedule": signature, "next_run_at": task.next_after(moment) if signature else _NEVER}
+            row = {
+                "schedule": signature,
+                "next_run_at": task.next_after(moment) if signature else _NEVER,
+            }
             connection.execute(insert_missing(connection, tasks).values(name=task.name, **row))
             outdated = (_c.name == task.name) & (_c.schedule != signature)
             connection.execute(sa.update(tasks).where(outdated).values(row))
@@ -106,7 +109,8 @@ def run_task(runtime: Runtime, task: Task, *, only_if_due: bool, reset: bool = T
 
     if not lease.acquire(plan):
         return Result.SKIPPED
-    result, ending = Result.SKIPPED, {}
+    result = Result.SKIPPED
+    ending: dict[str, Any] = {}
     with heartbeat(lease.renew, terms.renew_every):
         if starting:
             result, ending = _call(runtime, task, reset)
@@ -129,7 +133,7 @@ def _call(runtime: Runtime, task: Task, reset: bool) -> tuple[Result, dict[str, 
 def run_by_name(runtime: Runtime, name: str) -> Result:
     known = tasks_of(runtime)
     if name not in known:
-        raise ConfigurationError(unknown_name("task", name, known))
+        raise WrongName(unknown_name("task", name, known))
     enrol(runtime, [known[name]])
     return run_task(runtime, known[name], only_if_due=False)
 

@@ -55,13 +55,17 @@ class Scheduler:
         if not self._has_looked:
             enrol(self._runtime, self._tasks.values())
         waits = {
-            name: wait for name, wait in seconds_until_due(self._runtime).items() if name in self._tasks
+            name: wait
+            for name, wait in seconds_until_due(self._runtime).items()
+            if name in self._tasks
         }
         with self._starting:
             for name, wait in waits.items():
                 still_here = name in self._threads and self._threads[name].is_alive()
                 if wait <= 0 and not (still_here or self._stopped.is_set()):
-                    thread = threading.Thread(target=self._run, args=[self._tasks[name]], daemon=True)
+                    thread = threading.Thread(
+                        target=self._run, args=[self._tasks[name]], daemon=True
+                    )
                     thread.start()
                     self._threads[name] = thread
         self._has_looked = True

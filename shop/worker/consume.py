@@ -2,13 +2,11 @@
 
 import gc
 import logging
-import signal
 import threading
 import time
-from collections.abc import Iterator, Sequence
-from contextlib import ExitStack, contextmanager
+from collections.abc import Sequence
+from contextlib import ExitStack
 from dataclasses import dataclass
-from typing import Any
 
 import dramatiq
 import psutil
@@ -26,6 +24,7 @@ from shop.worker.broker_feeder import BrokerFeeder
 from shop.worker.feeder import Feeder
 from shop.worker.lineup import Lineup
 from shop.worker.monitor import Monitor
+from shop.worker.signals import StopSignals
 from shop.worker.table_feeder import TableFeeder
 from shop.worker.time_limits import Blocked
 
@@ -55,7 +54,9 @@ class Worker:
         self._options = options
         self._launched_at = launched_at
         named = [name for name in options.queues if name != SCHEDULER]
-        self._places = runtime.places_named(named if options.queues else [*runtime.places()], [SCHEDULER])
+        self._places = runtime.places_named(
+            named if options.queues else [*runtime.places()], [SCHEDULER]
+        )
         self._scheduler = Scheduler(runtime, options.reset) if SCHEDULER in options.queues else None
         self._lineup = Lineup(self._places, options.threads, options.limit)
         self._lineup.on_settled = self._note_settled
@@ -71,12 +72,19 @@ class Worker:
         self._lineup.close()
         self._changed.set()
 
-    def run(self) -> int:
+    def _note_signal(self, name: str) -> None:
+        # No lock may be taken here: the interrupted code could be holding it.
+        self._stop_reason = self._stop_reason or f"{name} was received"
+        self._lineup.closed = True
+
+    def run(self, signals: StopSignals) -> int:
+        signals.forward_to(self._note_signal)
         with ExitStack() as running:
-            running.enter_context(self._stopping_on_signals())
             feeders = self._start_up(running)
             broker = WorkerBroker(self._runtime, feeders, self._options.reset)
-            worker = dramatiq.Worker(broker, worker_threads=self._options.threads, worker_timeout=30_000)
+            worker = dramatiq.Worker(
+                broker, worker_threads=self._options.threads, worker_timeout=30_000
+            )
             worker.work_queue = self._lineup  # type: ignore[assignment]
             # What is loaded by now stays for good, and need not be walked by each collection.
             gc.freeze()
@@ -85,7 +93,8 @@ class Worker:
                 self._scheduler.start()
             self._watch(worker, broker, feeders)
             self._drain(broker)
-            for thread in (*worker.workers, *worker.consumers.values()):
+            threads: list[Any] = [*worker.workers, *worker.consumers.values()]
+            for thread in threads:
                 thread.stop()
             self._lineup.announce(self._options.threads)
             self._lineup.close()
@@ -93,22 +102,10 @@ class Worker:
                 consumer.join(2)
                 if not consumer.is_alive():
                     consumer.close()
-        log.log(logging.ERROR if self._exit_code else logging.INFO, "Stopped: %s.", self._stop_reason)
+        log.log(
+            logging.ERROR if self._exit_code else logging.INFO, "Stopped: %s.", self._stop_reason
+        )
         return self._exit_code
-
-    @contextmanager
-    def _stopping_on_signals(self) -> Iterator[None]:
-        def note(number: int, _frame: Any) -> None:
-            # No lock may be taken here: the interrupted code could be holding it.
-            self._stop_reason = self._stop_reason or f"{signal.Signals(number).name} was received"
-            self._lineup.closed = True
-
-        before = {number: signal.signal(number, note) for number in (signal.SIGTERM, signal.SIGINT)}
-        try:
-            yield
-        finally:
-            for number, handler in before.items():
-                signal.signal(number, handler)
 
     def _start_up(self, running: ExitStack) -> list[Feeder]:
         runtime, places = self._runtime, self._places
@@ -160,7 +157,9 @@ class Worker:
         threads: list[threading.Thread] = [*worker.workers, *worker.consumers.values()]
         deadline = self._launched_at + (options.time_limit or float("inf"))
         while not self._stop_reason:
-            self._changed.wait(max(0, min(0.05 if options.until_empty else 0.2, deadline - time.monotonic())))
+            self._changed.wait(
+                max(0, min(0.05 if options.until_empty else 0.2, deadline - time.monotonic()))
+            )
             self._changed.clear()
             if time.monotonic() >= deadline:
                 self.stop("the time limit was reached")
@@ -198,7 +197,10 @@ class Worker:
                     self._exit_code = 1
                 given_up |= blocked
                 if time.monotonic() - idle_since > _OUTAGE_PATIENCE:
-                    log.error("%d outcome(s) could not be written. Those jobs will come back.", lineup.held)
+                    log.error(
+                        "%d outcome(s) could not be written. Those jobs will come back.",
+                        lineup.held,
+                    )
                     self._exit_code = 1
                     return
             self._changed.wait(0.05)
@@ -229,4 +231,6 @@ def _introduce(runtime: Runtime, queues: Sequence[str], places: Sequence[Place])
         )
     if is_null_mailer(runtime):
         refused = config.environment == "prod"
-        log.warning("The mailer is null://: mail will %s.", "fail in prod" if refused else "be discarded")
+        log.warning(
+            "The mailer is null://: mail will %s.", "fail in prod" if refused else "be discarded"
+        )

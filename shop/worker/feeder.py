@@ -90,7 +90,9 @@ class Feeder(dramatiq.Consumer):
     def come_back_in(self, seconds: float) -> None:
         self._next_turn_in = max(0, min(self._next_turn_in, seconds))
 
-    def deliveries_of(self, claims: Sequence[Claim], place: Place, asked_at: float) -> list[Delivery]:
+    def deliveries_of(
+        self, claims: Sequence[Claim], place: Place, asked_at: float
+    ) -> list[Delivery]:
         moment = time.monotonic()
         # An answer that took half a lease to come may be about jobs that are no longer ours.
         start_by = min(moment + _START_WITHIN, asked_at + place.terms.length * 0.75)

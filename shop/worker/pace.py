@@ -24,7 +24,9 @@ class Pace:
         seconds = sum(each.ended_at - each.started_at for each in finished) / count
         size = sum(len(each.claim.body) for each in finished) / count
         self._fits = min(
-            _MOST_JOBS, self._threads * _SECONDS_OF_WORK / (seconds or 1e-9), TAKE_BYTES / (size or 1)
+            _MOST_JOBS,
+            self._threads * _SECONDS_OF_WORK / (seconds or 1e-9),
+            TAKE_BYTES / (size or 1),
         )
         self._finished_lately = self._lately(moment) + count
         self._noted_at = moment

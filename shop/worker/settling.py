@@ -43,7 +43,9 @@ def write_outcomes(connection: Connection, deliveries: Sequence[Delivery]) -> No
 
 
 def write_failures(runtime: Runtime, deliveries: Sequence[Delivery]) -> None:
-    failures = {each.claim: each.outcome for each in deliveries if isinstance(each.outcome, Failure)}
+    failures = {
+        each.claim: each.outcome for each in deliveries if isinstance(each.outcome, Failure)
+    }
     moved = runtime.database.atomically(
         lambda connection: set_aside(
             connection,

@@ -60,7 +60,9 @@ class TableFeeder(Feeder):
             self._held.remove(delivery)
             if delivery.outcome is None:
                 delivery.outcome = undecided(delivery)
-            (self._unburied if type(delivery.outcome) is Failure else self._unwritten).append(delivery)
+            (self._unburied if type(delivery.outcome) is Failure else self._unwritten).append(
+                delivery
+            )
         if self._unwritten:
             self._database.atomically(partial(write_outcomes, deliveries=self._unwritten), PATIENCE)
             written, self._unwritten = self._unwritten, []

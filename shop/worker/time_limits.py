@@ -75,5 +75,5 @@ class TimeLimits(dramatiq.Middleware):
             for thread, timer in timers.items():
                 if moment > timer.interrupt_at and not timer.interrupted:
                     timer.interrupted = True
-                    raise_thread_exception(thread, OutOfTime)  # type: ignore[no-untyped-call]
+                    raise_thread_exception(thread, OutOfTime)
         return [timer.delivery for timer in timers.values() if moment > timer.give_up_at]

@@ -47,7 +47,11 @@ def compose(
             from flask_babel import force_locale
 
             setting.enter_context(force_locale(chosen))
-        subject, text, html = render("subject", "txt"), render("body", "txt"), render("body", "html")
+        subject, text, html = (
+            render("subject", "txt"),
+            render("body", "txt"),
+            render("body", "html"),
+        )
     if subject is None or (text is None and html is None):
         raise Refused(
             f'The mail template "{template}" is incomplete. The app\'s templates need '

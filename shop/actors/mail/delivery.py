@@ -15,10 +15,10 @@ from email.message import EmailMessage
 import sqlalchemy as sa
 from sqlalchemy.exc import SQLAlchemyError
 
+from shop.actors.mail.composing import assemble
 from shop.actors.mail.packing import Parcel, pack
 from shop.actors.mail.settings import Mailer, mailer_flow, usable_mailer
 from shop.actors.mail.smtp import hand_over, refusal
-from shop.actors.mail.composing import assemble
 from shop.brokers.codec import new_id
 from shop.db.dialects import insert_missing, now
 from shop.db.tables import mail_receipts
@@ -61,6 +61,14 @@ def send_now(message: EmailMessage) -> str:
 def send_test_mail(address: str) -> str:
     text = "This is a test mail from your shop. Its mail settings work."
     return send_now(assemble(address, "Test mail", text, None))
+
+
+def send_test_copy(message: EmailMessage, address: str) -> str:
+    """A mailing's mail, through the mailings' server, to another address than its own."""
+    runtime = current_runtime()
+    message.replace_header("To", assemble(address, "", "", None)["To"])
+    mailer = usable_mailer(runtime, for_mailing=True)
+    return deliver_parcel(runtime, mailer, pack(runtime, message, new_id()))
 
 
 @actor(actor_name="shop.mail.deliver", describe='Mail to {mail.addressee}: "{mail.subject}"')

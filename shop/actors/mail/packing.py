@@ -6,6 +6,7 @@ from dataclasses import dataclass
 from email import policy, utils
 from email.errors import MessageError
 from email.message import EmailMessage
+from typing import Any
 
 from shop.actors.mail.settings import FROM, mail_setting
 from shop.errors import Refused
@@ -88,7 +89,7 @@ def _addresses(message: EmailMessage, *names: str) -> list[str]:
     return found
 
 
-def _keep_headers_whole(part: EmailMessage, wire: policy.EmailPolicy) -> None:
+def _keep_headers_whole(part: EmailMessage, wire: Any) -> None:
     """Python decodes an encoded line break in a header, and some versions write it out as one."""
     headers = part.items()
     if any(_LINE_BREAKS.search(value) for _, value in headers):

@@ -1,8 +1,10 @@
 """Which mail server to use: the environment's or, when it names none, the database's."""
 
 import ipaddress
-from dataclasses import dataclass, field
-from urllib.parse import SplitResult, parse_qsl, unquote, urlsplit
+import re
+from dataclasses import dataclass, field, replace
+from email.utils import parseaddr
+from urllib.parse import SplitResult, parse_qsl, quote, unquote, urlsplit
 
 from shop.brokers.lanes import Flow, Rate
 from shop.config import positive_number
@@ -141,10 +143,49 @@ def mailer_flow(runtime: Runtime, for_mailing: bool = False) -> Flow | None:
     return Flow(rate=rate, budget=str(mailer)[:150])
 
 
-def save_mail_settings(dsn: str, sender: str) -> None:
-    if dsn:
-        parse_mailer(dsn)
+@dataclass(frozen=True)
+class ServerForm:
+    """The saved settings, as a person fills them in."""
+
+    host: str = ""
+    port: str = "587"
+    # "starttls", "tls" or "none".
+    security: str = "starttls"
+    username: str = ""
+    password: str = field(default="", repr=False)
+    sender: str = ""
+
+
+def saved_server(runtime: Runtime) -> ServerForm:
+    sender = setting_of(runtime, FROM) or ""
+    try:
+        saved = parse_mailer(setting_of(runtime, DSN) or "")
+    except Refused:
+        return ServerForm(sender=sender)
+    security = "tls" if saved.scheme == "smtps" else "starttls" if saved.auto_tls else "none"
+    return ServerForm(saved.host, str(saved.port), security, saved.username, saved.password, sender)
+
+
+def save_server(runtime: Runtime, typed: ServerForm) -> None:
+    """An empty password keeps the saved one. The workers restart."""
+    if not re.fullmatch(r"[\w.-]+|[0-9a-fA-F:]+", typed.host):
+        raise Refused("The server is a host's name alone, such as smtp.example.com.")
+    if not re.fullmatch(r"[0-9]{1,5}", typed.port) or not 0 < int(typed.port) < 2**16:
+        raise Refused("The port is a number, usually 587 or 465.")
+    if "@" not in parseaddr(typed.sender)[1] or not typed.sender.isprintable():
+        raise Refused("The sender is an address, such as shop@example.com.")
+    saved, password = saved_server(runtime), typed.password
+    if typed.username and not password:
+        # Or whoever may edit this form could have the saved password sent to their own server.
+        if replace(typed, sender="") != replace(saved, sender="", password=""):
+            raise Refused("Type the password, since the server or the user has changed.")
+        password = saved.password
+    user = f"{quote(typed.username, '')}:{quote(password, '')}@" if typed.username else ""
+    address = f"{user}{f'[{typed.host}]' if ':' in typed.host else typed.host}:{typed.port}"
+    forms = {"tls": "smtps://{}", "none": "smtp://{}?auto_tls=false"}
+    dsn = forms.get(typed.security, "smtp://{}?require_tls=true").format(address)
+    parse_mailer(dsn)
     with transaction():
         set_setting(DSN, dsn)
-        set_setting(FROM, sender)
+        set_setting(FROM, typed.sender)
         stop_workers()

@@ -58,7 +58,7 @@ def _select(condition: Any, most: int) -> list[Mailing]:
         return [_with_counts(connection, row) for row in connection.execute(query).all()]
 
 
-def _with_counts(connection: sa.Connection, row: sa.Row[Any]) -> Mailing:
+def _with_counts(connection: sa.Connection, row: Any) -> Mailing:
     query = sa.select(_r.state, sa.func.count()).where(_r.mailing_id == row.id).group_by(_r.state)
     counts: dict[str, int] = {state: count for state, count in connection.execute(query)}
     waiting = counts.get(PENDING, 0) + counts.get(QUEUED, 0)

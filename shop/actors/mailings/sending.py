@@ -120,15 +120,21 @@ def deliver(mailing_id: int, line: int, mail: Parcel) -> None:
         mailings, mailing_recipients, _r.mailing_id == mailings.c.id
     )
     with runtime.database.read() as connection:
-        found = connection.execute(states.where(_r.mailing_id == mailing_id, _r.line == line)).first()
+        found = connection.execute(
+            states.where(_r.mailing_id == mailing_id, _r.line == line)
+        ).first()
     if found is None:
         raise Refused(f"The mailing {mailing_id} no longer exists.")
     if found[0] == records.CANCELLED or found[1] == records.SENT:
         return
     sent = records.marking(mailing_id, line, records.SENT)
-    with _recording_without_a_queue(partial(_mail_failed, {"mailing_id": mailing_id, "line": line})):
+    with _recording_without_a_queue(
+        partial(_mail_failed, {"mailing_id": mailing_id, "line": line})
+    ):
         mailer = usable_mailer(runtime, for_mailing=True)
-        deliver_parcel(runtime, mailer, mail, once=True, also_record=lambda held: held.execute(sent))
+        deliver_parcel(
+            runtime, mailer, mail, once=True, also_record=lambda held: held.execute(sent)
+        )
 
 
 def _mailing_failed(arguments: Mapping[str, Any], reason: str) -> None:

@@ -33,5 +33,7 @@ def _urls_of(channel: str, to: str | None) -> list[str]:
     if not config.get(variable):
         names = [name for name in config.names_starting(_PREFIX) if config.get(name)]
         known = [name.removeprefix(_PREFIX).lower() for name in names]
-        raise Refused(f"{unknown_name('channel', channel, known)} Set {variable} to an Apprise URL.")
+        raise Refused(
+            f"{unknown_name('channel', channel, known)} Set {variable} to an Apprise URL."
+        )
     return checked_urls(config, variable, to)

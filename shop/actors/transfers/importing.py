@@ -59,7 +59,9 @@ def run_import(runtime: Runtime, transfer: Transfer, hold: Hold) -> None:
         )
     dry_run = transfer.options["dry_run"]
     with closing(Staging(kind.key, keep_old=dry_run)) as staging:
-        count = _check(runtime, kind, transfer.file, ReadOptions(**transfer.options["read"]), staging, hold)
+        count = _check(
+            runtime, kind, transfer.file, ReadOptions(**transfer.options["read"]), staging, hold
+        )
         staging.merge_repeats()
         if dry_run:
             outcome = _outcome(runtime, staging, count) | _preview(kind, staging)
@@ -69,7 +71,12 @@ def run_import(runtime: Runtime, transfer: Transfer, hold: Hold) -> None:
 
 
 def _check(
-    runtime: Runtime, kind: ImportKind, file: Path, options: ReadOptions, staging: Staging, hold: Hold
+    runtime: Runtime,
+    kind: ImportKind,
+    file: Path,
+    options: ReadOptions,
+    staging: Staging,
+    hold: Hold,
 ) -> int:
     count = 0
     with open_table(file, kind.columns, options, file.parent) as table:
@@ -113,7 +120,10 @@ def _outcome(runtime: Runtime, staging: Staging, count: int) -> dict[str, Any]:
         return outcome | {"errors": []}
     table = records.new_file(runtime, IMPORT, "refused.csv")
     write_table(table, ["row", "reason"], staging.refusals())
-    return outcome | {"errors": _first(errors), "refusals_path": records.stored_path(runtime, table)}
+    return outcome | {
+        "errors": _first(errors),
+        "refusals_path": records.stored_path(runtime, table),
+    }
 
 
 def _preview(kind: ImportKind, staging: Staging) -> dict[str, Any]:
@@ -123,13 +133,27 @@ def _preview(kind: ImportKind, staging: Staging) -> dict[str, Any]:
         for rows in staging.batches():
             for row in rows:
                 old = row.old or {}
-                new = {name: value for name, value in row.values.items() if name in kind.columns.spellings}
+                new = {
+                    name: value
+                    for name, value in row.values.items()
+                    if name in kind.columns.spellings
+                }
                 differing = {name: value for name, value in new.items() if old.get(name) != value}
-                counts["created" if row.old is None else "changed" if differing else "unchanged"] += 1
-                label = shown(next((new[name] for name in kind.columns.spellings if name in new), ""))
+                counts[
+                    "created" if row.old is None else "changed" if differing else "unchanged"
+                ] += 1
+                label = shown(
+                    next((new[name] for name in kind.columns.spellings if name in new), "")
+                )
                 for name, value in differing.items():
                     before, after = shown(old.get(name))[:200], shown(value)[:200]
-                    yield {"row": row.number, "item": label[:200], "column": name, "old": before, "new": after}
+                    yield {
+                        "row": row.number,
+                        "item": label[:200],
+                        "column": name,
+                        "old": before,
+                        "new": after,
+                    }
 
     every_change = changes()
     first = _first(every_change)

@@ -5,11 +5,10 @@ from dataclasses import dataclass
 from typing import Any, TypeVar
 
 from marshmallow import Schema
-from sqlalchemy import Select
 from sqlalchemy.orm import Session
 
 from shop.actors.transfers.files.headers import Columns
-from shop.errors import ConfigurationError, Refused, unknown_name
+from shop.errors import ConfigurationError, WrongName, unknown_name
 from shop.jobs.registry import Register
 from shop.jobs.runtime import Runtime
 
@@ -48,7 +47,7 @@ class Row:
 
 Step = Callable[[Session, list[Row]], object]
 Apply = TypeVar("Apply", bound=Step)
-Query = TypeVar("Query", bound=Callable[[], Select[Any]])
+Query = TypeVar("Query", bound=Callable[[], Any])
 
 
 @dataclass(frozen=True)
@@ -68,7 +67,7 @@ class ExportKind:
     description: str
     columns: Sequence[str]
     dated_by: Any
-    query: Callable[[], Select[Any]]
+    query: Callable[[], Any]
 
 
 imports: Register[ImportKind] = Register("import")
@@ -128,5 +127,5 @@ def exporter(
 def kind_named(runtime: Runtime, register: Register[T], name: str) -> T:
     kinds = runtime.modules.active(register)
     if name not in kinds:
-        raise Refused(unknown_name(register.noun, name, kinds))
+        raise WrongName(unknown_name(register.noun, name, kinds))
     return kinds[name]

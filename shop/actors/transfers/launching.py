@@ -71,7 +71,9 @@ def keep_upload(runtime: Runtime, source: IO[bytes], name: str) -> Path:
     return file
 
 
-def draft_of_copy(runtime: Runtime, kind: str, path: Path, options: ReadOptions, dry_run: bool) -> Draft:
+def draft_of_copy(
+    runtime: Runtime, kind: str, path: Path, options: ReadOptions, dry_run: bool
+) -> Draft:
     kind_named(runtime, imports, kind)
     check_file(path)
     runtime.database.require_schema()
@@ -90,7 +92,9 @@ def draft_import(
     """For a file that `keep_upload` has stored."""
     if options.decimal not in (None, ".", ","):
         raise Refused('The decimal mark is "." or ",".')
-    with open_table(file, kind_named(runtime, imports, kind).columns, options, file.parent) as table:
+    with open_table(
+        file, kind_named(runtime, imports, kind).columns, options, file.parent
+    ) as table:
         if next(table.rows(), None) is None:
             raise Refused("The file has a header, but no rows below it.")
     settings = {"read": asdict(options), "dry_run": False, **flags}
@@ -114,13 +118,22 @@ def draft_export(
     if first and last and first > last:
         raise Refused(f"The first date, {first}, comes after the last, {last}. Swap them.")
     options = {"from": first, "to": last, "semicolons": semicolons}
-    return {"direction": EXPORT, "kind": kind, "file_name": Path(file_name).name, "options": options}
+    return {
+        "direction": EXPORT,
+        "kind": kind,
+        "file_name": Path(file_name).name,
+        "options": options,
+    }
 
 
 def _day(given: date | str | None, which: str) -> str | None:
     try:
         # The calendar's two ends would overflow in a time zone.
-        return min(max(date_of(given), date(1000, 1, 2)), date(9998, 1, 1)).isoformat() if given else None
+        return (
+            min(max(date_of(given), date(1000, 1, 2)), date(9998, 1, 1)).isoformat()
+            if given
+            else None
+        )
     except CellError as error:
         raise Refused(f'The {which} date, "{given}", {error}.') from None
 
@@ -149,9 +162,17 @@ def launch(draft: Draft, owner: str | None) -> Transfer:
 def confirm_preview(preview: Transfer, owner: str | None) -> int:
     """Import for real the file of a dry run. The file changes hands, so this happens once."""
     with transaction() as session:
-        ready = sa.update(transfers).filter_by(id=preview.id, state=DONE).where(transfers.c.path.is_not(None))
+        ready = (
+            sa.update(transfers)
+            .filter_by(id=preview.id, state=DONE)
+            .where(transfers.c.path.is_not(None))
+        )
         can_be = preview.file and preview.options.get("to_confirm")
-        if not (preview.file and can_be and session.connection().execute(ready.values(path=None)).rowcount):
+        if not (
+            preview.file
+            and can_be
+            and session.connection().execute(ready.values(path=None)).rowcount
+        ):
             raise Refused("This preview was confirmed already, or its file has expired.")
         draft = {
             "direction": IMPORT,

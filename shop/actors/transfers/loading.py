@@ -46,7 +46,9 @@ class RowLoader:
                 except CellError as error:
                     row.refuse(f"The row {error}.")
         for name, index in positions.items():
-            self._fill(rows, name, [cells[index] if index < len(cells) else "" for _, cells in lines])
+            self._fill(
+                rows, name, [cells[index] if index < len(cells) else "" for _, cells in lines]
+            )
         if not self._by_field:
             for row in rows:
                 self._load_whole(row)
@@ -80,7 +82,9 @@ class RowLoader:
             except CellError as error:
                 return _Refusal(f"The {name} {reading.quoted(cell)} {error}.")
             except ValidationError as error:
-                return _Refusal(f"The {name} {reading.quoted(cell)} is refused: {_text(error.messages)}")
+                return _Refusal(
+                    f"The {name} {reading.quoted(cell)} is refused: {_text(error.messages)}"
+                )
 
         return read
 
@@ -88,7 +92,9 @@ class RowLoader:
         if isinstance(field, fields.Number):
             clue = partial(self._table.decimal_mark, self._table.positions[name])
             number = partial(reading.number_of, mark=self._decimal, mark_in_column=clue)
-            return (lambda cell: _whole(number(cell))) if isinstance(field, fields.Integer) else number
+            return (
+                (lambda cell: _whole(number(cell))) if isinstance(field, fields.Integer) else number
+            )
         if isinstance(field, fields.Boolean):
             return reading.truth_of
         if isinstance(field, fields.Date):

@@ -59,7 +59,9 @@ def new_file(runtime: Runtime, direction: str, name: str) -> Path:
     try:
         folder.mkdir(parents=True, exist_ok=True)
     except OSError as error:
-        raise Refused(f"The data folder cannot be written ({error}). Check SHOP_DATA_DIR.") from None
+        raise Refused(
+            f"The data folder cannot be written ({error}). Check SHOP_DATA_DIR."
+        ) from None
     return folder / f"{secrets.token_hex(8)}-{stem}{ending.lower()}"
 
 
@@ -88,7 +90,9 @@ def required_transfer(transfer_id: int) -> Transfer:
 def recent_transfers(direction: str | None, owner: str | None, most: int = 20) -> list[Transfer]:
     """With no owner, everyone's."""
     wanted = {_c.direction: direction, _c.owner: owner}
-    return _select(sa.and_(True, *(c == value for c, value in wanted.items() if value is not None)), most)
+    return _select(
+        sa.and_(True, *(c == value for c, value in wanted.items() if value is not None)), most
+    )
 
 
 def _select(condition: Any, most: int) -> list[Transfer]:

@@ -81,7 +81,9 @@ def _stand_back(runtime: Runtime, transfer_id: int, look_again_in: float) -> Non
     raise Postponed(look_again_in)
 
 
-def _record_failure(runtime: Runtime, transfer_id: int, lease: RowLease, error: BaseException) -> bool:
+def _record_failure(
+    runtime: Runtime, transfer_id: int, lease: RowLease, error: BaseException
+) -> bool:
     """False if the transfer is not this process's to fail."""
     reason = shown_reason(error)
 
@@ -90,7 +92,9 @@ def _record_failure(runtime: Runtime, transfer_id: int, lease: RowLease, error: 
             return True
         # With no queue, a listener's job runs after the commit, and may fail there.
         note = f"It is done, but a job that followed it failed: {reason}"
-        connection.execute(sa.update(transfers).filter_by(id=transfer_id, state=DONE).values(reason=note))
+        connection.execute(
+            sa.update(transfers).filter_by(id=transfer_id, state=DONE).values(reason=note)
+        )
         log.error("Transfer %d met an error after its end: %s", transfer_id, summary_of(error))
         return False
 

@@ -42,7 +42,9 @@ class Staging:
     def add(self, rows: Sequence[Row]) -> None:
         self.note_refusals(rows)
         good = [row for row in rows if not row.refusal]
-        self._add_batch([(row.number, row.values, self._keep_old and row.old or None) for row in good])
+        self._add_batch(
+            [(row.number, row.values, (self._keep_old and row.old) or None) for row in good]
+        )
         if self._key:
             keys = json.dumps([self._key_of(row.values) for row in good])
             self._store.execute("INSERT INTO keys SELECT value FROM json_each(?)", [keys])
@@ -64,7 +66,9 @@ class Staging:
 
     def _stored(self) -> Iterator[tuple[int, list[Any]]]:
         for (batch_id,) in self._store.execute("SELECT id FROM batches ORDER BY id").fetchall():
-            (data,) = self._store.execute("SELECT rows FROM batches WHERE id = ?", [batch_id]).fetchone()
+            (data,) = self._store.execute(
+                "SELECT rows FROM batches WHERE id = ?", [batch_id]
+            ).fetchone()
             yield batch_id, pickle.loads(data)
 
     def merge_repeats(self) -> None:
@@ -75,7 +79,9 @@ class Staging:
             return
         for batch_id, batch in self._stored():
             single = self._without_repeats(batch)
-            store.execute("UPDATE batches SET rows = ? WHERE id = ?", [pickle.dumps(single), batch_id])
+            store.execute(
+                "UPDATE batches SET rows = ? WHERE id = ?", [pickle.dumps(single), batch_id]
+            )
         merged = store.execute("SELECT row FROM repeated")
         while found := merged.fetchmany(BATCH):
             self._add_batch([pickle.loads(data)[0] for (data,) in found])
@@ -84,7 +90,10 @@ class Staging:
         keys = [self._key_of(values) for _, values, _ in batch]
         query = "SELECT key, row FROM repeated WHERE key IN (SELECT value FROM json_each(?))"
         # For each key, its merged row and the row that each value came from.
-        seen = {key: data and pickle.loads(data) for key, data in self._store.execute(query, [json.dumps(keys)])}
+        seen = {
+            key: data and pickle.loads(data)
+            for key, data in self._store.execute(query, [json.dumps(keys)])
+        }
         single = []
         for key, entry in zip(keys, batch, strict=True):
             if key not in seen:
@@ -92,7 +101,9 @@ class Staging:
                 continue
             number, values, _ = entry
             (_, merged, _), sources = seen[key] = seen[key] or (entry, {})
-            if clash := next((name for name in values if merged.get(name, values[name]) != values[name]), None):
+            if clash := next(
+                (name for name in values if merged.get(name, values[name]) != values[name]), None
+            ):
                 reason = (
                     f"The {clash} {quoted(shown(values[clash]))} disagrees with row "
                     f"{sources[clash]}, which has {quoted(shown(merged[clash]))}."

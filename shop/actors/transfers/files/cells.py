@@ -51,7 +51,7 @@ def text_of(cell: Any) -> str:
     if isinstance(cell, list | dict):
         raise CellError("holds several values, where one is expected")
     if isinstance(cell, float | Decimal):
-        if not abs(cell) < 10**15:
+        if not -(10**15) < cell < 10**15:
             raise CellError("is a number too long to have been kept whole. Format it as text")
         return plain_number(Decimal(f"{cell:.15g}"))
     text = str(cell).strip()

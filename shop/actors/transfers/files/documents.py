@@ -54,7 +54,9 @@ def json_records(path: Path, encoding: str) -> Records:
     key = ""
     with path.open("rb") as source:
         try:
-            events = ijson.parse(codecs.EncodedFile(source, "utf-8", encoding), multiple_values=True)
+            events = ijson.parse(
+                codecs.EncodedFile(source, "utf-8", encoding), multiple_values=True
+            )
             for prefix, event, value in events:
                 if event == "map_key":
                     key = value
@@ -98,7 +100,9 @@ def xml_records(path: Path) -> Records:
                 else:
                     _, where, record = stack.pop()
                     if stack:
-                        text = unspell_controls(element.text or "") if previous == "start" else [...]
+                        text = (
+                            unspell_controls(element.text or "") if previous == "start" else [...]
+                        )
                         _put(stack[-1][2], tag, text)
                         # Or the tree would grow with the file.
                         del stack[-1][0][:]

@@ -47,7 +47,9 @@ class Columns:
                 del found[name]
         return {name: found[name] for name in self.spellings if found.get(name)}
 
-    def missing(self, found: Mapping[str, object], chosen: Mapping[str, str]) -> list[Sequence[str]]:
+    def missing(
+        self, found: Mapping[str, object], chosen: Mapping[str, str]
+    ) -> list[Sequence[str]]:
         groups = [group for group in self.required if not any(name in found for name in group)]
         grouped = {name for group in self.required for name in group}
         return groups + [[name] for name in chosen if name not in found and name not in grouped]

@@ -62,10 +62,14 @@ class Table:
     def decimal_mark(self, index: int) -> str | None:
         """The one mark that the column's other cells prove."""
         if index not in self._marks:
-            proven = set()
+            proven: set[str] = set()
             for _, cells in self.rows():
                 cell = cells[index] if index < len(cells) else None
-                if type(cell) is str and not cell.isdigit() and len(marks := readings_of(cell)) == 1:
+                if (
+                    type(cell) is str
+                    and not cell.isdigit()
+                    and len(marks := readings_of(cell)) == 1
+                ):
                     proven.update(marks)
             self._marks[index] = proven.pop() if len(proven) == 1 else None
         return self._marks[index]
@@ -116,7 +120,9 @@ def _sheets(
     return csv_sheets(path, encoding)
 
 
-def _best_header(sheets: list[Sheet], columns: Columns, options: ReadOptions, within: int) -> _Header:
+def _best_header(
+    sheets: list[Sheet], columns: Columns, options: ReadOptions, within: int
+) -> _Header:
     headers: list[_Header] = []
     fault = None
     for sheet in sheets:

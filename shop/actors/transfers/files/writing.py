@@ -40,7 +40,9 @@ def write_table(
             with plain.open("w", encoding="utf-8") as output:
                 output.writelines(_json_object(columns, row) + "\n" for row in rows)
         else:
-            {"xlsx": _write_xlsx, "json": _write_json, "xml": _write_xml}[file_format](plain, columns, rows)
+            {"xlsx": _write_xlsx, "json": _write_json, "xml": _write_xml}[file_format](
+                plain, columns, rows
+            )
         if archive:
             plain = _pack(plain, inner if file_format else f"{inner}.csv", archive)
         plain.replace(target)
@@ -145,6 +147,8 @@ def _pack(plain: Path, name: str, archive: str) -> Path:
     else:
         with packed.open("wb") as raw, plain.open("rb") as source:
             gzipped = archive == "gzip"
-            with gzip.GzipFile(name, "wb", fileobj=raw) if gzipped else bz2.open(raw, "wb") as output:
+            with (
+                gzip.GzipFile(name, "wb", fileobj=raw) if gzipped else bz2.open(raw, "wb") as output
+            ):
                 shutil.copyfileobj(source, output)
     return packed

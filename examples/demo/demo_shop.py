@@ -1,0 +1,44 @@
+"""The demo's shop, in a folder of its own, whatever settings this machine has."""
+
+import os
+import shutil
+import subprocess
+import sys
+from pathlib import Path
+
+HERE = Path(__file__).resolve().parent
+_SETTINGS = ("APP_ENV", "DATABASE_URL", "MESSENGER_", "SHOP_", "MAILER_", "MAILING_", "DEFAULT_")
+
+
+class DemoShop:
+    def __init__(self, folder: Path, mail_port: int, web_port: int = 8000) -> None:
+        self.folder = folder
+        self.environment = {
+            name: value for name, value in os.environ.items() if not name.startswith(_SETTINGS)
+        }
+        self.environment["PATH"] = f"{Path(sys.executable).parent}{os.pathsep}{os.environ['PATH']}"
+        shutil.copytree(HERE / "templates", folder / "templates", dirs_exist_ok=True)
+        for name in ("products.csv", "supplier-stock.csv"):
+            shutil.copy(HERE / name, folder)
+        shutil.copy(HERE / "orders.csv", folder)
+        (folder / ".env").write_text(
+            "MESSENGER_TRANSPORT_DSN=sql://default\n"
+            "MESSENGER_RETRY_DELAYS=0.5,1,2\n"
+            f"MAILER_DSN=smtp://127.0.0.1:{mail_port}\n"
+            "MAILER_FROM=Demo shop <shop@example.com>\n"
+            f"DEFAULT_URI=http://127.0.0.1:{web_port}\n"
+        )
+
+    def run(self, command: str, stdin: str = "") -> None:
+        print(f"\n$ shop {command}", flush=True)
+        self._python("-m", "shop", *command.split(), stdin=stdin)
+
+    def place_orders(self) -> None:
+        print("\n$ python place_orders.py", flush=True)
+        self._python(str(HERE / "place_orders.py"))
+
+    def _python(self, *arguments: str, stdin: str = "") -> None:
+        command = [sys.executable, *arguments]
+        subprocess.run(
+            command, cwd=self.folder, env=self.environment, input=stdin.encode(), check=True
+        )

@@ -1,0 +1,49 @@
+"""`make demo`: order mails and an import, through the SQL queue and real workers."""
+
+import sys
+from pathlib import Path
+from tempfile import TemporaryDirectory
+
+import mail_catcher
+from demo_shop import DemoShop
+
+ORDERS = 5
+
+
+def chapter(title: str) -> None:
+    print(f"\n\n== {title}", flush=True)
+
+
+def main() -> None:
+    server = mail_catcher.start(mail_catcher.free_port())
+    with TemporaryDirectory(prefix="shop-demo-") as folder:
+        shop = DemoShop(Path(folder), server.port)
+        chapter("Each order queues its confirmation")
+        shop.run("migrate")
+        shop.place_orders()
+        shop.run("stats")
+
+        chapter("A worker delivers them. The server defers one mail, and refuses another")
+        shop.run(f"consume --limit {ORDERS + 1} --time-limit 60")
+        shop.run("failed show")
+
+        chapter("The mailbox has room again, so the failed job is replayed")
+        shop.run("failed replay --all --force")
+        shop.run("consume --until-empty --quiet")
+        shop.run("stats")
+
+        chapter("A worker imports a supplier's messy stock file")
+        shop.run("import products products.csv")
+        shop.run("import stock supplier-stock.csv --background")
+        shop.run("consume async_heavy --until-empty --quiet")
+        shop.run("transfer show 2")
+        shop.run("export stock --output -")
+        shop.run("doctor")
+    server.stop()
+    delivered = server.handler.delivered
+    print(f"\nThe server received {len(delivered)} mails, for {ORDERS} orders.")
+    sys.exit(0 if len(delivered) == len(set(delivered)) == ORDERS else 1)
+
+
+if __name__ == "__main__":
+    main()

@@ -1,0 +1,56 @@
+"""English and French. A host's own Flask-Babel chooses the language, and is otherwise untouched."""
+
+from functools import cache
+from gettext import GNUTranslations, NullTranslations
+from importlib.resources import files
+from io import BytesIO
+
+from flask import current_app, request
+
+from shop.jobs.runtime import current_runtime
+
+LANGUAGES = {"en": "English", "fr": "Français"}
+COOKIE = "shop_admin_language"
+
+
+def chosen_language() -> str | None:
+    choices = (request.args.get("lang"), request.cookies.get(COOKIE))
+    return next((choice for choice in choices if choice in LANGUAGES), None)
+
+
+def preferred_language() -> str:
+    accepted = request.accept_languages.best_match(LANGUAGES)
+    return chosen_language() or accepted or current_runtime().config.locale[:2].lower()
+
+
+def language() -> str:
+    if "babel" in current_app.extensions and not chosen_language():
+        from flask_babel import get_locale
+
+        wanted = str(get_locale())[:2]
+    else:
+        wanted = preferred_language()
+    return wanted if wanted in LANGUAGES else "en"
+
+
+@cache
+def _catalog(code: str) -> NullTranslations:
+    """Compiled in memory, so that there is no build step."""
+    if code == "en":
+        return NullTranslations()
+    from babel.messages import mofile, pofile
+
+    compiled = BytesIO()
+    with (files("shop.admin") / "translations" / f"{code}.po").open("rb") as source:
+        mofile.write_mo(compiled, pofile.read_po(source))
+    compiled.seek(0)
+    return GNUTranslations(compiled)
+
+
+def translate(text: str) -> str:
+    # For an empty text, gettext gives the catalog's header.
+    return text and _catalog(language()).gettext(text)
+
+
+def _(text: str, **facts: object) -> str:
+    return translate(text) % facts

@@ -1,0 +1,159 @@
+"""`shop failed`."""
+
+from collections.abc import Callable
+from dataclasses import asdict, replace
+from typing import Any
+
+import click
+
+from shop.brokers.codec import decode
+from shop.cli.output import format_option, print_json, print_list, printable, say
+from shop.cli.root import cli, the_shop
+from shop.cli.worker import Number
+from shop.errors import Unreadable
+from shop.failed import listing, mending
+from shop.failed.listing import FailedJob, Selection
+from shop.failed.mending import Replay
+
+_REPLAY_REPORTS = {
+    Replay.QUEUED: "Replayed: {} back in the queue.",
+    Replay.DONE: "Replayed: {} ran at once, as there is no queue.",
+    Replay.FAILED_AGAIN: "Failed again: {}. See `shop failed show`.",
+    Replay.UNREADABLE: "Still unreadable, and left in place: {}.",
+    Replay.GONE: "Not found, or already replayed or removed by someone else: {}.",
+}
+
+
+@cli.group()
+def failed() -> None:
+    """Jobs that used up their attempts."""
+
+
+def _filters(command: Callable[..., None]) -> Callable[..., None]:
+    command = click.option("--actor", help="Only this actor's jobs.")(command)
+    return click.option("--queue", help="Only this queue's jobs.")(command)
+
+
+def _choosing(command: Callable[..., None]) -> Callable[..., None]:
+    command = click.argument("ids", nargs=-1, type=int, metavar="[ID]...")(command)
+    command = click.option(
+        "--all", "everything", is_flag=True, help="All that have failed by now."
+    )(command)
+    return _filters(click.option("--force", is_flag=True, help="Do not ask job by job.")(command))
+
+
+@failed.command()
+@click.argument("job_id", type=int, required=False, metavar="[ID]")
+@click.option(
+    "--max", "most", type=click.IntRange(1, 10**9), default=50, show_default=True, metavar="N"
+)
+@click.option(
+    "-v", "verbose", count=True, help="With an ID, -vv adds the arguments and the exception."
+)
+@_filters
+@format_option()
+def show(job_id: int | None, most: int, verbose: int, output_format: str, **filters: Any) -> None:
+    """List failed jobs, newest first, or show one."""
+    runtime = the_shop()
+    selection = Selection(None if job_id is None else [job_id], **filters)
+    rows = [asdict(job) for job in listing.list_failed(runtime, selection, most)]
+    for row in rows:
+        del row["cause"]
+    if job_id is None:
+        print_list(rows, output_format, "No failed job.")
+        if len(rows) == most and (total := listing.count_failed(runtime, selection)) > most:
+            click.echo(f"These are the newest {most} of {total}. --max shows more.", err=True)
+        if verbose > 1:
+            click.echo(
+                "The arguments and the exception need an ID: `failed show ID -vv`.", err=True
+            )
+        return
+    if not rows:
+        raise click.ClickException(
+            f"There is no failed job {job_id}. `shop failed show` lists them."
+        )
+    if verbose > 1:
+        body, exception = listing.private_details(runtime, job_id)
+        rows[0] |= {"arguments": _arguments_in(body), "exception": exception}
+    if output_format == "json":
+        return print_json(rows)
+    for name, value in rows[0].items():
+        click.echo(f"{name.replace('_', ' ').capitalize() + ':':13}{printable(value)}")
+
+
+def _arguments_in(body: bytes) -> object:
+    try:
+        envelope = decode(body)
+    except Unreadable:
+        return body.decode(errors="backslashreplace")
+    return {"args": envelope.args, "kwargs": envelope.kwargs}
+
+
+def _chosen(
+    verb: str, ids: tuple[int, ...], everything: bool, force: bool, **filters: Any
+) -> Selection:
+    if ids and everything:
+        raise click.UsageError("Give ids or --all, not both.")
+    if force and not (ids or everything or any(filters.values())):
+        raise click.UsageError("Say which jobs: their ids, --all, --actor or --queue.")
+    selection = Selection(ids or None, **filters)
+    if force:
+        return selection
+    runtime = the_shop()
+    accepted, seen = [], set()
+    for chunk in mending.chunks_of(runtime, selection):
+        for job in reversed(listing.list_failed(runtime, Selection(chunk), len(chunk))):
+            seen.add(job.id)
+            if _is_confirmed(verb, job):
+                accepted.append(job.id)
+    # Ids that were not found stay in, so that they are reported.
+    return replace(selection, ids=[*accepted, *(set(ids) - seen)])
+
+
+def _is_confirmed(verb: str, job: FailedJob) -> bool:
+    say(f"{job.id}: {job.description}\n  {job.reason}")
+    try:
+        return click.confirm(f"{verb} it?", err=True)
+    except click.Abort:
+        raise click.ClickException("Nothing was changed. In a script, add --force.") from None
+
+
+@failed.command()
+@_choosing
+def replay(**choice: Any) -> None:
+    """Put failed jobs back in their queue, with fresh attempts."""
+    outcomes = mending.replay(the_shop(), _chosen("Replay", **choice))
+    if not outcomes:
+        click.echo("Nothing was replayed.")
+    for outcome, count in outcomes.items():
+        click.echo(
+            _REPLAY_REPORTS[outcome].format(count), err=outcome not in (Replay.QUEUED, Replay.DONE)
+        )
+    is_missed = outcomes[Replay.GONE] and choice["ids"]
+    if outcomes[Replay.FAILED_AGAIN] or outcomes[Replay.UNREADABLE] or is_missed:
+        raise SystemExit(1)
+
+
+failed.add_command(replay, "retry")
+
+
+@failed.command()
+@_choosing
+def remove(**choice: Any) -> None:
+    """Delete failed jobs for good."""
+    selection = _chosen("Remove", **choice)
+    count = mending.remove(the_shop(), selection)
+    click.echo(f"Removed: {count}.")
+    if missed := len(set(selection.ids or ())) - count if choice["ids"] else 0:
+        raise click.ClickException(_REPLAY_REPORTS[Replay.GONE].format(missed))
+
+
+@failed.command()
+@click.option(
+    "--older-than", type=Number(0), default=mending.KEPT_DAYS, show_default=True, metavar="DAYS"
+)
+@click.option("--dry-run", is_flag=True, help="Only count them.")
+def purge(older_than: float, dry_run: bool) -> None:
+    """Delete old failed jobs."""
+    count = mending.purge(the_shop(), older_than, dry_run)
+    click.echo(f"{'Would remove' if dry_run else 'Removed'}: {count}.")

@@ -1,0 +1,54 @@
+"""`shop schedule`."""
+
+import click
+
+from shop.cli.output import format_option, print_list, say
+from shop.cli.root import cli, the_shop
+from shop.schedule.runs import Result, run_by_name, statuses
+from shop.schedule.scheduler import Scheduler
+
+
+@cli.group()
+def schedule() -> None:
+    """Recurring tasks."""
+
+
+@schedule.command("list")
+@click.option("-v", "verbose", count=True, help="-vv adds the exception of each failure.")
+@format_option()
+def list_tasks(verbose: int, output_format: str) -> None:
+    """Show each task's last run, its result and its next run."""
+    runtime = the_shop()
+    zone, found = runtime.config.timezone, statuses(runtime)
+    rows = [
+        {
+            "name": task.name,
+            "schedule": task.schedule or "off",
+            "last_run": task.last_run and task.last_run.astimezone(zone),
+            "result": task.result,
+            "next_run": task.next_run and task.next_run.astimezone(zone),
+            "reason": task.reason,
+        }
+        | ({"exception": task.exception} if verbose > 1 else {})
+        for task in found
+    ]
+    print_list(rows, output_format, "There is no task.")
+
+
+@schedule.command()
+@click.argument("task", required=False)
+def run(task: str | None) -> None:
+    """Run that task now or, without a name, whatever is due."""
+    from shop.worker.logs import set_up_logs
+
+    set_up_logs(quiet=False, verbose=False)
+    runtime = the_shop()
+    runtime.config.check()
+    results = {task: run_by_name(runtime, task)} if task else Scheduler(runtime).run_due()
+    for name, result in results.items():
+        if result is not Result.SKIPPED:
+            say(f"{name}: {result.value}")
+        elif task:
+            say(f"{name}: not started, as it is running already")
+    if Result.FAILED in results.values():
+        raise SystemExit(1)

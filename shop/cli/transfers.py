@@ -1,0 +1,219 @@
+"""`shop import`, `shop export` and `shop transfer`."""
+
+import shutil
+import sys
+from collections.abc import Iterator
+from contextlib import contextmanager
+from dataclasses import asdict
+from pathlib import Path
+from tempfile import TemporaryDirectory
+from typing import Any
+
+import click
+
+from shop.actors.transfers import launching, records
+from shop.actors.transfers.files.reading import ReadOptions
+from shop.actors.transfers.holding import Watcher
+from shop.actors.transfers.records import DONE, FAILED, IMPORT, Transfer
+from shop.actors.transfers.running import perform
+from shop.cli.output import format_option, print_json, print_list, print_table, say
+from shop.cli.root import cli, the_shop
+from shop.errors import ShopError, summary_of
+from shop.failed.reasons import shown_reason
+from shop.jobs.context import RunInfo, clean_slate
+
+_MARKS = {".": ".", "point": ".", "dot": ".", ",": ",", "comma": ","}
+_background = click.option("--background", is_flag=True, help="Queue it for a worker.")
+
+
+def _pairs(
+    _context: click.Context, _option: click.Parameter, given: tuple[str, ...]
+) -> dict[str, str]:
+    pairs = [each.partition("=") for each in given]
+    if not all(name.strip() and header.strip() for name, _, header in pairs):
+        raise click.BadParameter('write NAME=HEADER, such as stock="Qty on hand".')
+    return {name.strip().lower(): header for name, _, header in pairs}
+
+
+@contextmanager
+def _progress_bar() -> Iterator[Watcher | None]:
+    if not sys.stderr.isatty():
+        yield None
+        return
+    from rich.console import Console
+    from rich.progress import Progress
+
+    with Progress(console=Console(stderr=True), transient=True) as progress:
+        bar = progress.add_task("Rows", total=None)
+        yield lambda done, total: progress.update(bar, completed=done, total=total)
+
+
+def _launch(draft: launching.Draft, background: bool) -> Transfer:
+    if background:
+        return launching.launch(draft, None)
+    runtime = the_shop()
+    transfer_id = launching.record(draft, here=True)
+    try:
+        with _progress_bar() as watcher, clean_slate(runtime, RunInfo()):
+            perform(runtime, transfer_id, watcher)
+    except (ShopError, OSError):
+        raise
+    except Exception as error:
+        raise click.ClickException(f"{shown_reason(error)} ({summary_of(error)})") from None
+    return records.required_transfer(transfer_id)
+
+
+@cli.command("import")
+@click.argument("kind")
+@click.argument("file", type=click.Path(exists=True, dir_okay=False, path_type=Path))
+@click.option("--dry-run", is_flag=True, help="Show the old and new values, and change nothing.")
+@click.option(
+    "--column",
+    "columns",
+    multiple=True,
+    callback=_pairs,
+    metavar="NAME=HEADER",
+    help="Say which header a column has.",
+)
+@click.option(
+    "--decimal",
+    type=click.Choice(list(_MARKS), case_sensitive=False),
+    help="The file's decimal mark.",
+)
+@click.option("--encoding", help="If it is not UTF-8, UTF-16 or Windows-1252.")
+@_background
+@format_option()
+def import_file(
+    kind: str,
+    file: Path,
+    dry_run: bool,
+    columns: dict[str, str],
+    decimal: str | None,
+    encoding: str | None,
+    background: bool,
+    output_format: str,
+) -> None:
+    """Import a CSV, XLSX, JSON or XML file, or an archive of one."""
+    options = ReadOptions(columns, _MARKS.get(decimal or ""), encoding)
+    transfer = _launch(
+        launching.draft_of_copy(the_shop(), kind, file, options, dry_run), background
+    )
+    _report(transfer, output_format)
+    if transfer.state == DONE and not transfer.outcome["imported"]:
+        raise SystemExit(1)
+
+
+@cli.command("export")
+@click.argument("kind")
+@click.option(
+    "--output",
+    "-o",
+    required=True,
+    metavar="FILE",
+    help="Its name gives the format and the archive. - is CSV on standard output.",
+)
+@click.option("--from", "first_day", metavar="DATE", help="The first day, as YYYY-MM-DD.")
+@click.option("--to", "last_day", metavar="DATE", help="The last day, included.")
+@click.option("--semicolons", is_flag=True, help="CSV with semicolons and decimal commas.")
+@_background
+@format_option()
+def export_file(
+    kind: str,
+    output: str,
+    first_day: str | None,
+    last_day: str | None,
+    semicolons: bool,
+    background: bool,
+    output_format: str,
+) -> None:
+    """Export to a file. With --background, the file is made in the data folder."""
+    target = Path(output).resolve()
+    if output == "-" and background:
+        raise click.UsageError("A worker cannot write to this standard output. Name a file.")
+    if output != "-" and not background and (target.is_dir() or not target.parent.is_dir()):
+        raise click.ClickException(
+            f"{output} cannot be written. Name a file in an existing folder."
+        )
+    name = f"{kind}.csv" if output == "-" else output
+    draft = launching.draft_export(the_shop(), kind, name, first_day, last_day, semicolons)
+    transfer = _launch(draft, background)
+    if background or transfer.file is None:
+        return _report(transfer, output_format)
+    if output == "-":
+        with transfer.file.open("rb") as source:
+            shutil.copyfileobj(source, sys.stdout.buffer)
+        return transfer.file.unlink()
+    # In two steps, since a move between file systems is a copy.
+    with TemporaryDirectory(prefix=".export-", dir=target.parent) as folder:
+        Path(shutil.move(transfer.file, folder)).replace(target)
+    if output_format == "json":
+        return print_json(transfer.outcome | {"file": str(target)})
+    say(f"Exported {transfer.outcome['exported']} rows to {output}.")
+
+
+@cli.group()
+def transfer() -> None:
+    """Imports and exports that were launched."""
+
+
+@transfer.command()
+@click.argument("transfer_id", type=int, required=False, metavar="[ID]")
+@format_option()
+def show(transfer_id: int | None, output_format: str) -> None:
+    """List the last transfers, or show one's progress or outcome."""
+    the_shop()
+    if transfer_id is not None:
+        return _report(records.required_transfer(transfer_id), output_format)
+    shown = ("id", "direction", "kind", "state", "file_name", "progress", "total", "created_at")
+    rows = [
+        {name: asdict(each)[name] for name in shown}
+        for each in records.recent_transfers(None, None)
+    ]
+    print_list(rows, output_format, "No transfer.")
+
+
+def _report(transfer: Transfer, output_format: str) -> None:
+    outcome = transfer.outcome
+    if transfer.state == FAILED:
+        raise click.ClickException(f"Transfer {transfer.id} failed: {transfer.reason}")
+    if transfer.reason:
+        click.echo(transfer.reason, err=True)
+    if transfer.refusals:
+        click.echo(f"Every refused row is listed in {transfer.refusals}", err=True)
+    if transfer.state != DONE:
+        if output_format == "json":
+            return print_json(
+                {name: getattr(transfer, name) for name in ("id", "state", "progress", "total")}
+            )
+        so_far = f", at row {transfer.progress}" if transfer.progress else ""
+        say(
+            f"Transfer {transfer.id} is {transfer.state}{so_far}. Follow it with `shop transfer show {transfer.id}`."
+        )
+    elif transfer.direction != IMPORT:
+        if output_format == "json":
+            return print_json(outcome | {"file": transfer.file})
+        say(
+            f"Exported {outcome['exported']} rows to {transfer.file or 'a file that is no longer kept'}."
+        )
+    elif output_format == "json":
+        print_json(outcome)
+    else:
+        _report_import(outcome)
+
+
+def _report_import(outcome: dict[str, Any]) -> None:
+    if outcome.get("dry_run"):
+        if outcome["changes"]:
+            print_table(outcome["changes"])
+        if outcome["more_changes"]:
+            click.echo(f"And {outcome['more_changes']} more changes.")
+        click.echo(
+            "Dry run, so nothing was changed. Would import {imported} ({created} new, {changed} "
+            "changed, {unchanged} unchanged), and refuse {refused}.".format(**outcome)
+        )
+    else:
+        click.echo("Imported {imported}, refused {refused}.".format(**outcome))
+    for error in outcome["errors"]:
+        say(f"Row {error['row']}: {error['reason']}")
+    if more := outcome["refused"] - len(outcome["errors"]):
+        click.echo(f"And {more} more refused rows.")

@@ -1,0 +1,1 @@
+"""Seeing what waits, finding what is wrong, and telling someone."""

@@ -1,0 +1,126 @@
+"""Telling someone, directly and not through a queue.
+
+Each topic has a row, so that any number of workers and crontabs send one alert
+for it, repeat it hourly, and end with one notice of recovery.
+"""
+
+import time
+from collections import defaultdict
+from collections.abc import Sequence
+from typing import Any
+from urllib.parse import urlsplit
+
+import sqlalchemy as sa
+
+from shop.actors.notify.channels import checked_urls, post
+from shop.db.dialects import insert_missing, now
+from shop.db.tables import alerts
+from shop.errors import Unavailable
+from shop.failed.listing import COUNT_CAP
+from shop.health.doctor import ALERT_URLS, incidents
+from shop.health.findings import Finding
+from shop.health.stats import gather_stats
+from shop.jobs.runtime import Runtime
+
+CHECK_EVERY = 10.0
+_HOUR = 3600
+# A problem that comes back within the hour keeps its alert open, or flapping would flood.
+_CLOSED, _OPEN, _REOPENED = 0, 1, 2
+_TOPICS = {
+    "broker": "the broker",
+    "unserved": "the queue %(queue)s",
+    "behind": "the queue %(queue)s",
+    "failed-jobs": "failed jobs",
+    "task-failed": "the task %(task).170s",
+    "task-late": "the schedule",
+}
+
+
+def are_wanted(runtime: Runtime) -> bool:
+    return bool(runtime.config.get(ALERT_URLS))
+
+
+def check_urls(runtime: Runtime) -> None:
+    if are_wanted(runtime):
+        checked_urls(runtime.config, ALERT_URLS)
+
+
+def check_and_alert(runtime: Runtime) -> None:
+    stats = gather_stats(runtime, failed_cap=COUNT_CAP)
+    _update_topics(runtime, list(incidents(runtime, stats, None)))
+
+
+def alert_of(runtime: Runtime, findings: Sequence[Finding]) -> None:
+    """For `shop doctor --alert`, which must also work when the database does not."""
+    marker = runtime.config.data_folder / ".outage-alert"
+    blocking = [each for each in findings if each.check in ("database", "migrations", "settings")]
+    if blocking:
+        if not marker.exists() or time.time() - marker.stat().st_mtime > _HOUR:
+            _send(runtime, blocking, [])
+            marker.parent.mkdir(parents=True, exist_ok=True)
+            marker.touch()
+        return
+    if marker.exists():
+        _send(runtime, [], ["the database and the settings"])
+        marker.unlink()
+    _update_topics(runtime, findings)
+
+
+def _update_topics(runtime: Runtime, findings: Sequence[Finding]) -> None:
+    problems = defaultdict(list)
+    for finding in findings:
+        if finding.check in _TOPICS:
+            problems[_TOPICS[finding.check] % finding.facts].append(finding)
+    with runtime.database.read() as connection:
+        rows = connection.execute(sa.select(alerts, now().label("moment")))
+        known = {row.topic: row for row in rows}
+    due = {}
+    for topic in sorted({*problems, *known}):
+        if (state := _next_state(known.get(topic), topic in problems)) is not None:
+            due[topic] = state
+    if not due:
+        return
+    with runtime.database.write(patience=5) as connection:
+        ours = [topic for topic in due if _claim(connection, topic, known.get(topic))]
+    if not ours:
+        return
+    # If this raises, the claims lapse and someone tries again.
+    _send(
+        runtime,
+        [finding for topic in ours for finding in problems.get(topic, ())],
+        [topic for topic in ours if topic not in problems],
+    )
+    with runtime.database.write() as connection:
+        for topic in ours:
+            sent = {"sent_at": now()} if due[topic] else {}
+            change = sa.update(alerts).filter_by(topic=topic)
+            connection.execute(change.values(is_open=due[topic], busy_until=0, **sent))
+
+
+def _next_state(row: sa.Row[Any] | None, is_wrong: bool) -> int | None:
+    """The state after the message that is due now, if one is."""
+    is_recent = row is not None and row.moment - row.sent_at < _HOUR
+    if row is None or row.is_open == _CLOSED:
+        return (_REOPENED if is_recent else _OPEN) if is_wrong else None
+    if is_wrong:
+        return None if is_recent else row.is_open
+    return None if is_recent and row.is_open == _REOPENED else _CLOSED
+
+
+def _claim(connection: sa.Connection, topic: str, seen: sa.Row[Any] | None) -> bool:
+    busy = {"busy_until": now() + 30}
+    if seen is None:
+        first = insert_missing(connection, alerts).values(topic=topic, is_open=0, sent_at=0, **busy)
+        return connection.execute(first).rowcount == 1
+    unchanged = sa.update(alerts).filter_by(topic=topic, is_open=seen.is_open)
+    free = unchanged.where(alerts.c.sent_at < seen.sent_at + 1, alerts.c.busy_until < now())
+    return connection.execute(free.values(busy)).rowcount == 1
+
+
+def _send(runtime: Runtime, findings: Sequence[Finding], recovered: Sequence[str]) -> None:
+    lines = [f"{finding.problem} {finding.remedy}" for finding in findings]
+    lines += [f"Recovered: {topic}." for topic in recovered]
+    shop = urlsplit(runtime.config.default_uri).hostname
+    title = f"{shop}: background jobs {'need attention' if findings else 'have recovered'}"
+    if not post(checked_urls(runtime.config, ALERT_URLS), "\n".join(lines), title):
+        raise Unavailable(f"The alert was not accepted by every service of {ALERT_URLS}.")

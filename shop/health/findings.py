@@ -1,0 +1,100 @@
+"""What the doctor can find, in words. The back office translates them, and no customer is in them."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass
+from typing import NamedTuple
+
+WARNING, CRITICAL = 1, 2
+
+
+class Wording(NamedTuple):
+    problem: str
+    remedy: str
+
+
+WORDINGS = {
+    "settings": Wording("A setting is wrong. %(cause)s", "Correct it, then restart the workers."),
+    "database": Wording(
+        "The database %(name)s is unreachable.", "Check that it is running, and check DATABASE_URL."
+    ),
+    "migrations": Wording("Migrations are pending for %(name)s.", "Run `shop migrate`."),
+    "broker": Wording(
+        "The broker %(server)s is unreachable, so jobs cannot be sent to it.",
+        "Check that it is running, and check the DSN's host and credentials.",
+    ),
+    "eviction": Wording(
+        "Redis at %(server)s may evict jobs when its memory is full.",
+        "Set its maxmemory-policy to noeviction.",
+    ),
+    "paused": Wording(
+        "The queue %(queue)s is paused.", "Resume it here, or run `shop resume %(queue)s`."
+    ),
+    "unserved": Wording(
+        "Jobs have waited on the queue %(queue)s for over %(seconds)s seconds, and no worker serves it.",
+        "Start one with `shop consume %(queue)s`, or check supervisord or the crontab.",
+    ),
+    "behind": Wording(
+        "Jobs have waited on the queue %(queue)s for over %(seconds)s seconds, though a worker serves it.",
+        "Add workers or threads, or look for a job that blocks them.",
+    ),
+    "strays": Wording(
+        "Jobs wait under the name %(queue)s, which no queue reads: %(count)s.",
+        "Bring back the module or the DSN that sent them.",
+    ),
+    "unreadable": Wording(
+        "Waiting jobs of %(actor)s are unreadable for this release: %(count)s (%(cause)s).",
+        "Let the previous release finish them, or keep their actor compatible.",
+    ),
+    "failed-jobs": Wording(
+        "There are failed jobs: %(count)s.",
+        "Mend the cause, then replay them from the back office or with `shop failed replay`.",
+    ),
+    "task-failed": Wording(
+        "The recurring task %(task)s failed.",
+        "`shop schedule list` and the back office give the reason.",
+    ),
+    "task-late": Wording(
+        "The recurring task %(task)s is over ten minutes late.",
+        "Check that `shop consume scheduler` or `shop schedule run` is running.",
+    ),
+    "folder-unwritable": Wording(
+        "The data folder %(folder)s cannot be written.", "Check its owner, and SHOP_DATA_DIR."
+    ),
+    "folder-unshared": Wording(
+        "The worker %(worker)s does not share this data folder, so imports and exports will fail.",
+        "Point SHOP_DATA_DIR at one folder that every server can write.",
+    ),
+    "no-mailer": Wording(
+        "No mail server is set, so every mail fails.", "Set MAILER_DSN, or save the mail settings."
+    ),
+    "null-mailer": Wording(
+        "The mailer is null://, so no mail is delivered.", "Set MAILER_DSN to a real server."
+    ),
+    "worker-differs": Wording(
+        "The worker %(worker)s has another %(what)s: %(theirs)s, where this process has %(ours)s.",
+        "Restart it with `shop stop-workers`, and check the folder and settings that it starts with.",
+    ),
+}
+
+
+@dataclass(frozen=True)
+class Finding:
+    level: int
+    check: str
+    facts: Mapping[str, object]
+
+    @property
+    def problem(self) -> str:
+        return WORDINGS[self.check].problem % self.facts
+
+    @property
+    def remedy(self) -> str:
+        return WORDINGS[self.check].remedy % self.facts
+
+
+def warning(check: str, **facts: object) -> Finding:
+    return Finding(WARNING, check, facts)
+
+
+def critical(check: str, **facts: object) -> Finding:
+    return Finding(CRITICAL, check, facts)

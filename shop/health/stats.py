@@ -1,0 +1,104 @@
+"""The state of each queue, from SQL and from its broker together."""
+
+from collections.abc import Mapping, Sequence
+from dataclasses import asdict, dataclass
+from typing import Any
+
+from shop.brokers.claims import Counts
+from shop.brokers.dsn import Place, Server
+from shop.brokers.survey import count_jobs
+from shop.db.presence import WorkerInfo, live_workers
+from shop.db.switches import Switches, read_switches
+from shop.errors import SchemaError, Unavailable
+from shop.failed.listing import Selection, count_failed
+from shop.jobs.runtime import Runtime
+
+
+@dataclass(frozen=True)
+class QueueStats:
+    place: Place
+    counts: Counts
+    workers: int
+    paused: bool
+    # Set if its broker did not answer. The counts are then those of SQL alone.
+    outage: Unavailable | None = None
+
+    def as_json(self) -> dict[str, Any]:
+        age = self.counts.oldest_seconds
+        return asdict(self.counts) | {
+            "oldest_seconds": None if age is None else int(age),
+            "workers": self.workers,
+            "paused": self.paused,
+        }
+
+
+@dataclass(frozen=True)
+class Stats:
+    queues: list[QueueStats]
+    failed: int
+    # Each with the time of its last sign of life.
+    workers: list[tuple[WorkerInfo, float]]
+    # Jobs in SQL under a name that no queue of this release reads.
+    strays: Mapping[str, int]
+
+
+def gather_stats(
+    runtime: Runtime, names: Sequence[str] = (), failed_cap: int | None = None
+) -> Stats:
+    places = runtime.places_named(names or list(runtime.places()))
+    try:
+        with runtime.database.read() as connection:
+            rows, workers = count_jobs(connection), live_workers(connection)
+            switches = read_switches(connection)
+        failed = count_failed(runtime, Selection(), failed_cap)
+    except SchemaError:
+        if any(place.kind != "sync" for place in places):
+            raise
+        rows, workers, switches, failed = {}, [], Switches(), 0
+    outages: dict[Server | None, Unavailable] = {}
+    queues = []
+    for place in places:
+        counts = rows.get(place.row_name, Counts())
+        # A silent server is waited for once, and not once for each of its queues.
+        if place.server and place.server not in outages:
+            try:
+                counts = _sum(counts, runtime.queues.transport(place).counts())
+            except Unavailable as error:
+                outages[place.server] = error
+        serving = sum(worker.serves(place.queue) for worker, _ in workers)
+        paused = place.queue in switches.paused
+        queues.append(QueueStats(place, counts, serving, paused, outages.get(place.server)))
+    known = {place.row_name for place in runtime.places().values()}
+    strays = {name: each.waiting + each.delayed for name, each in rows.items() if name not in known}
+    return Stats(queues, failed, workers, strays)
+
+
+def _sum(rows: Counts, broker: Counts) -> Counts:
+    age = broker.oldest_seconds
+    return Counts(
+        rows.waiting + broker.waiting,
+        rows.delayed,
+        None if broker.running is None else broker.running + (rows.running or 0),
+        None if age is None else max(age, rows.oldest_seconds or 0),
+    )
+
+
+def as_prometheus(stats: Stats) -> str:
+    from prometheus_client import CollectorRegistry, Gauge, generate_latest
+
+    metrics = CollectorRegistry()
+    gauges = {
+        "waiting": ("shop_jobs_waiting", "Jobs that are due, and not started."),
+        "delayed": ("shop_jobs_delayed", "Jobs and retries that are not due yet."),
+        "running": ("shop_jobs_running", "Jobs that a worker holds."),
+        "oldest_seconds": ("shop_jobs_oldest_seconds", "How long the oldest due job has waited."),
+        "workers": ("shop_queue_workers", "Live workers that serve the queue."),
+        "paused": ("shop_queue_paused", "1 if the queue is paused."),
+    }
+    for field, (name, meaning) in gauges.items():
+        gauge = Gauge(name, meaning, ["queue"], registry=metrics)
+        for queue in stats.queues:
+            if (value := queue.as_json()[field]) is not None:
+                gauge.labels(queue.place.queue).set(value)
+    Gauge("shop_jobs_failed", "Jobs in the failed table.", registry=metrics).set(stats.failed)
+    return generate_latest(metrics).decode()

@@ -1,0 +1,31 @@
+"""The pytest plugin. It is on wherever shop-jobs is installed."""
+
+from collections.abc import Iterator
+
+import pytest
+
+from shop.jobs.runtime import current_runtime, forget_shops
+from shop.jobs.sending import interceptors
+from shop.testing.queue import FailedJob, Jobs, SentJob
+
+__all__ = ["FailedJob", "Jobs", "SentJob", "jobs", "migrate"]
+
+
+@pytest.fixture
+def jobs() -> Iterator[Jobs]:
+    """Takes the place of every queue for one test. Nothing runs until `jobs.drain()`."""
+    queue = Jobs()
+    interceptors.append(queue._receive)
+    try:
+        yield queue
+    finally:
+        interceptors.remove(queue._receive)
+        forget_shops()
+
+
+def migrate() -> None:
+    """`shop migrate` for the current shop. Mail, settings and transfers need its tables."""
+    from shop.db.migrate import migrate_all
+
+    runtime = current_runtime()
+    migrate_all(runtime.database, runtime.failure_database, runtime.modules.migration_folders())
