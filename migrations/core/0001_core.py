@@ -81,7 +81,7 @@ def upgrade() -> None:
     )
     op.create_table(
         "shop_activity",
-        sa.Column("hour", sa.BigInteger, primary_key=True, autoincrement=False),
+        sa.Column("hour", sa.Integer, primary_key=True, autoincrement=False),
         sa.Column("done", sa.BigInteger, nullable=False),
         sa.Column("failed", sa.BigInteger, nullable=False),
         **OPTIONS,

@@ -81,7 +81,8 @@ def launch_export() -> Any:
     try:
         if file_format not in _FORMATS or archive not in _ARCHIVES:
             raise Refused(_("Choose a format and an archive from the lists."))
-        name = f"{kind}-{datetime.now(runtime.config.timezone):%Y-%m-%d}.{file_format}{_ARCHIVES[archive]}"
+        today = datetime.now(runtime.config.timezone).date()
+        name = f"{kind}-{today}.{file_format}{_ARCHIVES[archive]}"
         draft = launching.draft_export(
             runtime, kind, name, form.get("from"), form.get("to"), "semicolons" in form
         )

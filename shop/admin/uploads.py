@@ -1,4 +1,4 @@
-"""A file that outlives one form: it waits in the data folder, and the form holds a signed ticket."""
+"""A file that outlives one form: it waits in the data folder, under a signed ticket."""
 
 from dataclasses import dataclass
 from pathlib import Path

@@ -20,7 +20,7 @@ from shop.transfers import Row, importer, update_rows
     spellings=spellings_for(ProductRow),
     key=["ref"],
     look_up=lookups.look_up_products,
-    description="Creates or updates products, by their <b>ref</b>. Prices are in the default currency.",
+    description="Creates or updates products, by their <b>ref</b>, in the default currency.",
 )
 def apply_products(session: Session, rows: list[Row]) -> None:
     # Looked up again, since a product may have come or gone after the rows were checked.

@@ -54,9 +54,7 @@ def _set_currencies(session: Session, rows: Iterable[Row]) -> None:
             )
         for column in ("price", "promo_price"):
             if names_another_currency(typed := row.typed(column), code):
-                row.refuse(
-                    f'The {column} "{typed}" is not in {code}. Name its currency in a prices import.'
-                )
+                row.refuse(f'The {column} "{typed}" is not in {code}. Give it a currency column.')
 
 
 def look_up_stock(session: Session, rows: list[Row]) -> None:

@@ -187,14 +187,13 @@ def _report(transfer: Transfer, output_format: str) -> None:
             )
         so_far = f", at row {transfer.progress}" if transfer.progress else ""
         say(
-            f"Transfer {transfer.id} is {transfer.state}{so_far}. Follow it with `shop transfer show {transfer.id}`."
+            f"Transfer {transfer.id} is {transfer.state}{so_far}. "
+            f"Follow it with `shop transfer show {transfer.id}`."
         )
     elif transfer.direction != IMPORT:
         if output_format == "json":
             return print_json(outcome | {"file": transfer.file})
-        say(
-            f"Exported {outcome['exported']} rows to {transfer.file or 'a file that is no longer kept'}."
-        )
+        say(f"Exported {outcome['exported']} rows to {transfer.file or 'a file that has expired'}.")
     elif output_format == "json":
         print_json(outcome)
     else:

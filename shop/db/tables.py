@@ -102,7 +102,7 @@ workers = _table(
 
 activity = _table(
     "shop_activity",
-    sa.Column("hour", sa.BigInteger, primary_key=True, autoincrement=False),
+    sa.Column("hour", sa.Integer, primary_key=True, autoincrement=False),
     _required("done", sa.BigInteger),
     _required("failed", sa.BigInteger),
 )

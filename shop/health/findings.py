@@ -1,4 +1,4 @@
-"""What the doctor can find, in words. The back office translates them, and no customer is in them."""
+"""What the doctor can find, in words that hold no customer. The back office translates them."""
 
 from collections.abc import Mapping
 from dataclasses import dataclass
@@ -30,11 +30,13 @@ WORDINGS = {
         "The queue %(queue)s is paused.", "Resume it here, or run `shop resume %(queue)s`."
     ),
     "unserved": Wording(
-        "Jobs have waited on the queue %(queue)s for over %(seconds)s seconds, and no worker serves it.",
+        "Jobs have waited on the queue %(queue)s for over %(seconds)s seconds, "
+        "and no worker serves it.",
         "Start one with `shop consume %(queue)s`, or check supervisord or the crontab.",
     ),
     "behind": Wording(
-        "Jobs have waited on the queue %(queue)s for over %(seconds)s seconds, though a worker serves it.",
+        "Jobs have waited on the queue %(queue)s for over %(seconds)s seconds, "
+        "though a worker serves it.",
         "Add workers or threads, or look for a job that blocks them.",
     ),
     "strays": Wording(
@@ -72,7 +74,7 @@ WORDINGS = {
     ),
     "worker-differs": Wording(
         "The worker %(worker)s has another %(what)s: %(theirs)s, where this process has %(ours)s.",
-        "Restart it with `shop stop-workers`, and check the folder and settings that it starts with.",
+        "Restart it with `shop stop-workers`, and check its folder and settings.",
     ),
 }
 

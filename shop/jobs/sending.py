@@ -108,7 +108,8 @@ class Sender:
 def unique_key(actor: "Actor[Any, Any]", call: tuple[list[Any], dict[str, Any]]) -> str | None:
     if actor.unique_on is None:
         return None
-    text = f"{actor.queue_name} {actor.actor_name} {actor.arguments.fingerprint(call, actor.unique_on)}"
+    arguments = actor.arguments.fingerprint(call, actor.unique_on)
+    text = f"{actor.queue_name} {actor.actor_name} {arguments}"
     return hashlib.sha256(text.encode()).hexdigest()[:40]
 
 

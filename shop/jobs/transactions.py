@@ -74,8 +74,9 @@ def checked_owner(runtime: Runtime, given: object) -> Owner:
     engine = (owner.get_bind() if isinstance(owner, Session) else owner).engine
     if not runtime.database.is_same_as(engine):
         raise InvalidJob(
-            f"using() was given a transaction on another database, {hide_passwords(str(engine.url))}"
-            f", and the shop database is {runtime.database.name}. Pass that engine to "
+            "using() was given a transaction on another database, "
+            f"{hide_passwords(str(engine.url))}, and the shop database is "
+            f"{runtime.database.name}. Pass that engine to "
             "Shop(app, engine=...), or set DATABASE_URL to it."
         )
     return owner

@@ -92,7 +92,7 @@ class BrokerFeeder(Feeder):
             self._settled(done)
 
     def _give_up_if_out_of_touch(self) -> None:
-        """After so long a silence another worker may have the jobs, and ours is not the last word."""
+        """After so long a silence another worker may have the jobs, and has the last word."""
         silent_for = time.monotonic() - self._alive_at
         if (self._held or self._stranded) and silent_for > self._place.terms.length * 0.75:
             self.close()

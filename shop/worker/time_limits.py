@@ -68,7 +68,7 @@ class TimeLimits(dramatiq.Middleware):
                 ctypes.pythonapi.PyThreadState_SetAsyncExc(ctypes.c_ulong(thread), None)
 
     def interrupt_overdue(self) -> list[Delivery]:
-        """Gives the jobs that are still there well after their interruption, as on a dead socket."""
+        """Gives the jobs still there well after their interruption, as on a dead socket."""
         moment = time.monotonic()
         with self._lock:
             timers = self._timers.copy()

@@ -72,7 +72,7 @@ class Staging:
             yield batch_id, pickle.loads(data)
 
     def merge_repeats(self) -> None:
-        """Leave one row for each key. A later row may add to an earlier one, but not contradict it."""
+        """Leave one row for each key. A later row may add to an earlier one, not contradict it."""
         store = self._store
         repeats = "INSERT INTO repeated (key) SELECT key FROM keys GROUP BY key HAVING count(*) > 1"
         if not store.execute(repeats).rowcount:

@@ -1,0 +1,86 @@
+import os
+from contextlib import ExitStack
+
+import pytest
+from hypothesis import HealthCheck, settings
+
+from shop.jobs import runtime
+from tests.support import mocks, servers
+from tests.support.site import SETTINGS, open_site
+
+settings.register_profile(
+    "seeded",
+    derandomize=True,
+    deadline=None,
+    database=None,
+    suppress_health_check=list(HealthCheck),
+)
+settings.load_profile("seeded")
+
+
+@pytest.hookimpl(wrapper=True)
+def pytest_runtest_makereport():
+    report = yield
+    if report.skipped and os.getenv("CI"):
+        report.outcome = "failed"
+        report.longrepr = f"In CI a skip is a failure: {report.longrepr}"
+    return report
+
+
+@pytest.fixture(autouse=True)
+def _no_settings_from_outside(tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    for name in [name for name in os.environ if name.startswith(SETTINGS)]:
+        if not name.startswith("SHOP_TEST_"):
+            monkeypatch.delenv(name)
+    runtime.hosted.clear()
+    runtime.forget_shops()
+
+
+@pytest.fixture
+def make_site(tmp_path):
+    def make(backend, database=None, **settings):
+        for name in {backend, database} - {None, "none"}:
+            if not servers.is_running(name):
+                pytest.skip(f"no {name} server at {servers.address_of(servers.URLS[name])}")
+        return sites.enter_context(open_site(tmp_path, backend, database, **settings))
+
+    with ExitStack() as sites:
+        yield make
+
+
+@pytest.fixture(params=servers.BACKENDS)
+def any_site(request, make_site):
+    return make_site(request.param)
+
+
+@pytest.fixture(params=servers.DATABASES)
+def sql_site(request, make_site):
+    return make_site(request.param)
+
+
+@pytest.fixture(params=servers.BROKERS)
+def broker_site(request, make_site):
+    return make_site(request.param)
+
+
+@pytest.fixture
+def site(make_site):
+    return make_site("sqlite")
+
+
+@pytest.fixture
+def inline_site(make_site):
+    return make_site("none")
+
+
+@pytest.fixture
+def mailbox():
+    with mocks.smtp_server() as server:
+        yield server
+
+
+@pytest.fixture
+def web():
+    with mocks.http_server() as server:
+        yield server

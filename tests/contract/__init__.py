@@ -1,0 +1,1 @@
+"""What every back end promises, shown with real processes and real signals."""

@@ -1,0 +1,6 @@
+import pytest
+
+
+@pytest.fixture
+def site(any_site):
+    return any_site

@@ -1,0 +1,38 @@
+from concurrent.futures import ThreadPoolExecutor
+
+import pytest
+
+import shop
+from shop.failed.listing import Selection
+from shop.failed.mending import Replay, replay
+from tests.support.jobs import other, work
+
+
+def test_racing_replays_queue_each_job_once_on_its_own_queue(site):
+    other.send_many((str(number), "refuse") for number in range(30))
+    site.drain()
+    site.file("mended", "")
+
+    with ThreadPoolExecutor(4) as pool:
+        outcomes = list(pool.map(lambda _: replay(site.runtime, Selection()), range(4)))
+
+    assert sum(each[Replay.QUEUED] for each in outcomes) == site.stats("other")["waiting"] == 30
+    site.drain()
+    assert len(site.keys("end")) == 30 and site.failed() == []
+
+
+def test_a_job_exists_if_and_only_if_its_transaction_commits(site):
+    with shop.transaction():
+        work.send("committed")
+        work.send_many([("many",)])
+        with pytest.raises(KeyError), shop.transaction():
+            work.send("savepoint")
+            raise KeyError
+        assert site.stats()["waiting"] == 0
+    with pytest.raises(KeyError), shop.transaction():
+        work.send("rolled back")
+        raise KeyError
+
+    assert site.stats()["waiting"] == 2
+    site.drain()
+    assert sorted(site.keys()) == ["committed", "many"]

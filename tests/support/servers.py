@@ -1,0 +1,87 @@
+"""Scratch databases and queues on the real servers, under names of their own."""
+
+import os
+import secrets
+import socket
+from contextlib import contextmanager
+from urllib.parse import urlsplit
+
+import sqlalchemy as sa
+
+from shop.db.urls import parse_url
+
+URLS = {
+    "postgresql": os.getenv(
+        "SHOP_TEST_POSTGRESQL", "postgresql://postgres@127.0.0.1:5432/postgres"
+    ),
+    "mysql": os.getenv("SHOP_TEST_MYSQL", "mysql://root@127.0.0.1:3306/mysql"),
+    "redis": os.getenv("SHOP_TEST_REDIS", "redis://127.0.0.1:6379"),
+    "rabbitmq": os.getenv("SHOP_TEST_RABBITMQ", "amqp://guest:guest@127.0.0.1:5672/%2f"),
+}
+DATABASES = ("sqlite", "postgresql", "mysql")
+BROKERS = ("redis", "rabbitmq")
+BACKENDS = DATABASES + BROKERS
+_QUEUE_ENDINGS = ("", "_heavy", "_mailing", "_other", "_stock_sync")
+
+
+def address_of(url):
+    parts = urlsplit(url)
+    return parts.hostname, parts.port
+
+
+def is_running(name):
+    try:
+        if name != "sqlite":
+            socket.create_connection(address_of(URLS[name]), timeout=2).close()
+    except OSError:
+        return False
+    return True
+
+
+def free_port():
+    with socket.socket() as probe:
+        probe.bind(("127.0.0.1", 0))
+        return probe.getsockname()[1]
+
+
+@contextmanager
+def scratch_database(kind, folder):
+    name = f"shop_test_{secrets.token_hex(6)}"
+    if kind == "sqlite":
+        yield f"sqlite:///{folder}/{name}.db"
+        return
+    server = sa.create_engine(
+        parse_url(URLS[kind]), isolation_level="AUTOCOMMIT", poolclass=sa.NullPool
+    )
+    with server.connect() as connection:
+        connection.exec_driver_sql(f"CREATE DATABASE {name}")
+    try:
+        yield sa.make_url(URLS[kind]).set(database=name).render_as_string(hide_password=False)
+    finally:
+        with server.connect() as connection:
+            force = " WITH (FORCE)" if kind == "postgresql" else ""
+            connection.exec_driver_sql(f"DROP DATABASE {name}{force}")
+
+
+@contextmanager
+def scratch_transport(kind):
+    if kind not in BROKERS:
+        yield "sql://default"
+        return
+    name = f"shop_test_{secrets.token_hex(6)}"
+    try:
+        yield f"{URLS[kind]}/{name}"
+    finally:
+        if kind == "redis":
+            import redis
+
+            with redis.Redis.from_url(URLS[kind]) as client:
+                for key in client.scan_iter(f"dramatiq:*{name}*", count=1000):
+                    client.delete(key)
+        else:
+            import pika
+
+            with pika.BlockingConnection(pika.URLParameters(URLS[kind])) as connection:
+                channel = connection.channel()
+                for ending in _QUEUE_ENDINGS:
+                    channel.queue_delete(name + ending)

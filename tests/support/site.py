@@ -1,0 +1,171 @@
+"""A shop in a scratch folder: driven from this process, and served by real workers."""
+
+import json
+import os
+import subprocess
+import sys
+import time
+from contextlib import ExitStack, contextmanager
+from pathlib import Path
+
+import sqlalchemy as sa
+from click.testing import CliRunner
+from flask import Flask
+
+import shop
+from shop.brokers.claims import Outgoing
+from shop.brokers.codec import new_id
+from shop.cli import cli
+from shop.jobs import runtime
+from tests.support.servers import DATABASES, scratch_database, scratch_transport
+
+ROOT = Path(__file__).resolve().parents[2]
+SETTINGS = ("APP_ENV", "DATABASE_URL", "MESSENGER_", "SHOP_", "MAILER_", "MAILING_", "DEFAULT_")
+REDELIVER_TIMEOUT = 4
+
+
+def wait_until(condition, seconds=60):
+    give_up_at = time.monotonic() + seconds
+    while not (result := condition()):
+        assert time.monotonic() < give_up_at, "The condition never came true."
+        time.sleep(0.03)
+    return result
+
+
+class Process(subprocess.Popen):
+    def __init__(self, command, folder, environment):
+        self._log = folder / f"process-{new_id()}.log"
+        with self._log.open("w") as log:
+            super().__init__(command, cwd=folder, env=environment, stdout=log, stderr=log)
+
+    @property
+    def log(self):
+        return self._log.read_text(errors="replace")
+
+    def finish(self, code=0):
+        assert self.wait(90) == code, self.log
+        return self.log
+
+    def stop(self):
+        self.terminate()
+        return self.finish()
+
+
+class Site:
+    def __init__(self, folder, backend, settings):
+        self.folder = folder
+        self.backend = backend
+        self.settings = {}
+        self.processes = []
+        self._opened = ExitStack()
+        self.configure(**settings)
+
+    def configure(self, current_admin=None, **changes):
+        """Start this process's Shop again, with those settings changed."""
+        self.close_shop()
+        self.settings |= changes
+        self.app = Flask(__name__, root_path=str(self.folder), static_folder=None)
+        self.app.config.update(self.settings, SECRET_KEY="tests")
+        shop.Shop(self.app, current_admin=current_admin)
+        self.runtime = self.app.extensions["shop"]
+        self._opened.callback(runtime.hosted.remove, self.runtime)
+        for database in (self.runtime.database, self.runtime.failure_database):
+            self._opened.callback(database.engine.dispose)
+
+    def close_shop(self):
+        self._opened.close()
+
+    def environment(self, **changes):
+        clean = {name: value for name, value in os.environ.items() if not name.startswith(SETTINGS)}
+        path = os.pathsep.join([str(ROOT), str(ROOT / "examples")])
+        return clean | {"PYTHONPATH": path} | self.settings | changes
+
+    def python(self, *arguments, **changes):
+        process = Process([sys.executable, *arguments], self.folder, self.environment(**changes))
+        self.processes.append(process)
+        return process
+
+    def worker(self, *arguments, **changes):
+        return self.python("-m", "shop", "consume", *arguments, **changes)
+
+    def ready_worker(self, *arguments, **changes):
+        worker = self.worker(*arguments, **changes)
+        present = lambda: self.json("stats", "--workers")["workers"]  # noqa: E731
+        wait_until(
+            lambda: worker.poll() is not None or worker.pid in [w["process"] for w in present()]
+        )
+        assert worker.poll() is None, worker.log
+        return worker
+
+    def drain(self, *arguments, **changes):
+        return self.worker("--until-empty", *arguments, **changes).finish()
+
+    def shop(self, *arguments, code=0, stdin=None):
+        result = CliRunner().invoke(cli, list(map(str, arguments)), stdin, catch_exceptions=False)
+        assert code is None or result.exit_code == code, result.output
+        return result
+
+    def json(self, *arguments, code=0):
+        return json.loads(self.shop(*arguments, "--format", "json", code=code).stdout)
+
+    def stats(self, queue="async"):
+        return self.json("stats")["queues"][queue]
+
+    def failed(self):
+        return self.json("failed", "show", "--max", 10_000)
+
+    def sql(self, statement, **values):
+        with self.runtime.database.write() as connection:
+            result = connection.execute(sa.text(statement), values)
+            return [tuple(row) for row in result] if result.returns_rows else None
+
+    def inject(self, body, queue="async"):
+        """As anyone who can write to the queue could."""
+        queues = self.runtime.queues
+        raw = body if isinstance(body, bytes) else json.dumps(body).encode()
+        queues.send(queues.place(queue), [Outgoing(new_id(), raw)])
+
+    def file(self, name, content):
+        path = self.folder / name
+        path.parent.mkdir(parents=True, exist_ok=True)
+        path.write_bytes(content.encode() if isinstance(content, str) else content)
+        return path
+
+    def ledger(self, event="start"):
+        path = self.folder / "ledger"
+        lines = path.read_text().split("\n")[:-1] if path.exists() else []
+        return [entry for line in lines if (entry := json.loads(line))["event"] == event]
+
+    def keys(self, event="start"):
+        return [entry["key"] for entry in self.ledger(event)]
+
+    def wait_for(self, count, event="start"):
+        wait_until(lambda: len(self.ledger(event)) >= count)
+        return self.ledger(event)
+
+
+@contextmanager
+def open_site(folder, backend, database=None, **settings):
+    """With the backend "none" there is no queue."""
+    database = database or (backend if backend in DATABASES else "sqlite")
+    with scratch_database(database, folder) as url, scratch_transport(backend) as dsn:
+        defaults = {
+            "APP_ENV": "test",
+            "DATABASE_URL": url,
+            "MESSENGER_TRANSPORT_DSN": ""
+            if backend == "none"
+            else f"{dsn}?redeliver_timeout={REDELIVER_TIMEOUT}",
+            "MESSENGER_RETRY_DELAYS": "0.1,0.2,0.3",
+            "SHOP_MODULES": "shop.catalog,tests.support.jobs",
+            "SHOP_DATA_DIR": str(folder / "var"),
+            "MAILER_FROM": "shop@example.com",
+        }
+        site = Site(folder, backend, defaults | settings)
+        try:
+            site.shop("migrate")
+            yield site
+        finally:
+            for process in site.processes:
+                process.kill()
+                process.wait()
+            site.close_shop()
