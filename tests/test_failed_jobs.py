@@ -1,0 +1,75 @@
+import pytest
+
+from tests.support.jobs import SECRET, other, work
+from tests.support.servers import scratch_database
+from tests.support.site import wait_until
+
+
+@pytest.fixture
+def failing(site):
+    work.send_many([("a", "refuse"), ("b", "refuse")])
+    other.send("c", "refuse")
+    site.drain("--threads", "1")
+    return site
+
+
+def test_only_show_with_an_id_and_vv_prints_the_private_details(failing):
+    site = failing
+    assert [list(job) for job in site.failed()] == 3 * [
+        ["id", "queue", "actor", "description", "reason", "attempts", "failed_at", "replayable"]
+    ]
+    assert (
+        SECRET
+        not in site.shop("failed", "show", "-vv").output + site.shop("failed", "show", 1).output
+    )
+    assert SECRET in site.shop("failed", "show", 1, "-vv").stdout
+    assert [job["id"] for job in site.json("failed", "show", "--queue", "async", "--max", 1)] == [2]
+    assert "no failed job 9" in site.shop("failed", "show", 9, code=1).stderr
+
+
+def test_replay_and_remove_ask_job_by_job(failing):
+    site = failing
+    assert "--force" in site.shop("failed", "remove", "--all", stdin="", code=1).stderr
+    site.shop("failed", "retry", "--all", stdin="y\nn\nn\n")
+    site.shop("failed", "remove", "--all", "--actor", "tests.other", stdin="y\n")
+
+    assert [job["description"] for job in site.failed()] == ["Work on b"]
+    assert site.stats()["waiting"] == 1
+    assert "already" in site.shop("failed", "replay", 1, "--force", code=1).stderr
+
+
+def test_the_purge_takes_only_old_jobs(failing):
+    failing.sql("UPDATE shop_failed_jobs SET failed_at = failed_at - 31 * 86400 WHERE id = 1")
+    assert "1" in failing.shop("failed", "purge", "--dry-run").stdout and len(failing.failed()) == 3
+    failing.shop("failed", "purge")
+    assert [job["id"] for job in failing.failed()] == [3, 2]
+
+
+def test_without_a_queue_a_replay_runs_at_once_and_stays_listed_if_it_fails(failing):
+    site = failing
+    site.configure(MESSENGER_TRANSPORT_DSN="")
+    site.shop("failed", "replay", 1, "--force", code=1)
+    assert len(site.failed()) == 3
+
+    site.file("mended", "")
+    site.shop("failed", "replay", 1, "--force")
+    assert site.keys("end") == ["a"] and len(site.failed()) == 2
+
+
+def test_with_a_failure_database_a_job_stays_in_its_queue_until_it_is_written_there(sql_site):
+    site = sql_site
+    with scratch_database("sqlite", site.folder) as url:
+        site.configure(MESSENGER_FAILURE_TRANSPORT_DSN=url)
+        site.shop("migrate")
+        worker = site.ready_worker()
+        with site.runtime.failure_database.write():
+            work.send("a", "refuse")
+            wait_until(lambda: "Waiting for" in worker.log)
+            assert site.sql("SELECT count(*) FROM shop_jobs") == [(1,)]
+        wait_until(site.failed)
+        assert site.sql("SELECT count(*) FROM shop_failed_jobs") == [(0,)]
+
+        site.file("mended", "")
+        site.shop("failed", "replay", "--all", "--force")
+        site.wait_for(1, "end")
+        assert site.keys() == ["a", "a"] and site.failed() == []

@@ -1,0 +1,122 @@
+from datetime import UTC, datetime, timedelta
+from decimal import Decimal
+from zoneinfo import ZoneInfo
+
+import pytest
+
+import shop
+from shop.catalog import Combination, Currency, Price, Product, Sale
+from shop.schedule.triggers import trigger_for
+from tests.support.jobs import SECRET
+
+
+@pytest.mark.parametrize(
+    ("expression", "start", "expected"),
+    [
+        ("0 9 * * 0", "2026-06-01", ["06-07 09:00", "06-14 09:00"]),
+        ("0 9 * * 7", "2026-06-01", ["06-07 09:00", "06-14 09:00"]),
+        ("0 9 * * mon-tue", "2026-06-02", ["06-02 09:00", "06-08 09:00"]),
+        ("0 9 3 * fri", "2026-06-01", ["06-03 09:00", "06-05 09:00"]),
+        ("@daily", "2026-06-01", ["06-02 00:00", "06-03 00:00"]),
+        ("30 2 * * *", "2026-03-29", ["03-29 03:00", "03-30 02:30"]),
+        ("30 2 * * *", "2026-10-25", ["10-25 02:30", "10-26 02:30"]),
+    ],
+)
+def test_an_expression_means_what_it_means_in_crontab(expression, start, expected):
+    paris = ZoneInfo("Europe/Paris")
+    trigger = trigger_for(expression, paris)
+    first = trigger.get_next_fire_time(None, datetime.fromisoformat(start).replace(tzinfo=paris))
+    second = trigger.get_next_fire_time(None, first.astimezone(UTC) + timedelta(seconds=1))
+    assert [f"{each:%m-%d %H:%M}" for each in (first, second)] == expected
+
+
+def test_a_wrong_expression_stops_start_up_and_names_its_variable(site):
+    assert "SHOP_SCHEDULE_SALE_CHECK" in site.worker(
+        "scheduler", SHOP_SCHEDULE_SALE_CHECK="61 * * * *"
+    ).finish(1)
+
+
+def test_schedulers_run_each_occurrence_once_and_a_slow_task_neither_overlaps_nor_delays(sql_site):
+    site = sql_site
+    site.file("count-seconds", "")
+    site.file("be-slow", "")
+    for _ in range(3):
+        site.ready_worker("scheduler", MESSENGER_TRANSPORT_DSN="")
+    so_far = len(site.ledger("end"))
+    site.wait_for(so_far + 3, "end")
+
+    assert site.keys().count("slow") == 1
+    runs = site.ledger("end")
+    assert len(runs) <= runs[-1]["at"] - runs[0]["at"] + 2
+
+
+def test_a_killed_schedulers_lock_expires(site):
+    site.file("be-slow", "")
+    doomed = site.worker("scheduler")
+    site.wait_for(1)
+    doomed.kill()
+    survivor = site.worker("scheduler")
+    site.wait_for(2)
+    assert "interrupted" in survivor.log
+
+
+def task(site, name):
+    return next(each for each in site.json("schedule", "list") if each["name"] == name)
+
+
+def test_a_new_task_skips_the_past_and_downtime_is_caught_up_once(site):
+    site.configure(SHOP_SCHEDULE_TICK="0 0 1 1 *")
+    site.shop("schedule", "run")
+    assert site.keys() == []
+
+    site.sql("UPDATE shop_tasks SET next_run_at = 0 WHERE name = 'tick'")
+    site.shop("schedule", "run")
+    site.shop("schedule", "run")
+    assert site.keys() == ["tick"] and task(site, "tick")["result"] == "done"
+
+
+def test_a_failure_is_kept_until_a_run_succeeds_and_is_no_failed_job(site):
+    site.file("break-task", "")
+    log = site.python("-m", "shop", "schedule", "run", "tick").finish(1)
+    assert "ValueError" in log and SECRET not in log + str(task(site, "tick"))
+    assert task(site, "tick")["result"] == "failed" and site.failed() == []
+
+    site.file("mended", "")
+    site.shop("schedule", "run", "tick")
+    assert task(site, "tick")["reason"] is None
+
+
+def test_sales_turn_promo_prices_on_and_off_by_their_dates(sql_site):
+    price = Price(currency="EUR", price=10, promo_price=8)
+    product = Product(ref="A", title="A", combinations=[Combination(ref="A", prices=[price])])
+    with shop.transaction() as session:
+        session.add_all(
+            [
+                Sale(title=title, starts_at=datetime(2020, 1, 1), products=[product])
+                for title in "ab"
+            ]
+        )
+
+    def promo_after_ending(title):
+        sql_site.sql(
+            "UPDATE shop_sales SET ends_at = '2021-01-01 00:00:00' WHERE title = :title",
+            title=title,
+        )
+        sql_site.shop("schedule", "run", "sale-check")
+        return bool(sql_site.sql("SELECT promo FROM shop_prices")[0][0])
+
+    assert [promo_after_ending(title) for title in ("none", "a", "b")] == [True, True, False]
+
+
+def test_currency_rates_are_off_by_default_and_read_the_daily_xml(site, web):
+    assert task(site, "currency-rates")["next_run"] is None
+    site.shop("setting", "set", "currency_rates_url", f"http://{web.address}/")
+    site.shop("schedule", "run", "currency-rates", code=1)
+    assert "no rate was changed" in task(site, "currency-rates")["reason"]
+
+    web.page = (
+        b'<Envelope xmlns="urn:rates"><Cube><Cube currency="USD" rate="1.25"/></Cube></Envelope>'
+    )
+    site.shop("schedule", "run", "currency-rates")
+    with shop.transaction() as session:
+        assert [session.get(Currency, code).rate for code in ("EUR", "USD")] == [1, Decimal("1.25")]

@@ -1,0 +1,62 @@
+import sqlalchemy as sa
+from alembic.autogenerate import compare_metadata
+from alembic.migration import MigrationContext
+
+from shop.brokers import table
+from shop.catalog.models import Base
+from shop.db import schema, tables
+from tests.support.jobs import work
+from tests.support.site import ROOT
+
+
+def test_the_migrations_equal_the_declared_tables(sql_site):
+    options = {"include_name": lambda name, *_: not (name or "").startswith("shop_alembic")}
+    with sql_site.runtime.database.read() as connection:
+        context = MigrationContext.configure(connection, opts=options)
+        assert compare_metadata(context, [tables.metadata, Base.metadata]) == []
+        assert all(name.startswith("shop_") for name in sa.inspect(connection).get_table_names())
+    assert "up to date" in sql_site.shop("migrate").stdout
+
+
+def test_the_known_revisions_are_the_newest_files():
+    newest = {
+        name: max((ROOT / "migrations" / name).glob("0*.py")).name[:4] for name in schema.REVISIONS
+    }
+    assert newest == schema.REVISIONS
+
+
+def test_a_missing_schema_asks_for_migrate_and_is_not_created(site):
+    url = f"sqlite:///{site.folder}/absent.db"
+    assert "run `shop migrate`" in site.worker(DATABASE_URL=url).finish(1)
+    assert not (site.folder / "absent.db").exists()
+
+
+def test_a_host_that_leaves_the_catalog_out_gets_none_of_its_tables(make_site):
+    site = make_site("sqlite", SHOP_MODULES="")
+    assert site.sql("SELECT name FROM sqlite_master WHERE name LIKE '%product%'") == []
+    assert "No export" in site.shop("export", "stock", "--output", "-", code=2).stderr
+
+
+def test_the_claim_stays_on_its_index_with_no_sort(sql_site):
+    work.send_many((str(number),) for number in range(3000))
+    with sql_site.runtime.database.read() as connection:
+        due = table.DUE.params(row_name="async", lane_name="", count=100)
+        sql = due.compile(connection, compile_kwargs={"literal_binds": True})
+        explain = "EXPLAIN QUERY PLAN" if sql_site.backend == "sqlite" else "EXPLAIN"
+        plan = str(connection.exec_driver_sql(f"{explain} {sql}").all())
+
+    assert table.INDEX in plan
+    assert not any(sorting in plan for sorting in ("Sort", "filesort", "TEMP B-TREE")), plan
+
+
+def test_a_stale_holder_can_neither_finish_retry_nor_renew(sql_site):
+    work.send("a")
+    terms = sql_site.runtime.queues.place("async").terms
+    with sql_site.runtime.database.write() as connection:
+        (stale,) = table.claim(connection, "async", 1, terms)
+        table.release(connection, [stale])
+        (holder,) = table.claim(connection, "async", 1, terms)
+
+        assert table.finish(connection, [stale]) == table.renew(connection, [stale], terms) == 0
+        assert not table.reschedule(connection, stale, 0, {})
+        assert table.finish(connection, [holder]) == 1

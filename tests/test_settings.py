@@ -1,0 +1,120 @@
+import pytest
+from hypothesis import given
+from hypothesis import strategies as st
+
+from shop import ShopError
+from shop.actors.mail.settings import parse_mailer
+from shop.brokers import codec
+from shop.brokers.dsn import check_distinct, parse_dsn, place_of
+from shop.config import Config
+from shop.db.urls import parse_url
+
+
+def test_the_environment_wins_over_env_local_which_wins_over_env(tmp_path, monkeypatch):
+    (tmp_path / ".env").write_text("SHOP_A=env\nSHOP_B=env\nSHOP_C=env\n")
+    (tmp_path / ".env.local").write_bytes(b"\xef\xbb\xbfSHOP_B=local\r\nSHOP_C=local\r\n")
+    monkeypatch.setenv("SHOP_C", "real")
+    config = Config()
+
+    assert [config.get(f"SHOP_{name}") for name in "ABC"] == ["env", "local", "real"]
+    assert config.environment == "prod"
+
+
+@pytest.mark.parametrize(
+    ("dsn", "queue", "place"),
+    [
+        ("doctrine://default?auto_setup=0", "async_heavy", "sql://default?queue_name=async_heavy"),
+        ("redis://cache:6379/messages", "async_heavy", "redis://cache:6379/0/messages_heavy"),
+        ("redis://cache/3", "async", "redis://cache:6379/3/messages"),
+        (
+            "rediss://user:p%40ss@cache/shop?dbindex=2",
+            "mailing",
+            "redis://cache:6379/2/shop_mailing",
+        ),
+        ("amqp://user:secret@mq/%2f/shop", "async_heavy", "amqp://mq:5672/%2f/shop_heavy"),
+        ("amqps://user:secret@mq/live", "async", "amqp://mq:5671/live/messages"),
+        ("sync://", "async", "no queue"),
+    ],
+)
+def test_each_queue_derives_its_place_from_the_main_dsn(dsn, queue, place):
+    assert str(place_of(queue, Config({"MESSENGER_TRANSPORT_DSN": dsn}))) == place
+
+
+@pytest.mark.parametrize(
+    ("dsn", "cause"),
+    [
+        ("sql://reporting", "default"),
+        ("kafka://host", "no known transport"),
+        ("sql://default?redeliver_timout=5", 'Did you mean "redeliver_timeout"'),
+        ("amqp://user:sec/ret@mq/%2f", "percent-encode"),
+    ],
+)
+def test_a_wrong_dsn_names_its_cause_and_not_its_password(dsn, cause):
+    with pytest.raises(ShopError, match=cause) as refusal:
+        parse_dsn(dsn)
+    assert "sec/" not in str(refusal.value)
+
+
+def test_two_queues_cannot_share_a_place():
+    config = Config(
+        {
+            "MESSENGER_TRANSPORT_DSN": "redis://localhost/a",
+            "MESSENGER_HEAVY_TRANSPORT_DSN": "redis://127.0.0.1/a",
+        }
+    )
+    with pytest.raises(ShopError, match="same place"):
+        check_distinct([place_of(queue, config) for queue in ("async", "async_heavy")])
+
+
+_PIECES = [
+    *":/@?&=[]%#.",
+    "default",
+    "0",
+    "99999",
+    "%2f",
+    "dbindex=",
+    "redeliver_timeout=",
+    "nan",
+    "²",
+]
+urls = st.builds(
+    lambda scheme, pieces: scheme + "".join(pieces),
+    st.sampled_from(["", "sql://", "redis://", "amqps://", "smtp://", "mysql://", "sqlite://"]),
+    st.lists(st.sampled_from(_PIECES) | st.text(max_size=4), max_size=12),
+)
+
+
+@pytest.mark.parametrize("parse", [parse_dsn, parse_mailer, parse_url])
+@given(text=urls)
+def test_any_url_gives_a_value_or_our_own_error(parse, text):
+    try:
+        assert parse(text) is not None
+    except ShopError as error:
+        assert str(error)
+
+
+plain = st.recursive(
+    st.none()
+    | st.booleans()
+    | st.integers()
+    | st.floats(allow_nan=False, allow_infinity=False)
+    | st.text(),
+    lambda inner: st.lists(inner) | st.dictionaries(st.text(), inner),
+    max_leaves=10,
+)
+
+
+@given(args=st.lists(plain, max_size=3), place=st.integers(0, 200), damage=st.binary(max_size=6))
+def test_a_body_decodes_to_what_was_encoded_and_a_damaged_one_to_a_job_or_our_own_error(
+    args, place, damage
+):
+    envelope = codec.Envelope("async", "actor", args, {}, "id")
+    body = codec.encode(envelope)
+    assert codec.decode(body) == envelope
+
+    damaged = body[:place] + damage + body[place + 1 :]
+    assert codec.ACTOR_NAME.fullmatch(codec.actor_named_in(damaged))
+    try:
+        assert isinstance(codec.decode(damaged).args, list)
+    except ShopError as error:
+        assert str(error).startswith("it")
