@@ -178,7 +178,8 @@ def _union(parts: tuple[Any, ...]) -> Hinted:
         field = field_for(kinds[0])
     elif all(kind in _JSON_SCALARS for kind in kinds):
         label = " or ".join(kind.__name__ for kind in kinds)
-        field = Hinted(label, kinds, kinds, plain_json, but_not=() if bool in kinds else (bool,))
+        taken = (*kinds, int) if float in kinds else kinds
+        field = Hinted(label, taken, taken, plain_json, but_not=() if bool in kinds else (bool,))
     else:
         raise ValidationError("is a union whose members JSON cannot tell apart: pick one type")
     field.allow_none = field.allow_none or len(kinds) < len(parts)

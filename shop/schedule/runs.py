@@ -58,7 +58,7 @@ def _signature(runtime: Runtime, task: Task) -> str:
 def enrol(runtime: Runtime, known: Iterable[Task]) -> None:
     """Give each new or rescheduled task its next time, so that none fires for the past."""
     with runtime.database.read() as connection:
-        stored = dict(connection.execute(sa.select(_c.name, _c.schedule)).tuples().all())
+        stored = {row.name: row.schedule for row in connection.execute(sa.select(tasks))}
     changed = [task for task in known if stored.get(task.name) != _signature(runtime, task)]
 
     def write(connection: sa.Connection) -> None:

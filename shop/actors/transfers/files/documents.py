@@ -49,31 +49,32 @@ def _put(record: dict[str, Any], key: str, value: Any) -> None:
 def json_records(path: Path, encoding: str) -> Records:
     import ijson
 
-    # For each open container, its record if it is an object, and the key that comes next.
-    open_records: list[dict[str, Any] | None] = []
+    # Each open container, with its path and, if it is an object, its record so far.
+    stack: list[tuple[str, dict[str, Any] | None]] = [("", None)]
     key = ""
     with path.open("rb") as source:
         try:
-            events = ijson.parse(
-                codecs.EncodedFile(source, "utf-8", encoding), multiple_values=True
-            )
-            for prefix, event, value in events:
+            as_utf8 = codecs.EncodedFile(source, "utf-8", encoding)
+            for event, value in ijson.basic_parse(as_utf8, multiple_values=True):
+                where, record = stack[-1]
                 if event == "map_key":
                     key = value
                 elif event in ("end_map", "end_array"):
-                    if (record := open_records.pop()) is not None:
-                        yield prefix, record
-                else:
-                    opens = event in ("start_map", "start_array")
-                    if open_records and (parent := open_records[-1]) is not None:
-                        _put(parent, key, [...] if opens else value)
-                    elif not opens and value is not None:
-                        # A bare value among records is a row with nothing that we know in it.
-                        yield prefix, {"": value}
-                    if opens:
-                        open_records.append({} if event == "start_map" else None)
-                        if len(open_records) > _DEEPEST:
-                            raise Refused(_TOO_DEEP)
+                    stack.pop()
+                    if record is not None:
+                        yield where, record
+                elif event in ("start_map", "start_array"):
+                    if record is not None:
+                        _put(record, key, [...])
+                    inner = f"{where}/{'row' if record is None else key[:100]}"
+                    stack.append((inner, {} if event == "start_map" else None))
+                    if len(stack) > _DEEPEST + 1:
+                        raise Refused(_TOO_DEEP)
+                elif record is not None:
+                    _put(record, key, value)
+                elif value is not None:
+                    # A bare value among records is a row with nothing that we know in it.
+                    yield f"{where}/row", {"": value}
         except UnicodeError:
             raise not_text() from None
         except (ijson.JSONError, ArithmeticError, ValueError, SystemError) as error:
@@ -94,7 +95,7 @@ def xml_records(path: Path) -> Records:
                 tag = _local(element.tag)
                 if event == "start":
                     given = {_local(name): value for name, value in element.attrib.items()}
-                    stack.append((element, f"{stack[-1][1] if stack else ''}/{tag}", given))
+                    stack.append((element, f"{stack[-1][1] if stack else ''}/{tag[:100]}", given))
                     if len(stack) > _DEEPEST:
                         raise Refused(_TOO_DEEP)
                 else:

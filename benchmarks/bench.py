@@ -1,0 +1,52 @@
+"""`make bench`: medians, spreads and ratios, with ours and the peers taking turns in each round."""
+
+import argparse
+import shutil
+import sys
+from pathlib import Path
+
+from benchmarks import queue_parts, shop_parts
+from benchmarks.chart import chart
+from benchmarks.harness import Figures
+from tests.support.servers import BACKENDS, is_running
+
+PARTS = {
+    part.__name__: part
+    for part in (
+        queue_parts.speed,
+        queue_parts.backlog,
+        queue_parts.scaling,
+        queue_parts.idle,
+        queue_parts.memory,
+        queue_parts.rate_limit,
+        queue_parts.cold_start,
+        shop_parts.imports,
+        shop_parts.mailings,
+        shop_parts.back_office,
+    )
+}
+
+
+def main():
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("parts", nargs="*", help=f"any of {', '.join(PARTS)}; by default all")
+    parser.add_argument("--rounds", type=int, default=3)
+    parser.add_argument("--chart", type=Path, help="where to write the chart of `speed`")
+    options = parser.parse_args()
+    parts = options.parts or list(PARTS)
+    if unknown := set(parts) - set(PARTS):
+        parser.error(f"no part is named {unknown.pop()}")
+    if absent := [name for name in BACKENDS if not is_running(name)]:
+        sys.exit(f"These servers are needed: {', '.join(absent)}. See CONTRIBUTING.md.")
+    if "speed" in parts and not shutil.which("php"):
+        sys.exit("Symfony Messenger is needed. docs/performance.md lists its Debian packages.")
+    figures = Figures()
+    for name in parts:
+        PARTS[name](figures, range(options.rounds))
+    print(figures.table())
+    if options.chart:
+        options.chart.write_text(chart(figures))
+
+
+if __name__ == "__main__":
+    main()

@@ -1,0 +1,32 @@
+import os
+import time
+from pathlib import Path
+
+import shop
+from benchmarks.stopwatch import Stopwatch
+from tests.support.jobs import note
+
+_watch = Stopwatch(int(os.getenv("BENCH_JOBS", "0")))
+
+
+@shop.actor
+def nothing(number: int) -> None:
+    if _watch.tick():
+        Path("rate").write_text(str(_watch.rate))
+
+
+@shop.actor
+def nap(number: int) -> None:
+    began = time.time()
+    time.sleep(0.05)
+    note("start", number, began=began)
+
+
+@shop.actor
+def report_wait(sent_at: float) -> None:
+    note("start", time.time() - sent_at)
+
+
+@shop.actor(rate_limit="500/second")
+def paced(number: int) -> None:
+    note("start", number)

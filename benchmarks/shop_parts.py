@@ -1,0 +1,161 @@
+"""The measurements of imports, mailings and the back office."""
+
+import statistics
+import time
+from decimal import Decimal
+
+import sqlalchemy as sa
+from sqlalchemy.orm import Session
+
+import shop
+from benchmarks.harness import NAMES, bench_site, memory_until_exit, seconds_for
+from shop.brokers.dead_letters import Failure
+from shop.catalog import Combination, Product
+from shop.db.tables import failed_jobs
+from tests.support.mocks import smtp_server
+from tests.support.servers import DATABASES
+
+ROWS = 100_000
+# The loop is timed on this many rows of the same catalog, and scaled up.
+LOOP_ROWS = 10_000
+_began = []
+
+
+@shop.listen(shop.transfers.ImportBegan)
+def _note_the_lock(_event):
+    _began.append(time.perf_counter())
+
+
+def _grow_catalog(first, last):
+    with shop.transaction() as session:
+        session.merge(Product(id=1, ref="P", title="Product"))
+        session.flush()
+        for start in range(first, last, 20_000):
+            rows = [{"ref": f"REF-{n:07}", "product_id": 1} for n in range(start, start + 20_000)]
+            session.connection().execute(sa.insert(Combination), rows)
+
+
+def _stock_file(site, rows, shift):
+    return site.file(
+        "stock.csv",
+        "ref,stock\n" + "".join(f"REF-{n:07},{(n + shift) % 500}\n" for n in range(rows)),
+    )
+
+
+def _row_by_row(site, shift):
+    with Session(site.runtime.database.engine) as session, session.begin():
+        for line in _stock_file(site, LOOP_ROWS, shift).read_text().splitlines()[1:]:
+            ref, stock = line.split(",")
+            session.scalars(sa.select(Combination).filter_by(ref=ref)).one().stock = Decimal(stock)
+
+
+def imports(figures, rounds):
+    for backend in DATABASES:
+        with bench_site(backend) as site:
+            _grow_catalog(0, ROWS)
+            for shift in rounds:
+                loop = seconds_for(lambda: _row_by_row(site, shift + 100))  # noqa: B023
+                figures.add("loop", backend, value=loop * ROWS / LOOP_ROWS)
+                file, began = _stock_file(site, ROWS, shift + 1), time.perf_counter()
+                assert site.json("import", "stock", file)["imported"] == ROWS
+                figures.add("import", backend, value=time.perf_counter() - began)
+                figures.add("lock", backend, value=time.perf_counter() - _began[-1])
+            _grow_catalog(ROWS, 10 * ROWS)
+            for shift in rounds:
+                file, began = _stock_file(site, 10 * ROWS, shift + 200), time.perf_counter()
+                samples = memory_until_exit(site.python("-m", "shop", "import", "stock", str(file)))
+                figures.add("million", backend, value=time.perf_counter() - began)
+                figures.add("million MB", backend, value=max(samples))
+        name, ours = NAMES[backend], ("import", backend)
+        figures.row(
+            f"Seconds to import 100,000 rows, {name}, against an ORM loop",
+            ours,
+            ("loop", backend),
+            under=0.1,
+        )
+        figures.row(
+            f"Seconds locked, {name}, against that import", ("lock", backend), ours, under=0.33
+        )
+        figures.row(
+            f"Seconds for 1,000,000 rows, {name}, against 100,000",
+            ("million", backend),
+            ours,
+            under=12,
+        )
+        figures.row(f"Peak MB for 1,000,000 rows, {name}", ("million MB", backend), under=300)
+
+
+def _launch_mailing(site, count):
+    table = site.file(
+        "list.csv", "email,name\n" + "".join(f"c{n}@example.com,C{n}\n" for n in range(count))
+    )
+    template = site.file("news.txt", "Hello {{ name }}")
+    arguments = [str(table), "--subject", "News", "--template", str(template)]
+    return max(memory_until_exit(site.python("-m", "shop", "mailing", "send", *arguments)))
+
+
+def mailings(figures, rounds):
+    figures["one connection",] = [800 * 0.2]
+    for _ in rounds:
+        with (
+            smtp_server() as server,
+            bench_site("sqlite", MAILER_DSN=f"smtp://{server.address}") as site,
+        ):
+            server.seconds_for_each = 0.2
+            _launch_mailing(site, 800)
+            figures.add("mailing", value=seconds_for(site.drain))
+            assert len(server.envelopes) == 800
+    for count in (8000, 80_000):
+        with bench_site("sqlite", MAILER_DSN="null://") as site:
+            peak = max(
+                _launch_mailing(site, count), *memory_until_exit(site.worker("--until-empty"))
+            )
+            assert shop.mail.find_mailing(1).sent == count
+            figures.add("mailing MB", count, value=peak)
+    figures.row(
+        "Seconds for 800 mails of 200 ms, against one connection",
+        ("mailing",),
+        ("one connection",),
+        under=0.167,
+    )
+    figures.row(
+        "Peak MB for 80,000 recipients, against 8,000 (one round)",
+        ("mailing MB", 80_000),
+        ("mailing MB", 8000),
+        under=1.5,
+    )
+
+
+def back_office(figures, rounds):
+    views = {"list": "", "by cause": "?group=1", "search with no match": "?search=absent"}
+    for backend in DATABASES:
+        with bench_site(backend) as site:
+            site.configure(current_admin=lambda: shop.Admin(1, "bench", is_super=True))
+            client = site.app.test_client()
+            for first, count in ((0, 100), (100, 100_000)):
+                _add_failed_jobs(site, first, count)
+                for _ in rounds:
+                    for view, query in views.items():
+                        page = f"/admin/configuration/background-jobs{query}"
+                        assert client.get(page).status_code == 200
+                        times = [seconds_for(lambda: client.get(page)) for _ in range(5)]  # noqa: B023
+                        figures.add(
+                            "page", backend, view, count, value=1000 * statistics.median(times)
+                        )
+        for view in views:
+            label = f"ms for failed jobs ({view}), {NAMES[backend]}, 100,000 against 100"
+            figures.row(
+                label, ("page", backend, view, 100_000), ("page", backend, view, 100), under=3
+            )
+
+
+def _add_failed_jobs(site, first, last):
+    causes = [
+        Failure("async", "shop.mail.deliver", "A mail", f"Cause {name}").as_row()
+        for name in "abcde"
+    ]
+    common = {"attempts": 4, "body": b"{}" * 200, "failed_at": time.time()}
+    with site.runtime.database.write() as connection:
+        connection.execute(
+            sa.insert(failed_jobs), [causes[n % 5] | common for n in range(first, last)]
+        )

@@ -1,0 +1,167 @@
+"""`make torture`: jobs through four workers, under a seeded schedule of faults."""
+
+import argparse
+import random
+import signal
+import sys
+import threading
+import time
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import ExitStack
+
+from benchmarks.harness import scratch_folder
+from benchmarks.torture_audit import Fault, audit
+from benchmarks.torture_jobs import BATCH
+from shop.failed.listing import Selection
+from shop.failed.mending import Replay, replay
+from tests.support.proxy import Proxy
+from tests.support.servers import BACKENDS, BROKERS
+from tests.support.site import REDELIVER_TIMEOUT, open_site
+
+WORKERS = 4
+SETTINGS = {"SHOP_MODULES": "benchmarks.torture_jobs"}
+
+
+class Torture:
+    def __init__(self, site, jobs, seed, sabotage=False):
+        self.site = site
+        self.batches = jobs // BATCH
+        self.random = random.Random(seed)
+        self.faults, self.crashes = [], []
+        self.replayed = self.unreadable = 0
+        self.settings = {"TORTURE_SABOTAGE": "1"} if sabotage else {}
+        self.proxies, self.workers, self.frozen = [], [], {}
+
+    def run(self):
+        site = self.site
+        site.sql("CREATE TABLE torture_batches (batch INTEGER PRIMARY KEY, sender INTEGER)")
+        with ExitStack() as stack:
+            for name in ("DATABASE_URL", "MESSENGER_TRANSPORT_DSN"):
+                if not site.settings[name].startswith("sql"):
+                    self.proxies.append(proxy := stack.enter_context(Proxy(site.settings[name])))
+                    self.settings[name] = proxy.url
+            self.workers = [site.ready_worker(**self.settings) for _ in range(WORKERS)]
+            self.sender = self._new_sender()
+            faults = [
+                self.kill,
+                self.freeze,
+                self.stop,
+                self.kill_sender,
+                self.cut,
+                self.inject,
+                self.race_replays,
+            ]
+            while self.sender.poll() != 0:
+                # Each kind in turn, in a seeded order, so that a short run has them all.
+                for fault in self.random.sample(faults, len(faults)):
+                    self._tend(self.random.uniform(0.3, 1.2))
+                    fault()
+            self._wait_until_empty()
+            for worker in self.workers:
+                worker.terminate()
+            for worker in self.workers:
+                worker.wait(60)
+        counts, wrongs = audit(site, self.faults, self.replayed, self.unreadable)
+        return counts, wrongs | ({"crashed": self.crashes} if self.crashes else {})
+
+    def _new_sender(self):
+        return self.site.python("-m", "benchmarks.torture_jobs", str(self.batches))
+
+    def _tend(self, seconds):
+        """What supervisord would do, and the end of each freeze."""
+        until = time.time() + seconds
+        while time.time() < until:
+            for worker in [each for each, thaw_at in self.frozen.items() if thaw_at < time.time()]:
+                worker.send_signal(signal.SIGCONT)
+                del self.frozen[worker]
+            for index, worker in enumerate(self.workers):
+                if (code := worker.poll()) is not None:
+                    # One that is cut off or stopped before it has started may exit otherwise.
+                    if (
+                        code not in (0, -signal.SIGKILL, -signal.SIGTERM)
+                        and "cannot be used" not in worker.log
+                    ):
+                        self.crashes.append(worker.log[-2000:])
+                    self.workers[index] = self.site.worker(**self.settings)
+            if self.sender.poll() not in (None, 0):
+                self.sender = self._new_sender()
+            time.sleep(0.05)
+
+    def _wait_until_empty(self):
+        give_up_at, quiet = time.time() + 240, 0
+        while quiet < 3 or self.frozen:
+            self._tend(1)
+            stats = self.site.stats()
+            quiet = 0 if stats["waiting"] or stats["delayed"] or stats["running"] else quiet + 1
+            if time.time() > give_up_at:
+                return self.crashes.append(f"The queue never emptied: {stats}")
+
+    def _note(self, kind, process, seconds=0):
+        self.faults.append(Fault(kind, process and process.pid, time.time(), time.time() + seconds))
+
+    def _busy_worker(self):
+        lately = {entry["process"] for entry in self.site.ledger()[-40:]}
+        awake = [each for each in self.workers if each not in self.frozen]
+        return self.random.choice([each for each in awake if each.pid in lately] or awake)
+
+    def kill(self):
+        (worker := self._busy_worker()).kill()
+        self._note("kill", worker)
+
+    def freeze(self):
+        seconds = self.random.choice([0.5, REDELIVER_TIMEOUT + 1])
+        (worker := self._busy_worker()).send_signal(signal.SIGSTOP)
+        self.frozen[worker] = time.time() + seconds
+        self._note("freeze", worker, seconds)
+        # This process must not wait on a lock that only it can have released.
+        threading.Timer(seconds, worker.send_signal, [signal.SIGCONT]).start()
+
+    def stop(self):
+        # No fault is noted: a graceful stop excuses no repeat.
+        self._busy_worker().terminate()
+
+    def kill_sender(self):
+        self.sender.kill()
+        self._note("sender kill", self.sender)
+
+    def cut(self):
+        if self.proxies:
+            self.random.choice(self.proxies).cut()
+            self._note("cut", None)
+
+    def inject(self):
+        self.site.inject(self.random.randbytes(40))
+        self.unreadable += 1
+
+    def race_replays(self):
+        ids = [job["id"] for job in self.site.failed() if "killed" not in job["reason"]][:20]
+        with ThreadPoolExecutor(3) as pool:
+            for outcomes in pool.map(lambda _: replay(self.site.runtime, Selection(ids)), range(3)):
+                self.replayed += outcomes[Replay.QUEUED]
+
+
+def main():
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("backends", nargs="*", help=f"any of {', '.join(BACKENDS)}; by default all")
+    parser.add_argument("--jobs", type=int, default=20_000)
+    parser.add_argument("--seed", type=int, default=1)
+    parser.add_argument(
+        "--sabotage", action="store_true", help="remove a guarantee, to see it fail"
+    )
+    options = parser.parse_args()
+    has_failed = False
+    for backend in options.backends or BACKENDS:
+        database = "postgresql" if backend in BROKERS else None
+        with scratch_folder() as folder, open_site(folder, backend, database, **SETTINGS) as site:
+            counts, wrongs = Torture(site, options.jobs, options.seed, options.sabotage).run()
+        print(f"{backend}: {', '.join(f'{name} {count}' for name, count in counts.items())}")
+        print(
+            f"  FAILED: {wrongs}" if wrongs else "  Nothing lost, and every repeat explained.",
+            flush=True,
+        )
+        has_failed |= bool(wrongs)
+    sys.exit(has_failed)
+
+
+if __name__ == "__main__":
+    main()

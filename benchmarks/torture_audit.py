@@ -1,0 +1,85 @@
+"""Holding the ledger that the jobs wrote against what was committed, and against the faults."""
+
+from collections import Counter, defaultdict
+from itertools import pairwise
+from typing import NamedTuple
+
+from benchmarks.torture_jobs import BATCH, kind_of
+
+# How long after its end a job may still be unacknowledged, on a machine that is this busy.
+UNSETTLED = 1.5
+
+
+class Fault(NamedTuple):
+    kind: str
+    # None for a fault that touches every worker.
+    process: int | None
+    began: float
+    ended: float
+
+
+def audit(site, faults, replayed, unreadable):
+    senders = dict(site.sql("SELECT batch, sender FROM torture_batches"))
+    committed = {batch * BATCH + offset for batch in senders for offset in range(BATCH)}
+    faults = faults + [
+        Fault("death", each["process"], each["at"], each["at"]) for each in site.ledger("suicide")
+    ]
+    runs = defaultdict(list)
+    for run in sorted(site.ledger(), key=lambda run: run["at"]):
+        runs[run["key"]].append(run)
+    ends = defaultdict(list)
+    for end in site.ledger("end") + site.ledger("retry"):
+        ends[end["key"], end["process"]].append(end["at"])
+    done = {key for key in site.keys("end") if kind_of(key) != "refused"}
+    failed_jobs = site.failed()
+    failed = Counter(
+        int(job["description"]) for job in failed_jobs if job["actor"] == "torture.job"
+    )
+    retries = Counter(site.keys("retry"))
+    # A sender that dies between publishing a batch and deleting its rows leaves both.
+    last_batches = {sender: batch for batch, sender in sorted(senders.items())}
+    doubled = {
+        last_batches.get(fault.process)
+        for fault in faults
+        if site.runtime.queues.place("async").server
+    }
+
+    def met_a_fault(run):
+        end = min((at for at in ends[run["key"], run["process"]] if at >= run["at"]), default=None)
+        return any(
+            fault.process in (None, run["process"])
+            and fault.ended >= run["at"] - UNSETTLED
+            and (end is None or fault.began <= end + UNSETTLED)
+            for fault in faults
+        )
+
+    repeats, unexplained, replays_seen = 0, 0, 0
+    for key, starts in runs.items():
+        repeats += len(starts) - 1
+        others = sum(not met_a_fault(earlier) for earlier, _ in pairwise(starts))
+        others = max(0, others - retries[key] - (key // BATCH in doubled))
+        if kind_of(key) == "refused":
+            replays_seen += others
+        else:
+            unexplained += others
+    counts = {
+        "committed": len(committed),
+        "done": len(done),
+        "failed": len(failed),
+        "replayed": replayed,
+        "unreadable": unreadable,
+        "repeats": repeats,
+        **Counter(fault.kind for fault in faults),
+    }
+    wrongs = {
+        "lost": len(committed - done - failed.keys()),
+        "failed twice": sum(count > 1 for count in failed.values()),
+        "ran though rolled back": sum(
+            run["sender"] != senders.get(key // BATCH)
+            for key, starts in runs.items()
+            for run in starts
+        ),
+        "repeated with no fault": unexplained + max(0, replays_seen - replayed),
+        "unreadable and not kept once": abs(unreadable - (len(failed_jobs) - failed.total())),
+    }
+    return counts, {name: count for name, count in wrongs.items() if count}

@@ -1,0 +1,73 @@
+"""The torture run's actor, and its sender: `python -m benchmarks.torture_jobs BATCHES`."""
+
+import os
+import signal
+import sys
+import time
+from pathlib import Path
+
+import sqlalchemy as sa
+
+import shop
+from shop.brokers import table
+from tests.support.jobs import note
+
+BATCH = 50
+
+
+def kind_of(key):
+    if key % 4000 == 777:
+        return "killer"
+    return {13: "flaky", 57: "refused"}.get(key % 100, "plain")
+
+
+@shop.actor(actor_name="torture.job", describe="{key}")
+def job(key: int, sender: int) -> None:
+    note("start", key, sender=sender)
+    time.sleep(key % 7 / 200)
+    kind = kind_of(key)
+    if kind == "killer":
+        note("suicide", key)
+        os.kill(os.getpid(), signal.SIGKILL)
+    if kind == "refused":
+        note("end", key)
+        raise shop.UnrecoverableError
+    if kind == "flaky" and not (marker := Path(f"tried-{key}")).exists():
+        marker.touch()
+        note("retry", key)
+        raise ConnectionError
+    note("end", key)
+
+
+def send(batches):
+    """A batch's row says whether its transaction committed, and for which sender."""
+    with shop.transaction() as session:
+        first = session.scalar(sa.text("SELECT count(*) FROM torture_batches"))
+    for batch in range(first, batches):
+        keys = range(batch * BATCH, (batch + 1) * BATCH)
+        with shop.transaction() as session:
+            row = {"batch": batch, "sender": os.getpid()}
+            session.execute(sa.text("INSERT INTO torture_batches VALUES (:batch, :sender)"), row)
+            job.send_many((key, os.getpid()) for key in keys)
+            time.sleep(0.02)
+        with shop.transaction() as session:
+            job.send(keys[0], 0)
+            session.rollback()
+        time.sleep(0.06)
+
+
+if os.getenv("TORTURE_SABOTAGE"):
+    # Acknowledges before running, as a queue that delivers at most once does.
+    _claim = table.claim
+
+    def _claim_and_delete(connection, *arguments, **options):
+        claims = _claim(connection, *arguments, **options)
+        table.finish(connection, claims)
+        return claims
+
+    table.claim = _claim_and_delete
+
+if __name__ == "__main__":
+    from benchmarks import torture_jobs
+
+    torture_jobs.send(int(sys.argv[1]))
