@@ -3,7 +3,6 @@
 import logging
 import time
 from collections.abc import Sequence
-from functools import partial
 from importlib.util import find_spec
 
 from sqlalchemy import Connection
@@ -43,7 +42,7 @@ class Queues:
         if is_for_broker(place, batch[0]):
             self.transport(place).publish(batch)
         else:
-            self._database.atomically(partial(self.store, place=place, batch=batch))
+            table.send(self._database, place.row_name, batch)
 
     def store(self, connection: Connection, place: Place, batch: Sequence[Outgoing]) -> None:
         table.insert(connection, place.row_name, batch, traced=is_for_broker(place, batch[0]))

@@ -87,7 +87,7 @@ class SqlBroker(dramatiq.Broker):
             # written by the acknowledgement itself.
             running.retry = job
         else:
-            self._database.atomically(lambda held: table.insert(held, message.queue_name, [job]))
+            table.send(self._database, message.queue_name, [job])
         self.emit_after("enqueue", message, delay)
         return message
 
@@ -124,7 +124,7 @@ class _Consumer(dramatiq.Consumer):
         self._prefetch = prefetch
         self._timeout = timeout
         self._terms = broker._terms
-        self._lookout = Lookout([queue], broker._database.engine.dialect)
+        self._lookout = Lookout([queue])
         self._held: set[Claim] = set()
         self._ready: deque[Claim] = deque()
         self._settled = threading.Event()
@@ -165,8 +165,7 @@ class _Consumer(dramatiq.Consumer):
 
     def _claim(self) -> None:
         broker, room = self._broker, self._prefetch - len(self._held)
-        with broker._database.read() as connection:
-            seen = self._lookout.look(connection)[self._queue]
+        seen = self._lookout.look(broker._database)[self._queue]
         if seen.expired:
             self._write(lambda connection: table.recover(connection, self._queue, self._terms))
         if room > 0 and seen.due and broker._alone not in broker._held:

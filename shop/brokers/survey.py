@@ -7,6 +7,7 @@ import sqlalchemy as sa
 
 from shop.brokers.claims import Counts
 from shop.brokers.table import INDEX, LAPSED, WAITING
+from shop.db.database import Database
 from shop.db.dialects import as_bytes, now, on_index, read_clock
 from shop.db.tables import jobs
 
@@ -40,7 +41,7 @@ def _lane_after(row_name: str, lane: str) -> sa.Select[Any]:
 class Lookout:
     """The one query of an idle worker, for all of its queues."""
 
-    def __init__(self, row_names: Sequence[str], dialect: sa.Dialect) -> None:
+    def __init__(self, row_names: Sequence[str]) -> None:
         self._row_names = row_names
         questions = [
             question.scalar_subquery()
@@ -52,11 +53,10 @@ class Lookout:
                 _first(name, _c.id, _c.state == LAPSED),
             )
         ]
-        literal = {"literal_binds": True}
-        self._sql = str(sa.select(*questions).compile(dialect=dialect, compile_kwargs=literal))
+        self._query = sa.select(*questions)
 
-    def look(self, connection: sa.Connection) -> dict[str, Sighting]:
-        found = [value is not None for value in connection.exec_driver_sql(self._sql).one()]
+    def look(self, database: Database) -> dict[str, Sighting]:
+        found = [value is not None for value in database.ask(self._query)[0]]
         width = len(Sighting._fields)
         return {
             name: Sighting(*found[index * width : (index + 1) * width])

@@ -2,7 +2,7 @@
 
 A claim is a lease under a random token. Whatever a holder does later matches
 the id and the token, so one that stalled past its lease changes nothing.
-The callers own the transactions.
+But for `send`, the callers own the transactions.
 """
 
 from collections import defaultdict
@@ -12,6 +12,8 @@ from typing import Any
 import sqlalchemy as sa
 
 from shop.brokers.claims import CONVICTED, SUSPECT, TAKE_BYTES, Claim, Outgoing
+from shop.db.bulk import insert_rows
+from shop.db.database import Database
 from shop.db.dialects import (
     LARGEST_WRITE,
     Moment,
@@ -69,34 +71,53 @@ _FINISH = delete_by_id(jobs).where(_still_ours)
 _RELEASE = update_by_id(jobs).where(_still_ours).values(_unheld)
 
 
+def _row(row_name: str, job: Outgoing, traced: bool) -> dict[str, Any]:
+    return {
+        "queue": row_name,
+        "body": job.body,
+        "lane": job.lane,
+        "unique_key": job.unique_key,
+        "origin": job.id if traced else None,
+    }
+
+
+def _is_one_statement(batch: Sequence[Outgoing]) -> bool:
+    return len(batch) == 1 and len(batch[0].body) <= LARGEST_WRITE
+
+
+def send(database: Database, row_name: str, batch: Sequence[Outgoing]) -> None:
+    """Insert and commit."""
+    if _is_one_statement(batch):
+        database.commit_one(
+            _INSERT_ONE, _row(row_name, batch[0], False) | {"seconds": batch[0].delay}
+        )
+    else:
+        database.atomically(lambda connection: insert(connection, row_name, batch))
+
+
 def insert(
     connection: sa.Connection, row_name: str, batch: Sequence[Outgoing], *, traced: bool = False
 ) -> None:
     """`traced` rows keep the job's id as their origin, as they may move to a broker and back."""
-    rows = [
-        {
-            "queue": row_name,
-            "body": job.body,
-            "lane": job.lane,
-            "unique_key": job.unique_key,
-            "origin": job.id if traced else None,
-        }
-        for job in batch
-    ]
-    if len(batch) == 1 and len(batch[0].body) <= LARGEST_WRITE:
-        connection.execute(_INSERT_ONE, rows[0] | {"seconds": batch[0].delay})
+    if _is_one_statement(batch):
+        connection.execute(
+            _INSERT_ONE, _row(row_name, batch[0], traced) | {"seconds": batch[0].delay}
+        )
         return
-    # With plain values in place of the clock, the driver makes one statement of the batch.
+    # With plain values in place of the clock, the batch can be one statement.
     moment = read_clock(connection)
     small = []
-    for job, row in zip(batch, rows, strict=True):
-        timed = {**row, "available_at": moment + job.delay, "queued_at": moment}
+    for job in batch:
+        row = _row(row_name, job, traced) | {
+            "available_at": moment + job.delay,
+            "queued_at": moment,
+        }
         if len(job.body) > LARGEST_WRITE:
-            insert_with_body(connection, sa.insert(jobs), timed)
+            insert_with_body(connection, sa.insert(jobs), row)
         else:
-            small.append(timed)
+            small.append(row)
     if small:
-        connection.execute(sa.insert(jobs), small)
+        insert_rows(connection, jobs, small)
 
 
 def insert_once(connection: sa.Connection, row_name: str, origin: str, **values: Any) -> int | None:

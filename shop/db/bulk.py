@@ -1,4 +1,4 @@
-"""Changing many rows by key, each to its own values, in few statements."""
+"""Writing many rows, each with its own values, in few statements."""
 
 from collections import defaultdict
 from collections.abc import Iterable, Mapping, Sequence
@@ -63,12 +63,27 @@ def _update(
         sql = f"UPDATE ({given}) v STRAIGHT_JOIN {target} t ON {match} SET t.{', t.'.join(changes)}"
         values = tuple(value for row in zip(*columns, strict=True) for value in row)
         return connection.exec_driver_sql(sql, values).rowcount
-    # A cast to VARCHAR(n) would cut a long text short, where the column refuses it.
-    casts = [
-        "TEXT" if type(table.c[name].type) is sa.String else table.c[name].type.compile(dialect)
-        for name in names
-    ]
-    arrays = ", ".join(f"CAST(%s AS {cast}[])" for cast in casts)
     sql = f"UPDATE {target} t SET {', '.join(changes)} "
-    sql += f"FROM unnest({arrays}) v({', '.join(aliases)}) WHERE {match}"
+    sql += f"FROM {_unnest(dialect, table, names)} v({', '.join(aliases)}) WHERE {match}"
     return connection.exec_driver_sql(sql, tuple(columns)).rowcount
+
+
+def insert_rows(
+    connection: sa.Connection, table: sa.Table, rows: Sequence[Mapping[str, Any]]
+) -> None:
+    """In their order. The rows have the same keys, and values that the driver takes as they are."""
+    if connection.dialect.name != "postgresql":
+        connection.execute(sa.insert(table), rows)
+        return
+    names = list(rows[0])
+    sql = f"INSERT INTO {table.name} ({', '.join(names)}) SELECT * FROM "
+    columns = tuple([row[name] for row in rows] for name in names)
+    connection.exec_driver_sql(sql + _unnest(connection.dialect, table, names), columns)
+
+
+def _unnest(dialect: sa.Dialect, table: sa.Table, names: Sequence[str]) -> str:
+    """PostgreSQL's rows from one array for each column."""
+    types = [table.c[name].type for name in names]
+    # A cast to VARCHAR(n) would cut a long text short, where the column refuses it.
+    casts = ["TEXT" if type(kind) is sa.String else kind.compile(dialect) for kind in types]
+    return f"unnest({', '.join(f'CAST(%s AS {cast}[])' for cast in casts)})"

@@ -8,7 +8,7 @@ import os
 import random
 import time
 import weakref
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from typing import Any, TypeVar
 
@@ -18,6 +18,7 @@ from sqlalchemy.exc import DBAPIError, DisconnectionError
 from shop.config import hide_passwords
 from shop.db import schema, sqlite
 from shop.db.dialects import is_deadlock, read_clock
+from shop.db.express import CutOff, Express
 from shop.db.urls import identity_of, open_engine, sqlite_file
 from shop.errors import ConfigurationError, SchemaError, Unavailable
 
@@ -44,6 +45,7 @@ class Database:
             self._own_work = self.engine.execution_options(isolation_level="READ COMMITTED")
         else:
             replace_closed_connections(self.engine, unused_for=1)
+        self._express = Express(self.engine)
         engine = weakref.ref(self.engine)
         os.register_at_fork(after_in_child=lambda: _leave_to_parent(engine()))
 
@@ -115,6 +117,22 @@ class Database:
         with self.connect() as connection, connection.begin():
             self.become_writer(connection, patience)
             yield connection
+
+    def ask(self, query: Any) -> Sequence[Sequence[Any]]:
+        """The rows of a fixed query that is asked again and again."""
+        self.require_schema()
+        if (rows := self._express.run(query)) is not None:
+            return rows
+        with self.connect() as connection:
+            return connection.execute(query).all()
+
+    def commit_one(self, statement: Any, values: Mapping[str, Any]) -> None:
+        self.require_schema()
+        try:
+            if self._express.run(statement, values) is None:
+                self.atomically(lambda connection: connection.execute(statement, values))
+        except CutOff as error:
+            raise self.unavailable(error) from error
 
     def atomically(self, work: Callable[[Connection], T], patience: float = PATIENCE) -> T:
         """Do the work in a transaction, and again after a deadlock or on a stale connection."""

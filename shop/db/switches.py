@@ -4,6 +4,7 @@ from dataclasses import dataclass
 
 import sqlalchemy as sa
 
+from shop.db.database import Database
 from shop.db.dialects import now, upsert
 from shop.db.tables import switches
 
@@ -20,12 +21,12 @@ class Switches:
     restart_at: float = 0
 
 
-def read_switches(connection: sa.Connection) -> Switches:
-    rows = connection.execute(_ALL).all()
+def read_switches(database: Database) -> Switches:
+    rows = database.ask(_ALL)
     return Switches(
-        paused=frozenset(row.name for row in rows if row.kind == PAUSED),
-        modules_off=frozenset(row.name for row in rows if row.kind == MODULE_OFF),
-        restart_at=max((row.since for row in rows if row.kind == _RESTART), default=0),
+        paused=frozenset(name for kind, name, _ in rows if kind == PAUSED),
+        modules_off=frozenset(name for kind, name, _ in rows if kind == MODULE_OFF),
+        restart_at=max((since for kind, _, since in rows if kind == _RESTART), default=0),
     )
 
 

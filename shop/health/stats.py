@@ -49,7 +49,7 @@ def gather_stats(
     try:
         with runtime.database.read() as connection:
             rows, workers = count_jobs(connection), live_workers(connection)
-            switches = read_switches(connection)
+        switches = read_switches(runtime.database)
         failed = count_failed(runtime, Selection(), failed_cap)
     except SchemaError:
         if any(place.kind != "sync" for place in places):

@@ -33,6 +33,5 @@ class Switchboard:
         return self._switches
 
     def refresh(self) -> Switches:
-        with self._database.read() as connection:
-            self._switches = read_switches(connection)
+        self._switches = read_switches(self._database)
         return self._switches

@@ -29,7 +29,7 @@ class TableFeeder(Feeder):
         self._runtime = runtime
         self._database = runtime.database
         self._intakes = [lineup.add_intake(place, self) for place in places]
-        self._lookout = Lookout([place.row_name for place in places], self._database.engine.dialect)
+        self._lookout = Lookout([place.row_name for place in places])
         self._lanes = LaneKeeper(runtime)
         self._suspects = Suspects(self._database, lineup, self)
         self._held: set[Delivery] = set()
@@ -111,16 +111,16 @@ class TableFeeder(Feeder):
 
     def _look(self) -> None:
         began = time.monotonic()
-        with self._database.read() as connection:
-            sightings = self._lookout.look(connection)
-            for intake in self._intakes:
-                row_name = intake.line.place.row_name
-                found = [""] if sightings[row_name].due else []
-                if sightings[row_name].lanes:
+        sightings = self._lookout.look(self._database)
+        for intake in self._intakes:
+            row_name = intake.line.place.row_name
+            found = [""] if sightings[row_name].due else []
+            if sightings[row_name].lanes:
+                with self._database.read() as connection:
                     found += due_lanes(connection, row_name)
-                # Those that were already waiting keep their turn.
-                waiting = [lane for lane in self._due[intake] if lane in found]
-                self._due[intake] = deque(dict.fromkeys([*waiting, *found]))
+            # Those that were already waiting keep their turn.
+            waiting = [lane for lane in self._due[intake] if lane in found]
+            self._due[intake] = deque(dict.fromkeys([*waiting, *found]))
         for intake, due in self._due.items():
             place = intake.line.place
             seen = sightings[place.row_name]
