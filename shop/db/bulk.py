@@ -2,6 +2,7 @@
 
 from collections import defaultdict
 from collections.abc import Iterable, Mapping, Sequence
+from decimal import Decimal
 from typing import Any
 
 import sqlalchemy as sa
@@ -9,7 +10,7 @@ from sqlalchemy.orm import Session
 
 from shop.db.dialects import MYSQL
 
-_AT_ONCE = 1000
+_AT_ONCE = 2000
 
 
 def update_rows(session: Session, table: Any, rows: Iterable[Mapping[str, Any]]) -> int:
@@ -58,14 +59,32 @@ def _update(
     changes = [f"{quote(name)} = v.c{names.index(name)}" for name in changed]
     aliases = [f"c{index}" for index in range(len(names))]
     if dialect.name in MYSQL:
-        first = "SELECT " + ", ".join(f"%s AS {alias}" for alias in aliases)
-        given = first + f" UNION ALL SELECT {', '.join(['%s'] * len(names))}" * (len(rows) - 1)
+        given, values = _union(aliases, columns)
         sql = f"UPDATE ({given}) v STRAIGHT_JOIN {target} t ON {match} SET t.{', t.'.join(changes)}"
-        values = tuple(value for row in zip(*columns, strict=True) for value in row)
         return connection.exec_driver_sql(sql, values).rowcount
     sql = f"UPDATE {target} t SET {', '.join(changes)} "
     sql += f"FROM {_unnest(dialect, table, names)} v({', '.join(aliases)}) WHERE {match}"
-    return connection.exec_driver_sql(sql, tuple(columns)).rowcount
+    # Left to choose, the planner reads the whole table again for each batch.
+    joins = (
+        "SELECT set_config('enable_hashjoin', {0}, true), set_config('enable_mergejoin', {0}, true)"
+    )
+    connection.exec_driver_sql(joins.format("'off'"))
+    count = connection.exec_driver_sql(sql, tuple(columns)).rowcount
+    connection.exec_driver_sql(joins.format("NULL"))
+    return count
+
+
+def _union(aliases: Sequence[str], columns: Sequence[list[Any]]) -> tuple[str, tuple[Any, ...]]:
+    """MySQL's rows. Numbers are written out, since the driver is slow to escape them."""
+    texts, bound = [], []
+    for column in columns:
+        is_numeric = set(map(type, column)) <= {int, Decimal}
+        texts.append(list(map(str, column)) if is_numeric else ["%s"] * len(column))
+        bound += [] if is_numeric else [column]
+    for alias, column in zip(aliases, texts, strict=True):
+        column[0] += f" AS {alias}"
+    sql = "SELECT " + " UNION ALL SELECT ".join(map(", ".join, zip(*texts, strict=True)))
+    return sql, tuple(value for row in zip(*bound, strict=True) for value in row)
 
 
 def insert_rows(

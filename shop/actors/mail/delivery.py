@@ -11,6 +11,7 @@ import time
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from email.message import EmailMessage
+from typing import Any
 
 import sqlalchemy as sa
 from sqlalchemy.exc import SQLAlchemyError
@@ -45,10 +46,16 @@ class MailSent:
     by: str | None = None
 
 
-def send(message: EmailMessage, order_ref: str | None = None, code: str | None = None) -> str:
-    """Queue the mail, in the enclosing `shop.transaction()` if any. Gives its identifier."""
+def send(
+    message: EmailMessage,
+    order_ref: str | None = None,
+    code: str | None = None,
+    *,
+    using: Any = None,
+) -> str:
+    """Queue the mail, in that Session's transaction or the enclosing one. Gives its identifier."""
     parcel = pack(current_runtime(), message, new_id())
-    deliver.send(parcel, order_ref, code)
+    (deliver if using is None else deliver.using(using)).send(parcel, order_ref, code)
     return parcel.id
 
 
