@@ -65,7 +65,9 @@ class Torture:
         return counts, wrongs | ({"crashed": self.crashes} if self.crashes else {})
 
     def _new_sender(self):
-        return self.site.python("-m", "benchmarks.torture_jobs", str(self.batches))
+        return self.site.python(
+            "-c", f"from benchmarks.torture_jobs import send; send({self.batches})"
+        )
 
     def _tend(self, seconds):
         """What supervisord would do, and the end of each freeze."""
@@ -83,7 +85,8 @@ class Torture:
                     ):
                         self.crashes.append(worker.log[-2000:])
                     self.workers[index] = self.site.worker(**self.settings)
-            if self.sender.poll() not in (None, 0):
+            assert self.sender.poll() in (None, 0, -signal.SIGKILL), self.sender.log
+            if self.sender.returncode:
                 self.sender = self._new_sender()
             time.sleep(0.05)
 

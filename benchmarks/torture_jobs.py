@@ -1,8 +1,7 @@
-"""The torture run's actor, and its sender: `python -m benchmarks.torture_jobs BATCHES`."""
+"""The torture run's actor, and its sender."""
 
 import os
 import signal
-import sys
 import time
 from pathlib import Path
 
@@ -66,8 +65,3 @@ if os.getenv("TORTURE_SABOTAGE"):
         return claims
 
     table.claim = _claim_and_delete
-
-if __name__ == "__main__":
-    from benchmarks import torture_jobs
-
-    torture_jobs.send(int(sys.argv[1]))

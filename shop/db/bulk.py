@@ -13,6 +13,14 @@ from shop.db.dialects import MYSQL
 _AT_ONCE = 2000
 
 
+def prefer_indexes(session: Session) -> None:
+    """For this transaction. PostgreSQL would scan a table that has just grown, for each batch."""
+    if session.get_bind().dialect.name == "postgresql":
+        # A scan that cannot be avoided would now look costly enough to compile.
+        settings = "set_config('enable_seqscan', 'off', true), set_config('jit', 'off', true)"
+        session.connection().exec_driver_sql(f"SELECT {settings}")
+
+
 def update_rows(session: Session, table: Any, rows: Iterable[Mapping[str, Any]]) -> int:
     """Update a table's or a model's rows, and count those that were found.
 
@@ -69,16 +77,25 @@ def _update(
         "SELECT set_config('enable_hashjoin', {0}, true), set_config('enable_mergejoin', {0}, true)"
     )
     connection.exec_driver_sql(joins.format("'off'"))
-    count = connection.exec_driver_sql(sql, tuple(columns)).rowcount
+    count = connection.exec_driver_sql(sql, tuple(map(_array, columns))).rowcount
     connection.exec_driver_sql(joins.format("NULL"))
     return count
 
 
+def _is_numeric(column: list[Any]) -> bool:
+    """Numbers are written out here, since the drivers are slow to escape them."""
+    return set(map(type, column)) <= {int, Decimal}
+
+
+def _array(column: list[Any]) -> Any:
+    return "{" + ",".join(map(str, column)) + "}" if _is_numeric(column) else column
+
+
 def _union(aliases: Sequence[str], columns: Sequence[list[Any]]) -> tuple[str, tuple[Any, ...]]:
-    """MySQL's rows. Numbers are written out, since the driver is slow to escape them."""
+    """MySQL's rows, and their parameters."""
     texts, bound = [], []
     for column in columns:
-        is_numeric = set(map(type, column)) <= {int, Decimal}
+        is_numeric = _is_numeric(column)
         texts.append(list(map(str, column)) if is_numeric else ["%s"] * len(column))
         bound += [] if is_numeric else [column]
     for alias, column in zip(aliases, texts, strict=True):

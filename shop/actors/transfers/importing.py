@@ -16,6 +16,7 @@ from shop.actors.transfers.kinds import ImportKind, imports, kind_named
 from shop.actors.transfers.loading import RowLoader
 from shop.actors.transfers.records import IMPORT, Transfer
 from shop.actors.transfers.staging import Staging, shown
+from shop.db.bulk import prefer_indexes
 from shop.errors import Refused
 from shop.jobs.events import dispatch
 from shop.jobs.runtime import Runtime
@@ -85,6 +86,7 @@ def _check(
             if kind.look_up and (good := [row for row in rows if not row.refusal]):
                 # A Session for each batch, so that no snapshot stays open for the whole file.
                 with Session(runtime.database.engine) as session:
+                    prefer_indexes(session)
                     kind.look_up(session, good)
             staging.add(rows)
             hold.advance(count := count + len(rows))
@@ -98,6 +100,7 @@ def _apply(
     outcome = _outcome(runtime, staging, count)
     hold.has_the_only_lock = runtime.database.is_sqlite
     with transaction() as session:
+        prefer_indexes(session)
         dispatch(ImportBegan(kind.name, transfer.id, session))
         for rows in staging.batches():
             kind.apply(session, rows)
