@@ -97,3 +97,11 @@ def test_a_long_job_leaves_the_broker_so_that_no_time_out_there_can_repeat_it(br
     worker.stop()
 
     assert site.keys() == ["long"] and site.stats()["waiting"] == 0
+
+
+def test_an_oversized_body_on_a_broker_does_not_hold_up_mariadb(make_site):
+    site = make_site("redis", "mysql")
+    site.inject(b"x" * 20 * 2**20)
+    work.send("good")
+    site.drain()
+    assert site.keys() == ["good"] and "larger than 15 MB" in site.failed()[0]["reason"]

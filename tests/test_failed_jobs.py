@@ -73,3 +73,37 @@ def test_with_a_failure_database_a_job_stays_in_its_queue_until_it_is_written_th
         site.shop("failed", "replay", "--all", "--force")
         site.wait_for(1, "end")
         assert site.keys() == ["a", "a"] and site.failed() == []
+
+
+@pytest.mark.parametrize("database", ["postgresql", "mysql"])
+def test_a_locked_failed_table_costs_no_running_job_its_lease(make_site, database):
+    site = make_site(database)
+    lock = {
+        "postgresql": "LOCK TABLE shop_failed_jobs",
+        "mysql": "LOCK TABLES shop_failed_jobs WRITE",
+    }
+    work.send("long", "wait", "go-on")
+    site.ready_worker()
+    site.wait_for(1)
+    with site.runtime.database.connect() as connection:
+        connection.exec_driver_sql(lock[database])
+        work.send("doomed", "refuse")
+        wait_until(lambda: "Waiting for" in site.processes[0].log)
+        held = "SELECT count(*) FROM shop_jobs WHERE lease_until > :moment"
+        assert site.sql(held, moment=site.runtime.database.clock()) == [(1,)]
+        connection.invalidate()
+    site.file("go-on", "")
+    wait_until(site.failed)
+    site.wait_for(1, "end")
+    assert site.keys() == ["long", "doomed"]
+
+
+def test_a_replay_follows_an_actor_whose_queue_is_gone(site):
+    fields = {"queue_name": "gone", "actor_name": "tests.work", "args": ["moved"], "kwargs": {}}
+    site.inject(fields | {"options": {}, "message_id": "1"})
+    site.drain()
+    site.sql("UPDATE shop_failed_jobs SET queue = 'gone'")
+
+    site.shop("failed", "replay", 1, "--force")
+    site.drain()
+    assert site.keys() == ["moved"] and site.failed() == []

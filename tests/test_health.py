@@ -89,6 +89,14 @@ def test_failed_jobs_and_failed_or_late_tasks_are_found(site):
     assert checks(site, code=1) == ["failed-jobs", "task-failed", "task-late"]
 
 
+def test_a_task_that_never_ends_is_found(site):
+    site.file("be-slow", "")
+    site.worker("scheduler")
+    site.wait_for(1)
+    site.sql("UPDATE shop_tasks SET next_run_at = next_run_at - 700 WHERE name = 'slow'")
+    assert checks(site, code=1) == ["task-slow"]
+
+
 def test_a_worker_that_differs_is_found(site):
     other = {"SHOP_RELEASE": "v1", "MAILER_DSN": "null://", "SHOP_DATA_DIR": "elsewhere"}
     site.ready_worker(**other, MESSENGER_TRANSPORT_DSN="sql://default?queue_name=old")
@@ -148,6 +156,17 @@ def test_alerts_are_grouped_repeat_hourly_and_end_with_a_recovery(sql_site, web)
         "Recovered: f",
     ]
     assert SECRET not in str(web.posts)
+
+
+def test_one_broken_service_does_not_make_the_others_repeat_an_alert(site, web, caplog):
+    work.send("a", "refuse")
+    site.drain()
+    site.configure(SHOP_ALERT_URLS=f"json://{web.address}/broken json://{web.address}/sound")
+    web.answers = [500]
+    for _ in range(2):
+        alerts.check_and_alert(site.runtime)
+        site.sql("UPDATE shop_alerts SET busy_until = 0")
+    assert len(web.posts) == 2 and "Service number 1" in caplog.text
 
 
 def test_stats_speak_prometheus(site):

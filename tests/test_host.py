@@ -128,3 +128,33 @@ def test_under_the_flask_command_env_local_still_wins_over_env(site):
         "smtp://from-local"
         in site.python("-m", "flask", "shop", "consume", "--until-empty").finish()
     )
+
+
+HOST_MODULE = """
+import importlib, logging.config, shop
+from sqlalchemy.orm import scoped_session, sessionmaker
+from tests.support.jobs import note
+logging.config.dictConfig({"version": 1})
+Session = scoped_session(sessionmaker())
+
+@shop.actor(retry_delays=[])
+def meddle(module: str):
+    info = importlib.import_module(module).Session().info
+    note("start", list(info))
+    info["left behind"] = True
+    raise ValueError
+"""
+
+
+@pytest.mark.parametrize("module", ["host", "imported_by_the_job"])
+def test_in_a_worker_the_hosts_session_is_fresh_and_its_logging_silences_nothing(site, module):
+    site.file("host.py", HOST_MODULE)
+    site.file(
+        "imported_by_the_job.py", "from host import *\nSession = scoped_session(sessionmaker())"
+    )
+    send = f"import host; host.meddle.send_many([({module!r},)] * 2)"
+    site.python("-c", send, SHOP_MODULES="host").finish()
+
+    log = site.drain("--threads", "1", SHOP_MODULES="host")
+    assert site.keys() == [[], []]
+    assert log.count("failed for good") == 2

@@ -8,6 +8,8 @@ import shop
 from shop.catalog import Combination, Currency, Price, Product, Sale
 from shop.schedule.triggers import trigger_for
 from tests.support.jobs import SECRET
+from tests.support.proxy import Proxy
+from tests.support.site import wait_until
 
 
 @pytest.mark.parametrize(
@@ -120,3 +122,30 @@ def test_currency_rates_are_off_by_default_and_read_the_daily_xml(site, web):
     site.shop("schedule", "run", "currency-rates")
     with shop.transaction() as session:
         assert [session.get(Currency, code).rate for code in ("EUR", "USD")] == [1, Decimal("1.25")]
+
+
+def test_at_a_limit_the_other_tasks_go_on_until_the_slow_one_ends(site):
+    site.file("be-slow", "")
+    site.file("count-seconds", "")
+    worker = site.worker("scheduler", "--time-limit", "6")
+    site.wait_for(8, "end")
+    site.file("go-on", "")
+    assert "time limit" in worker.finish()
+
+
+def test_a_scheduler_heeds_its_memory_limit(site):
+    assert "memory limit" in site.worker("scheduler", "--memory-limit", "1M").finish()
+
+
+def test_a_task_that_ends_during_a_short_outage_is_recorded_as_done(make_site):
+    site = make_site("postgresql", MESSENGER_TRANSPORT_DSN="sql://default")
+    site.file("be-slow", "")
+    with Proxy(site.settings["DATABASE_URL"]) as proxy:
+        run = site.python("-m", "shop", "schedule", "run", "slow", DATABASE_URL=proxy.url)
+        site.wait_for(1)
+        proxy.down()
+        site.file("go-on", "")
+        wait_until(lambda: proxy.refused >= 2)
+        proxy.up()
+        run.finish()
+    assert task(site, "slow")["result"] == "done"

@@ -1,3 +1,5 @@
+import signal
+
 import pytest
 
 from tests.support.jobs import limited, look_around, work
@@ -131,3 +133,27 @@ def test_the_sql_broker_works_under_the_stock_dramatiq_command(sql_site):
 
     assert sorted(site.keys()) == ["broken", "broken", "fine", "late"]
     assert [job["attempts"] for job in site.failed()] == [2]
+
+
+@pytest.mark.parametrize("how", ["skip", "false"])
+def test_an_odd_exception_is_a_failure_like_any_other(site, how):
+    limited.send("odd", how)
+    assert "failed for good at attempt 1" in site.drain()
+    assert "jobs.py" in site.shop("failed", "show", 1, "-vv").stdout
+
+
+def test_a_job_can_terminate_its_own_child_process(site):
+    work.send("parent", "fork")
+    site.drain()
+    assert site.keys("child") == [-signal.SIGTERM]
+
+
+def test_a_worker_says_when_its_database_has_gone_silent(make_site):
+    site = make_site("mysql")
+    with Proxy(site.settings["DATABASE_URL"]) as proxy:
+        worker = site.ready_worker(DATABASE_URL=proxy.url)
+        proxy.silence()
+        wait_until(lambda: "locked or silent" in worker.log)
+        proxy.up()
+        work.send("afterwards")
+        site.wait_for(1, "end")

@@ -59,12 +59,14 @@ class Failure:
 
 
 @contextmanager
-def writing_to(target: Database, source: Database, held: sa.Connection) -> Iterator[sa.Connection]:
-    """The target of a move: the source's own transaction, or one that commits before it."""
-    if target is source:
+def writing_to(
+    failure_database: Database, database: Database, held: sa.Connection
+) -> Iterator[sa.Connection]:
+    """The failed table's side of a move: the transaction that is held, or one of its own."""
+    if failure_database is database:
         yield held
     else:
-        with target.write(patience=5) as connection:
+        with failure_database.write(patience=5) as connection:
             yield connection
 
 

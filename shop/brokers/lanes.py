@@ -6,14 +6,14 @@ job that is held back is never touched, and senders take no lock at all.
 """
 
 import re
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from typing import NamedTuple
 
 import sqlalchemy as sa
 
 from shop.brokers import table
-from shop.brokers.claims import Claim
+from shop.brokers.claims import SUSPECT, Claim
 from shop.db.dialects import delete_by_id, insert_missing, now, read_clock, update_by_id
 from shop.db.leases import LeaseTerms
 from shop.db.tables import jobs, lanes, starts
@@ -56,12 +56,18 @@ class Admission(NamedTuple):
 
 
 def claim_lane(
-    connection: sa.Connection, row_name: str, lane: str, flow: Flow, limit: int, terms: LeaseTerms
+    connection: sa.Connection,
+    row_name: str,
+    lane: str,
+    flow: Flow,
+    limit: int,
+    terms: LeaseTerms,
+    is_readable: Callable[[Claim], bool],
 ) -> Admission:
     budget = flow.budget or lane
     if not _lock(connection, budget):
         return Admission([], 0.01)
-    moment = read_clock(connection)
+    moment, room = read_clock(connection), limit
     if flow.concurrency:
         running = sa.select(sa.func.count()).where(
             jobs.c.queue == row_name, jobs.c.state > table.WAITING, jobs.c.lane == lane
@@ -80,12 +86,16 @@ def claim_lane(
             return Admission([], min(first_free - moment, flow.rate.seconds / 2, 5))
     claims = table.claim(connection, row_name, limit, terms, lane)
     if flow.unique:
-        claims = _collapse(connection, claims)
+        # A job that is on its way to the failed jobs must not take good ones with it.
+        sound = [held for held in claims if held.deaths < SUSPECT and is_readable(held)]
+        absorbed = _collapse(connection, sound)
+        claims = [held for held in claims if held.row_id not in absorbed]
     if flow.rate and claims:
         until = moment + _LATEST_START + flow.rate.seconds
         rows = [{"token": held.token, "job_id": held.row_id} for held in claims]
         connection.execute(sa.insert(starts).values(lane=budget, counts_until=until), rows)
-    return Admission(claims)
+    # A lane at its limit says so at once, or it would keep later queues waiting behind it.
+    return Admission(claims, 0.01 if len(claims) == limit < room else 0)
 
 
 def report_starts(connection: sa.Connection, counted: Sequence[tuple[Claim, float]]) -> None:
@@ -109,8 +119,8 @@ def _lock(connection: sa.Connection, name: str) -> bool:
     return connection.execute(insert_missing(connection, lanes).values(name=name)).rowcount == 1
 
 
-def _collapse(connection: sa.Connection, claims: list[Claim]) -> list[Claim]:
-    """Let each claimed job stand for its waiting equals.
+def _collapse(connection: sa.Connection, claims: list[Claim]) -> set[int]:
+    """Let each claimed job stand for its waiting equals, and give the ids of those.
 
     Only committed rows are seen, and they go before the run begins. So the run
     follows the commit of every job that it stands for.
@@ -139,5 +149,4 @@ def _collapse(connection: sa.Connection, claims: list[Claim]) -> list[Claim]:
             )
     for start in range(0, len(absorbed), 1000):
         connection.execute(delete_by_id(jobs).where(jobs.c.id.in_(absorbed[start : start + 1000])))
-    gone = set(absorbed)
-    return [held for held in claims if held.row_id not in gone]
+    return set(absorbed)

@@ -214,7 +214,7 @@ class _Consumer(dramatiq.Consumer):
     def nack(self, message: dramatiq.MessageProxy) -> None:
         assert isinstance(message, _Delivery)
         error = message._exception
-        details = "".join(traceback.format_exception(error)) if error else ""
+        details = "" if error is None else "".join(traceback.format_exception(error))
         self._set_aside(message.claim, GENERIC_REASON, details)
 
     def _set_aside(self, claim: Claim, reason: str, details: str = "") -> None:

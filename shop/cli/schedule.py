@@ -39,11 +39,12 @@ def list_tasks(verbose: int, output_format: str) -> None:
 @click.argument("task", required=False)
 def run(task: str | None) -> None:
     """Run that task now or, without a name, whatever is due."""
-    from shop.worker.logs import set_up_logs
+    from shop.worker.logs import setting_up_logs
 
-    set_up_logs(quiet=False, verbose=False)
-    runtime = the_shop()
-    runtime.config.check()
+    with setting_up_logs(quiet=False, verbose=False):
+        runtime = the_shop()
+        runtime.config.check()
+        runtime.modules.load()
     results = {task: run_by_name(runtime, task)} if task else Scheduler(runtime).run_due()
     for name, result in results.items():
         if result is not Result.SKIPPED:

@@ -1,7 +1,9 @@
 """`shop migrate` and `shop consume`."""
 
 import math
+import os
 import re
+import threading
 from typing import Any
 
 import click
@@ -74,8 +76,13 @@ def consume(quiet: bool, verbose: int, **options: Any) -> None:
     """
     with StopSignals() as signals:
         from shop.worker.consume import Worker, WorkerOptions
-        from shop.worker.logs import set_up_logs
+        from shop.worker.logs import setting_up_logs
 
-        set_up_logs(quiet, bool(verbose))
-        worker = Worker(the_shop(), WorkerOptions(**options), launched_at())
-        raise SystemExit(worker.run(signals))
+        with setting_up_logs(quiet, bool(verbose)):
+            worker = Worker(the_shop(), WorkerOptions(**options), launched_at())
+        if exit_code := worker.run(signals):
+            # Python waits for a blocked job's own threads, so the process may never end by itself.
+            last_resort = threading.Timer(2, os._exit, [exit_code])
+            last_resort.daemon = True
+            last_resort.start()
+        raise SystemExit(exit_code)

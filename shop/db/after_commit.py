@@ -25,14 +25,14 @@ def after_commit(owner: Session | Connection, callback: Callback) -> None:
 
 
 def call_all(callbacks: list[Callback]) -> None:
-    first_error: Exception | None = None
+    errors = []
     for callback in callbacks:
         try:
             callback()
         except Exception as error:
-            first_error = first_error or error
-    if first_error:
-        raise first_error
+            errors.append(error)
+    if errors:
+        raise errors[0]
 
 
 class _Pending:

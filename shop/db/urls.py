@@ -1,11 +1,13 @@
 """From a database URL as people write it to an engine. Nothing here connects."""
 
 import os
+import socket
+from contextlib import suppress
 from importlib.util import find_spec
 from pathlib import Path
 from typing import Any
 
-from sqlalchemy import URL, Engine, create_engine, make_url
+from sqlalchemy import URL, Engine, create_engine, event, make_url
 from sqlalchemy.exc import ArgumentError
 
 from shop.errors import ConfigurationError, missing_extra
@@ -25,6 +27,8 @@ _DRIVERS = {
 }
 _EXTRAS = {"postgresql": "postgres", "mysql": "mysql"}
 _PORTS = {"postgresql": 5432, "mysql": 3306}
+# TCP keepalives, so that a server which has vanished is noticed in half a minute.
+_PROBE_AFTER, _PROBE_EVERY, _PROBES = 15, 5, 3
 
 
 def parse_url(text: str, variable: str = "DATABASE_URL") -> URL:
@@ -79,11 +83,15 @@ def open_engine(url: URL) -> Engine:
         return create_engine(url, **options, **({"max_overflow": -1} if sqlite_file(url) else {}))
     arguments: dict[str, Any] = {"connect_timeout": 5}
     if url.get_backend_name() == "postgresql":
-        arguments |= {"keepalives_idle": 15, "keepalives_interval": 5, "keepalives_count": 3}
+        arguments |= {
+            "keepalives_idle": _PROBE_AFTER,
+            "keepalives_interval": _PROBE_EVERY,
+            "keepalives_count": _PROBES,
+        }
     if url.get_driver_name() == "psycopg":
         # A plan prepared while the queue was empty scans the whole table once it is full.
         arguments["prepare_threshold"] = None
-    return create_engine(
+    engine = create_engine(
         url,
         connect_args={name: value for name, value in arguments.items() if name not in url.query},
         isolation_level="READ COMMITTED",
@@ -92,3 +100,15 @@ def open_engine(url: URL) -> Engine:
         pool_use_lifo=True,
         **options,
     )
+    if url.get_driver_name() == "pymysql" and hasattr(socket, "TCP_KEEPIDLE"):
+        event.listen(engine, "connect", _notice_a_dead_server)
+    return engine
+
+
+def _notice_a_dead_server(driver: Any, _record: Any) -> None:
+    """PyMySQL has no option for it, and the system's first probe comes after two hours."""
+    # A Unix socket refuses these, and does not need them.
+    with suppress(OSError, AttributeError):
+        driver._sock.setsockopt(socket.IPPROTO_TCP, socket.TCP_KEEPIDLE, _PROBE_AFTER)
+        driver._sock.setsockopt(socket.IPPROTO_TCP, socket.TCP_KEEPINTVL, _PROBE_EVERY)
+        driver._sock.setsockopt(socket.IPPROTO_TCP, socket.TCP_KEEPCNT, _PROBES)

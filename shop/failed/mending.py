@@ -59,7 +59,7 @@ def chunks_of(runtime: Runtime, selection: Selection) -> Iterator[list[int]]:
 def replay(runtime: Runtime, selection: Selection) -> Counter[Replay]:
     outcomes: Counter[Replay] = Counter()
     for ids in chunks_of(runtime, selection):
-        queued, to_run = runtime.failure_database.atomically(
+        queued, to_run = runtime.database.atomically(
             lambda connection, ids=ids: _queue_again(runtime, connection, ids)  # type: ignore[misc]
         )
         outcomes += queued + Counter(_run_again(runtime, job_id) for job_id in to_run)
@@ -75,14 +75,16 @@ def _locked_row(connection: sa.Connection, job_id: int) -> Any:
 
 
 def _queue_again(
-    runtime: Runtime, connection: sa.Connection, ids: list[int]
+    runtime: Runtime, target: sa.Connection, ids: list[int]
 ) -> tuple[Counter[Replay], list[int]]:
     """Move the jobs to the SQL table, whatever the broker, so that no outage can lose one."""
     outcomes: Counter[Replay] = Counter()
     moved, to_run = [], []
-    with writing_to(runtime.database, runtime.failure_database, connection) as target:
+    places = runtime.places()
+    # The databases are locked in the order in which a worker locks them to set a job aside.
+    with writing_to(runtime.failure_database, runtime.database, target) as source:
         for job_id in ids:
-            if (row := _locked_row(connection, job_id)) is None:
+            if (row := _locked_row(source, job_id)) is None:
                 outcomes[Replay.GONE] += 1
                 continue
             try:
@@ -90,19 +92,26 @@ def _queue_again(
             except Unreadable:
                 outcomes[Replay.UNREADABLE] += 1
                 continue
-            if not runtime.is_queued(row.queue):
+            queue, body = row.queue, row.body
+            if queue not in places:
+                # Its actor has moved, and no worker reads the old queue.
+                queue = job.actor.queue_name
+                body = codec.encode(codec.decode(body)._replace(queue_name=queue))
+            if not runtime.is_queued(queue):
                 to_run.append(job_id)
                 continue
             digest = hashlib.sha256(repr((job_id, row.origin, row.failed_at)).encode()).hexdigest()
             table.insert_once(
                 target,
-                runtime.queues.place(row.queue).row_name,
+                runtime.queues.place(queue).row_name,
                 REPLAY_PREFIX + digest[:32],
-                body=row.body,
-                **lane_columns(runtime, job, row.body),
+                body=body,
+                **lane_columns(runtime, job, body),
             )
             moved.append(job_id)
-    connection.execute(delete_by_id(failed_jobs).where(_c.id.in_(moved)))
+        if source is not target:
+            target.commit()
+        source.execute(delete_by_id(failed_jobs).where(_c.id.in_(moved)))
     outcomes[Replay.QUEUED] = len(moved)
     return outcomes, to_run
 

@@ -48,8 +48,8 @@ def failure_of(queue: str, job: Job, error: BaseException | None, reason: str = 
         queue,
         actor.actor_name,
         description=_or_nothing(lambda: (actor.describe or "").format(**job.arguments)),
-        reason=shown_reason(error) if error else reason,
-        exception=full_exception(error) if error else "",
+        reason=reason if error is None else shown_reason(error),
+        exception="" if error is None else full_exception(error),
         kind=type(error).__name__,
         subject=subject_of(job),
     )

@@ -4,6 +4,7 @@ Each topic has a row, so that any number of workers and crontabs send one alert
 for it, repeat it hourly, and end with one notice of recovery.
 """
 
+import logging
 import time
 from collections import defaultdict
 from collections.abc import Sequence
@@ -22,6 +23,8 @@ from shop.health.findings import Finding
 from shop.health.stats import gather_stats
 from shop.jobs.runtime import Runtime
 
+log = logging.getLogger("shop.health")
+
 CHECK_EVERY = 10.0
 _HOUR = 3600
 # A problem that comes back within the hour keeps its alert open, or flapping would flood.
@@ -33,6 +36,7 @@ _TOPICS = {
     "failed-jobs": "failed jobs",
     "task-failed": "the task %(task).170s",
     "task-late": "the schedule",
+    "task-slow": "the schedule",
 }
 
 
@@ -122,5 +126,10 @@ def _send(runtime: Runtime, findings: Sequence[Finding], recovered: Sequence[str
     lines += [f"Recovered: {topic}." for topic in recovered]
     shop = urlsplit(runtime.config.default_uri).hostname
     title = f"{shop}: background jobs {'need attention' if findings else 'have recovered'}"
-    if not post(checked_urls(runtime.config, ALERT_URLS), "\n".join(lines), title):
-        raise Unavailable(f"The alert was not accepted by every service of {ALERT_URLS}.")
+    urls = checked_urls(runtime.config, ALERT_URLS)
+    refusing = [n for n, url in enumerate(urls, 1) if not post([url], "\n".join(lines), title)]
+    if len(refusing) == len(urls):
+        raise Unavailable(f"No service of {ALERT_URLS} accepted the alert.")
+    # It counts as sent, or one broken service would make the others repeat it without end.
+    for number in refusing:
+        log.warning("Service number %d of %s did not accept an alert.", number, ALERT_URLS)

@@ -79,7 +79,7 @@ def incidents(runtime: Runtime, stats: Stats, max_wait: float | None) -> Iterato
         if task.reason:
             yield warning("task-failed", task=task.name)
         if task.seconds_late > _LATE_TASK:
-            yield warning("task-late", task=task.name)
+            yield warning("task-slow" if task.result == "running" else "task-late", task=task.name)
 
 
 def _databases(runtime: Runtime) -> Iterator[Finding]:

@@ -59,6 +59,10 @@ WORDINGS = {
         "The recurring task %(task)s is over ten minutes late.",
         "Check that `shop consume scheduler` or `shop schedule run` is running.",
     ),
+    "task-slow": Wording(
+        "The recurring task %(task)s is still running, and its next run is over ten minutes late.",
+        "If it is blocked, kill its scheduler and start it again.",
+    ),
     "folder-unwritable": Wording(
         "The data folder %(folder)s cannot be written.", "Check its owner, and SHOP_DATA_DIR."
     ),

@@ -6,13 +6,10 @@ that is built only when one does. This file alone depends on Flask's context
 variables, which is why Flask's version is bounded.
 """
 
-import gc
-import sys
 from contextvars import Context, ContextVar, copy_context
 from functools import cached_property
 from types import TracebackType
 from typing import Any, NamedTuple
-from weakref import WeakKeyDictionary
 
 from flask import appcontext_popped, appcontext_pushed, appcontext_tearing_down
 from flask.ctx import AppContext, RequestContext
@@ -20,6 +17,7 @@ from flask.globals import _cv_app, _cv_request
 
 from shop.jobs import registry
 from shop.jobs.runtime import Runtime
+from shop.jobs.sessions import scoped_sessions
 
 
 class RunInfo(NamedTuple):
@@ -38,7 +36,6 @@ class RunInfo(NamedTuple):
 
 # The Session of the enclosing `shop.transaction()`, with its shop.
 open_transaction: ContextVar[tuple[Runtime, Any] | None] = ContextVar("transaction", default=None)
-_scoped_sessions: WeakKeyDictionary[Runtime, list[Any]] = WeakKeyDictionary()
 
 
 class _LazyRequest:
@@ -99,7 +96,7 @@ class JobContext(AppContext):
         self._request_token = _cv_request.set(self._request)  # type: ignore[arg-type]
         self._transaction_token = open_transaction.set(None)
         self._callers_sessions: list[tuple[Any, Any]] = []
-        for scoped in _scoped_sessions_of(self._runtime):
+        for scoped in scoped_sessions(self._runtime):
             if scoped.registry.has():
                 self._callers_sessions.append((scoped, scoped.registry()))
                 scoped.registry.clear()
@@ -130,7 +127,7 @@ class JobContext(AppContext):
             appcontext_popped.send(self.app)
 
     def _swap_sessions_back(self) -> None:
-        for scoped in _scoped_sessions_of(self._runtime):
+        for scoped in scoped_sessions(self._runtime):
             if scoped.registry.has():
                 try:
                     scoped.registry().close()
@@ -167,23 +164,3 @@ def scope_memory(name: str) -> dict[str, Any]:
     holder = _cv_request.get(None)
     memory: dict[str, Any] = {} if holder is None else vars(holder).setdefault(name, {})
     return memory
-
-
-def _scoped_sessions_of(runtime: Runtime) -> list[Any]:
-    """Every `scoped_session` of the process, found once, since hosts do not register theirs."""
-    found = _scoped_sessions.get(runtime)
-    if found is None:
-        orm = sys.modules.get("sqlalchemy.orm")
-        kinds = [orm.scoped_session, *orm.scoped_session.__subclasses__()] if orm else []
-        found = [each for each in gc.get_referrers(*kinds) if type(each) in kinds] if kinds else []
-        found = _scoped_sessions[runtime] = [each for each in found if _has_a_scope_here(each)]
-    return found
-
-
-def _has_a_scope_here(scoped: Any) -> bool:
-    try:
-        scoped.registry.has()
-    except Exception:
-        # Scoped to something that a job does not have, such as an asyncio task.
-        return False
-    return True

@@ -38,11 +38,14 @@ class StateReset(dramatiq.Middleware):
         result: Any = None,
         exception: BaseException | None = None,
     ) -> None:
-        message.error = message.error or exception
+        # Never by truth: an exception with a length can be false.
+        if message.error is None:
+            message.error = exception
         if context := message.context:
             message.context = None
             try:
                 context.end(message.error)
             except BaseException as error:
                 # A host may commit in its teardown, so a failure there is the job's.
-                message.error = message.error or error
+                if message.error is None:
+                    message.error = error

@@ -6,6 +6,7 @@ as failed, and is not run again.
 
 import enum
 import logging
+import time
 from collections.abc import Iterable
 from dataclasses import dataclass
 from datetime import UTC, datetime
@@ -16,7 +17,7 @@ import sqlalchemy as sa
 from shop.db.dialects import insert_missing, now, read_clock
 from shop.db.leases import RowLease, heartbeat
 from shop.db.tables import tasks
-from shop.errors import WrongName, summary_of, unknown_name
+from shop.errors import Unavailable, WrongName, summary_of, unknown_name
 from shop.failed.reasons import full_exception, shown_reason
 from shop.jobs.context import RunInfo, clean_slate
 from shop.jobs.runtime import Runtime
@@ -114,8 +115,21 @@ def run_task(runtime: Runtime, task: Task, *, only_if_due: bool, reset: bool = T
     with heartbeat(lease.renew, terms.renew_every):
         if starting:
             result, ending = _call(runtime, task, reset)
-        runtime.database.atomically(lambda connection: lease.release(connection, **ending))
+        _record(runtime, lease, ending)
     return result
+
+
+def _record(runtime: Runtime, lease: RowLease, ending: dict[str, Any]) -> None:
+    """Outlast a short outage, after which the task would be taken for interrupted."""
+    give_up_at = time.monotonic() + lease.terms.timeout
+    while True:
+        try:
+            runtime.database.atomically(lambda connection: lease.release(connection, **ending))
+            return
+        except Unavailable:
+            if time.monotonic() > give_up_at:
+                raise
+            time.sleep(0.25)
 
 
 def _call(runtime: Runtime, task: Task, reset: bool) -> tuple[Result, dict[str, Any]]:
@@ -167,7 +181,7 @@ def _status(runtime: Runtime, task: Task, row: sa.Row[Any] | None, moment: float
         "running" if running else "failed" if reason else "done" if not row.failed_at else None,
         reason,
         _date(next_at),
-        0 if running else moment - (next_at or moment),
+        moment - (next_at or moment),
         row.exception if reason else None,
     )
 

@@ -2,6 +2,8 @@
 
 import logging
 import threading
+import time
+from collections.abc import Callable
 
 from shop.errors import summary_of
 from shop.jobs.runtime import Runtime
@@ -17,10 +19,11 @@ class Scheduler:
         self._reset = reset
         self._tasks = tasks_of(runtime)
         self._threads: dict[str, threading.Thread] = {}
-        self._stopped = threading.Event()
         self._starting = threading.Lock()
         self._has_looked = False
         self._results: dict[str, Result] = {}
+        self._after_each_run: Callable[[], None] = lambda: None
+        self._may_start: Callable[[], bool] = lambda: True
 
     def run_due(self) -> dict[str, Result]:
         """One pass, for a crontab."""
@@ -29,26 +32,31 @@ class Scheduler:
             thread.join()
         return self._results
 
-    def start(self) -> None:
+    def start(self, after_each_run: Callable[[], None]) -> None:
+        self._after_each_run = after_each_run
         threading.Thread(target=self._keep_time, name="shop-scheduler", daemon=True).start()
 
-    def stop(self) -> None:
+    def wind_down(self, unless: Callable[[], bool]) -> None:
+        """Stop once the running tasks have ended. Until then the others keep their times."""
         with self._starting:
-            self._stopped.set()
+            running = list(self._threads.values())
+            self._may_start = lambda: not unless() and any(each.is_alive() for each in running)
 
     def is_idle(self) -> bool:
-        busy = any(thread.is_alive() for thread in list(self._threads.values()))
-        return not busy and (self._has_looked or self._stopped.is_set())
+        with self._starting:
+            busy = any(thread.is_alive() for thread in self._threads.values())
+            return not busy and (self._has_looked or not self._may_start())
 
     def _keep_time(self) -> None:
-        failing, wait = False, 0.0
-        while not self._stopped.wait(wait):
+        failing = False
+        while self._may_start():
             try:
                 wait, failing = self._start_due(), False
             except Exception as error:
                 if not failing:
                     log.warning("The scheduler waits for the database: %s", summary_of(error))
                 wait, failing = 1, True
+            time.sleep(wait)
 
     def _start_due(self) -> float:
         """Gives how long to wait before looking again."""
@@ -62,7 +70,7 @@ class Scheduler:
         with self._starting:
             for name, wait in waits.items():
                 still_here = name in self._threads and self._threads[name].is_alive()
-                if wait <= 0 and not (still_here or self._stopped.is_set()):
+                if wait <= 0 and not still_here and self._may_start():
                     thread = threading.Thread(
                         target=self._run, args=[self._tasks[name]], daemon=True
                     )
@@ -78,3 +86,4 @@ class Scheduler:
             log.error("The task %s could not be run or recorded: %s", task.name, summary_of(error))
             result = Result.FAILED
         self._results[task.name] = result
+        self._after_each_run()

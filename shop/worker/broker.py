@@ -3,6 +3,8 @@
 from collections.abc import Sequence
 from typing import Any
 
+from dramatiq.middleware import SkipMessage
+
 from shop.jobs import registry
 from shop.jobs.actors import Actor
 from shop.jobs.runtime import Runtime
@@ -24,11 +26,15 @@ class _Runner:
     def __call__(self, /, *args: Any, **kwargs: Any) -> None:
         actor = self._actor
         assert actor
-        if actor.seconds_allowed is None:
-            actor.fn(*args, **kwargs)
-        else:
-            with self._time_limits.enforce(actor.seconds_allowed):
+        try:
+            if actor.seconds_allowed is None:
                 actor.fn(*args, **kwargs)
+            else:
+                with self._time_limits.enforce(actor.seconds_allowed):
+                    actor.fn(*args, **kwargs)
+        except SkipMessage as error:
+            # Dramatiq would pass over the middleware, and leave the job's context open.
+            raise RuntimeError("An actor cannot raise SkipMessage. Return instead.") from error
 
 
 class WorkerBroker(Chain):

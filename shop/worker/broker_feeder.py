@@ -15,6 +15,7 @@ from sqlalchemy import Connection
 
 from shop.brokers import table
 from shop.brokers.claims import Claim, Subscription
+from shop.brokers.codec import MAX_BYTES
 from shop.brokers.dsn import Place
 from shop.jobs.runtime import Runtime
 from shop.middleware.delivery import DONE, Delivery
@@ -159,6 +160,9 @@ class BrokerFeeder(Feeder):
                 fresh = [claim for claim in claims if not claim.deaths]
             finally:
                 self._lineup.keep(self._intake, room, len(fresh))
+        for claim in claims:
+            # Still too large to be read, and no longer too large for MariaDB to keep.
+            claim.body = claim.body[: MAX_BYTES + 1]
         self._orphans = [claim for claim in claims if claim.deaths]
         deliveries = self.deliveries_of(fresh, self._place, asked_at)
         self._held.update(deliveries)

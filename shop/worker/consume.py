@@ -18,6 +18,7 @@ from shop.db.database import replace_closed_connections
 from shop.errors import SchemaError
 from shop.health import alerts
 from shop.jobs.runtime import Runtime
+from shop.jobs.sessions import search_for_scoped_sessions
 from shop.middleware.delivery import DONE, Delivery
 from shop.schedule.scheduler import Scheduler
 from shop.worker.broker import WorkerBroker
@@ -65,16 +66,22 @@ class Worker:
         self._process = psutil.Process()
         self._stop_reason: str | None = None
         self._exit_code = 0
+        self._told_to_go = False
         self._changed = threading.Event()
 
     def stop(self, reason: str, exit_code: int = 0) -> None:
-        self._stop_reason = self._stop_reason or reason
+        self._told_to_go = True
         self._exit_code = self._exit_code or exit_code
+        self._wind_down(reason)
+
+    def _wind_down(self, reason: str) -> None:
+        self._stop_reason = self._stop_reason or reason
         self._lineup.close()
         self._changed.set()
 
     def _note_signal(self, name: str) -> None:
         # No lock may be taken here: the interrupted code could be holding it.
+        self._told_to_go = True
         self._stop_reason = self._stop_reason or f"{name} was received"
         self._lineup.closed = True
 
@@ -87,11 +94,12 @@ class Worker:
                 broker, worker_threads=self._options.threads, worker_timeout=30_000
             )
             worker.work_queue = self._lineup  # type: ignore[assignment]
+            search_for_scoped_sessions()
             # What is loaded by now stays for good, and need not be walked by each collection.
             gc.freeze()
             worker.start()
             if self._scheduler:
-                self._scheduler.start()
+                self._scheduler.start(after_each_run=self._heed_memory_limit)
             self._watch(worker, broker, feeders)
             self._drain(broker)
             threads: list[Any] = [*worker.workers, *worker.consumers.values()]
@@ -147,11 +155,14 @@ class Worker:
             for each in deliveries:
                 if each.outcome is DONE:
                     log.debug("Job %s is done, in %.3f s.", each, each.ended_at - each.started_at)
-        limit = self._options.memory_limit
-        if limit and self._process.memory_info().rss > limit:
-            self.stop("the memory limit was reached")
+        self._heed_memory_limit()
         if self._lineup.closed or self._options.limit:
             self._changed.set()
+
+    def _heed_memory_limit(self) -> None:
+        limit = self._options.memory_limit
+        if limit and self._process.memory_info().rss > limit:
+            self._wind_down("the memory limit was reached")
 
     def _watch(self, worker: dramatiq.Worker, broker: WorkerBroker, feeders: list[Feeder]) -> None:
         options, lineup = self._options, self._lineup
@@ -162,14 +173,16 @@ class Worker:
                 max(0, min(0.05 if options.until_empty else 0.2, deadline - time.monotonic()))
             )
             self._changed.clear()
+            for feeder in feeders:
+                feeder.warn_of_silence()
             if time.monotonic() >= deadline:
-                self.stop("the time limit was reached")
+                self._wind_down("the time limit was reached")
             elif not all(thread.is_alive() for thread in threads):
                 self.stop("one of its threads died", exit_code=1)
             elif broker.time_limits.interrupt_overdue():
                 self.stop("a job stayed blocked past its time limit", exit_code=1)
             elif lineup.has_reached_its_limit():
-                self.stop("the limit of jobs was reached")
+                self._wind_down("the limit of jobs was reached")
             elif options.until_empty and _is_in_a_long_outage(feeders):
                 self.stop("a queue stayed out of reach", exit_code=1)
             elif options.until_empty and lineup.is_drained() and self._tasks_are_idle():
@@ -183,7 +196,7 @@ class Worker:
         lineup = self._lineup
         lineup.close()
         if self._scheduler:
-            self._scheduler.stop()
+            self._scheduler.wind_down(unless=lambda: self._told_to_go)
         given_up: set[Delivery] = set()
         idle_since = time.monotonic()
         while lineup.held or not self._tasks_are_idle():

@@ -27,7 +27,9 @@ POLL = 0.1
 # write itself, this is the window in which a kill repeats a finished job.
 _LINGER = 0.025
 _START_WITHIN = 0.5
-_PAUSE_AFTER_FAILURE = 0.2
+PAUSE_AFTER_FAILURE = 0.2
+# How long a server may keep us waiting before the log says so.
+SILENCE = 10.0
 # For SQLite's lock. The turn is taken again, so this only bounds one wait.
 PATIENCE = 1.0
 
@@ -43,6 +45,7 @@ class Feeder(dramatiq.Consumer):
         self._awake = threading.Event()
         self._urgent = threading.Event()
         self._turn_began: float | None = None
+        self._warned_of_turn: float | None = None
         self._next_turn_in = 0.0
         self._failing_steps: set[str] = set()
         lineup.suppliers[name] = self
@@ -67,7 +70,7 @@ class Feeder(dramatiq.Consumer):
 
     def _rest(self) -> None:
         if self._failing_steps:
-            time.sleep(_PAUSE_AFTER_FAILURE)
+            time.sleep(PAUSE_AFTER_FAILURE)
         elif self._awake.wait(self._next_turn_in) and self._lineup.has_waiting:
             self._urgent.wait(_LINGER)
         self._awake.clear()
@@ -122,6 +125,13 @@ class Feeder(dramatiq.Consumer):
             self._urgent.set()
         if urgent:
             self._awake.set()
+
+    def warn_of_silence(self) -> None:
+        """From another thread, as this one may be waiting for a lock or on a dead socket."""
+        began = self._turn_began
+        if began and began != self._warned_of_turn and time.monotonic() - began > SILENCE:
+            self._warned_of_turn = began
+            log.warning("Waiting for %s, which is locked or silent.", self.name)
 
     def is_out_of_reach(self) -> bool:
         began = self._turn_began

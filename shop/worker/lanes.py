@@ -7,7 +7,9 @@ from collections.abc import Iterable, Sequence
 from shop.brokers.claims import Claim
 from shop.brokers.dsn import Place
 from shop.brokers.lanes import Flow, Rate, claim_lane, report_starts
+from shop.errors import Unreadable
 from shop.jobs import registry
+from shop.jobs.reading import read_job
 from shop.jobs.runtime import Runtime
 from shop.middleware.delivery import Delivery
 from shop.worker.feeder import PATIENCE
@@ -38,8 +40,19 @@ class LaneKeeper:
     def claim(self, place: Place, lane: str, room: int) -> list[Claim]:
         entry = registry.actors.get(lane)
         flow = self._flows[lane] = (entry and entry.value.flow_in(self._runtime)) or Flow()
+
+        def is_readable(held: Claim) -> bool:
+            try:
+                read_job(self._runtime, place, held.body)
+            except Unreadable:
+                return False
+            return True
+
         claims, closed_for = self._runtime.database.atomically(
-            lambda held: claim_lane(held, place.row_name, lane, flow, room, place.terms), PATIENCE
+            lambda connection: claim_lane(
+                connection, place.row_name, lane, flow, room, place.terms, is_readable
+            ),
+            PATIENCE,
         )
         self._closed_until[lane] = time.monotonic() + closed_for
         return claims

@@ -8,6 +8,8 @@ it goes to. Libraries that log arguments, bodies or URLs are turned down.
 import logging
 import sys
 import threading
+from collections.abc import Iterator
+from contextlib import contextmanager
 from typing import Any
 
 from shop.config import hide_passwords
@@ -36,9 +38,21 @@ def scrub(record: logging.LogRecord) -> logging.LogRecord:
     return record
 
 
-def set_up_logs(quiet: bool, verbose: bool) -> None:
+@contextmanager
+def setting_up_logs(quiet: bool, verbose: bool) -> Iterator[None]:
+    """Load the shop's code inside the block, as it may configure logging in its own way."""
     make_record = logging.getLogRecordFactory()
     logging.setLogRecordFactory(lambda *args, **kwargs: scrub(make_record(*args, **kwargs)))
+    _set_levels(quiet, verbose)
+    yield
+    _set_levels(quiet, verbose)
+
+
+def _set_levels(quiet: bool, verbose: bool) -> None:
+    # By default `dictConfig` disables every logger that exists, and failures would be silent.
+    for name in list(logging.root.manager.loggerDict):
+        if name.partition(".")[0] == "shop":
+            logging.getLogger(name).disabled = False
     level = logging.WARNING if quiet else logging.INFO
     logging.basicConfig(level=level, format="%(asctime)s %(levelname)s %(message)s")
     logging.getLogger("shop").setLevel(logging.DEBUG if verbose and not quiet else level)

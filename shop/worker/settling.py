@@ -1,17 +1,23 @@
 """Writing outcomes to the table: the same code whichever broker a job came from."""
 
 import logging
-from collections.abc import Sequence
+import threading
+import time
+from collections.abc import Callable, Iterable, Sequence
+from contextlib import suppress
 
 from sqlalchemy import Connection
 
 from shop.brokers import table
+from shop.brokers.claims import Claim
 from shop.brokers.codec import actor_named_in
 from shop.brokers.dead_letters import GENERIC_REASON, Failure, set_aside
+from shop.brokers.dsn import Place
+from shop.db.database import Database
 from shop.failed.reasons import announce_set_aside
 from shop.jobs.runtime import Runtime
 from shop.middleware.delivery import DONE, Again, Delivery, HandBack, Outcome
-from shop.worker.feeder import PATIENCE
+from shop.worker.feeder import PATIENCE, PAUSE_AFTER_FAILURE, SILENCE
 
 log = logging.getLogger("shop.worker")
 
@@ -42,7 +48,58 @@ def write_outcomes(connection: Connection, deliveries: Sequence[Delivery]) -> No
     _warn_of_lost_leases(len(deliveries) - written)
 
 
-def write_failures(runtime: Runtime, deliveries: Sequence[Delivery]) -> None:
+def renew_leases(database: Database, deliveries: Iterable[Delivery]) -> None:
+    by_place: dict[Place, list[Claim]] = {}
+    for delivery in deliveries:
+        by_place.setdefault(delivery.place, []).append(delivery.claim)
+
+    def renew_all(connection: Connection) -> None:
+        for place, claims in by_place.items():
+            table.renew(connection, claims, place.terms)
+
+    if by_place:
+        database.atomically(renew_all, PATIENCE)
+
+
+class Burial:
+    """One batch on its way to the failed table.
+
+    It has a thread of its own, since a locked or silent failed table must not stop
+    the renewal of other jobs' leases. It keeps its own batch's leases meanwhile.
+    """
+
+    def __init__(
+        self, runtime: Runtime, deliveries: Sequence[Delivery], when_over: Callable[[], None]
+    ) -> None:
+        self.deliveries = deliveries
+        self._runtime = runtime
+        self._began = time.monotonic()
+        self._error: Exception | None = None
+        self._over = False
+        threading.Thread(target=self._persist, args=[when_over], daemon=True).start()
+
+    def is_over(self) -> bool:
+        """Raises whatever is holding it up."""
+        if not self._over and self._error is not None:
+            raise self._error
+        if not self._over and time.monotonic() - self._began > SILENCE:
+            raise TimeoutError
+        return self._over
+
+    def _persist(self, when_over: Callable[[], None]) -> None:
+        while not self._over:
+            try:
+                _write_failures(self._runtime, self.deliveries)
+                self._over = True
+            except Exception as error:
+                self._error = error
+                with suppress(Exception):
+                    renew_leases(self._runtime.database, self.deliveries)
+                time.sleep(PAUSE_AFTER_FAILURE)
+        when_over()
+
+
+def _write_failures(runtime: Runtime, deliveries: Sequence[Delivery]) -> None:
     failures = {
         each.claim: each.outcome for each in deliveries if isinstance(each.outcome, Failure)
     }

@@ -1,5 +1,6 @@
 """SIGTERM and SIGINT ask for a graceful stop, even while the shop's code is still loading."""
 
+import os
 import signal
 from collections.abc import Callable
 from typing import Any, Self
@@ -11,11 +12,13 @@ class StopSignals:
         self._listener: Callable[[str], None] = lambda _name: None
         numbers = (signal.SIGTERM, signal.SIGINT)
         self._before = {number: signal.signal(number, self._note) for number in numbers}
+        # A job's own child processes must still end when it terminates them.
+        os.register_at_fork(after_in_child=self.__exit__)
         return self
 
     def __exit__(self, *_details: object) -> None:
-        for number, handler in self._before.items():
-            signal.signal(number, handler)
+        while self._before:
+            signal.signal(*self._before.popitem())
 
     def _note(self, number: int, _frame: Any) -> None:
         self._received = signal.Signals(number).name

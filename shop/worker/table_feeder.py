@@ -5,10 +5,8 @@ from collections import deque
 from collections.abc import Callable, Iterable, Sequence
 from functools import partial
 
-from sqlalchemy import Connection
-
 from shop.brokers import table
-from shop.brokers.claims import SUSPECT, Claim
+from shop.brokers.claims import SUSPECT
 from shop.brokers.dead_letters import Failure
 from shop.brokers.dsn import Place
 from shop.brokers.survey import Lookout, due_lanes
@@ -17,7 +15,7 @@ from shop.middleware.delivery import Delivery
 from shop.worker.feeder import PATIENCE, POLL, Feeder
 from shop.worker.lanes import LaneKeeper
 from shop.worker.lineup import Intake, Lineup
-from shop.worker.settling import undecided, write_failures, write_outcomes
+from shop.worker.settling import Burial, renew_leases, undecided, write_outcomes
 from shop.worker.suspects import Suspects
 
 _FAILURES_AT_ONCE = 100
@@ -36,6 +34,7 @@ class TableFeeder(Feeder):
         self._adopted: deque[Delivery] = deque()
         self._unwritten: list[Delivery] = []
         self._unburied: list[Delivery] = []
+        self._burial: Burial | None = None
         # The lanes of each queue that were last seen to have due jobs. "" is the plain one.
         self._due: dict[Intake, deque[str]] = {intake: deque() for intake in self._intakes}
         self._looked_at = self._renewed_at = 0.0
@@ -69,11 +68,12 @@ class TableFeeder(Feeder):
             self._settled(written)
 
     def _bury(self) -> None:
-        if batch := self._unburied[:_FAILURES_AT_ONCE]:
-            write_failures(self._runtime, batch)
+        if self._burial and self._burial.is_over():
+            buried, self._burial = self._burial.deliveries, None
+            self._settled(buried)
+        if self._burial is None and (batch := self._unburied[:_FAILURES_AT_ONCE]):
+            self._burial = Burial(self._runtime, batch, partial(self.nudge, urgent=True))
             del self._unburied[:_FAILURES_AT_ONCE]
-            self._settled(batch)
-            self.come_back_in(0 if self._unburied else POLL)
 
     def _settled(self, deliveries: Sequence[Delivery]) -> None:
         self._lanes.reopen(deliveries)
@@ -84,16 +84,7 @@ class TableFeeder(Feeder):
         moment = time.monotonic()
         if moment - self._renewed_at < self._renew_every:
             return self.come_back_in(self._renewed_at + self._renew_every - moment)
-        by_place: dict[Place, list[Claim]] = {}
-        for delivery in (*self._held, *self._unwritten, *self._unburied):
-            by_place.setdefault(delivery.place, []).append(delivery.claim)
-
-        def renew_all(connection: Connection) -> None:
-            for place, claims in by_place.items():
-                table.renew(connection, claims, place.terms)
-
-        if by_place:
-            self._database.atomically(renew_all, PATIENCE)
+        renew_leases(self._database, [*self._held, *self._unwritten, *self._unburied])
         self._renewed_at = moment
 
     def _take(self) -> None:

@@ -100,11 +100,13 @@ def test_a_stop_finishes_what_runs_and_hands_back_the_rest(site):
 
 
 def test_a_job_that_outlasts_its_lease_runs_once_even_during_a_stop(site):
-    work.send("long", "sleep", REDELIVER_TIMEOUT * 1.5)
+    work.send("long", "wait", "go-on")
     holder = site.worker()
     site.wait_for(1)
     holder.terminate()
-    rival = site.worker()
+    rival = site.ready_worker()
+    wait_until(lambda: time.time() > site.ledger()[0]["at"] + REDELIVER_TIMEOUT * 1.5)
+    site.file("go-on", "")
     holder.finish()
     rival.stop()
 

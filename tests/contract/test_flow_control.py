@@ -1,7 +1,9 @@
 from concurrent.futures import ThreadPoolExecutor
 
+import pytest
+
 import shop
-from tests.support.jobs import hourly, paced, paired, unique, work
+from tests.support.jobs import hourly, other, paced, paired, unique, work
 from tests.support.site import wait_until
 
 
@@ -86,3 +88,23 @@ def test_a_pause_reaches_every_worker_and_survives_a_restart(site):
     site.ready_worker()
     site.shop("resume", "async")
     site.wait_for(1, "end")
+
+
+def test_a_backlog_under_a_concurrency_limit_delays_no_other_job(site):
+    paired.send_many((str(number), "sleep", 0.01) for number in range(3000))
+    worker = site.worker()
+    site.wait_for(20)
+    work.send("same queue")
+    other.send("later queue")
+    wait_until(lambda: {"same queue", "later queue"} <= set(site.keys()))
+    worker.stop()
+    assert len(site.keys()) < 1500
+
+
+@pytest.mark.parametrize("damage", ["deaths = 3", "body = 'garbage'"])
+def test_a_unique_job_that_is_bound_to_fail_stands_for_no_other(site, damage):
+    unique.send("a")
+    site.sql(f"UPDATE shop_jobs SET {damage}")
+    unique.send("a")
+    site.drain()
+    assert site.keys() == ["a"] and len(site.failed()) == 1

@@ -1,14 +1,17 @@
 """Actors that write what they do to `ledger`, in the working directory."""
 
 import json
+import multiprocessing
 import os
 import signal
 import socket
 import time
+from concurrent.futures import ThreadPoolExecutor
 from datetime import timedelta
 from pathlib import Path
 
 import click
+from dramatiq.middleware import SkipMessage
 from flask import g, request, session, url_for
 
 import shop
@@ -43,10 +46,17 @@ def behave(key: str, how: str = "", value: str | float | None = None):
         raise shop.RetryLater(value)
     elif how == "exit":
         raise SystemExit(SECRET)
+    elif how == "skip":
+        raise SkipMessage(SECRET)
+    elif how == "false":
+        raise type("Empty", (Exception,), {"__len__": lambda _: 0})()
+    elif how == "fork":
+        note("child", _terminate_a_child())
     elif how == "die":
         os.kill(os.getpid(), signal.SIGKILL)
     elif how == "block":
-        _block()
+        # In a thread that Python would wait for as it exits.
+        ThreadPoolExecutor().submit(_block).result()
     elif how == "spin":
         while True:
             time.sleep(0.01)
@@ -58,6 +68,17 @@ def behave(key: str, how: str = "", value: str | float | None = None):
 def _block():
     ours, _theirs = socket.socketpair()
     ours.recv(1)
+
+
+def _terminate_a_child():
+    fork = multiprocessing.get_context("fork")
+    ready = fork.Event()
+    child = fork.Process(target=lambda: (ready.set(), time.sleep(20)))
+    child.start()
+    ready.wait()
+    child.terminate()
+    child.join()
+    return child.exitcode
 
 
 def _variant(name, **options):

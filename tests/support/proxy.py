@@ -14,6 +14,7 @@ class Proxy:
         self._port = self._listener.getsockname()[1]
         self._sockets = set()
         self._refusing = False
+        self.refused = 0
         self._flowing = threading.Event()
         self._flowing.set()
         self.url = url.replace("{}:{}".format(*self._target), f"127.0.0.1:{self._port}")
@@ -48,6 +49,7 @@ class Proxy:
                 client, _ = self._listener.accept()
                 if self._refusing:
                     client.close()
+                    self.refused += 1
                     continue
                 server = socket.create_connection(self._target)
                 self._sockets |= {client, server}

@@ -77,6 +77,8 @@ class Site:
 
     def environment(self, **changes):
         clean = {name: value for name, value in os.environ.items() if not name.startswith(SETTINGS)}
+        # Hundreds of processes would each compile the package again.
+        clean.pop("PYTHONDONTWRITEBYTECODE", None)
         path = os.pathsep.join([str(ROOT), str(ROOT / "examples")])
         return clean | {"PYTHONPATH": path} | self.settings | changes
 
