@@ -17,7 +17,7 @@ consume: .venv/.all ## Run a worker here. QUEUES= and ARGS= pass through
 	@exec $(BIN)/shop consume $(QUEUES) $(ARGS)
 
 test: .venv/.dev ## Run the tests. Those whose server is absent are skipped, and listed
-	$(BIN)/pytest -n 4 $(ARGS)
+	$(BIN)/pytest -n 6 $(ARGS)
 
 lint: .venv/.dev ## Run ruff, mypy and the import rules
 	$(BIN)/ruff check .

@@ -83,7 +83,7 @@ class Torture:
                         code not in (0, -signal.SIGKILL, -signal.SIGTERM)
                         and "cannot be used" not in worker.log
                     ):
-                        self.crashes.append(worker.log[-2000:])
+                        self.crashes.append(f"exit {code}: {worker.log[-6000:]}")
                     self.workers[index] = self.site.worker(**self.settings)
             assert self.sender.poll() in (None, 0, -signal.SIGKILL), self.sender.log
             if self.sender.returncode:

@@ -4,9 +4,9 @@ from contextlib import ExitStack
 import pytest
 from hypothesis import HealthCheck, settings
 
-from shop.jobs import runtime
+from shop.jobs import modules, runtime
 from tests.support import mocks, servers
-from tests.support.site import SETTINGS, open_site
+from tests.support.site import SETTINGS, Site, open_site
 
 settings.register_profile(
     "seeded",
@@ -16,6 +16,9 @@ settings.register_profile(
     suppress_health_check=list(HealthCheck),
 )
 settings.load_profile("seeded")
+Site.forks_workers = True
+# Collecting the example's tests imports it, and its listener would count as every host's own.
+modules._known.add("stock_sync")
 
 
 @pytest.hookimpl(wrapper=True)

@@ -75,4 +75,5 @@ def test_the_wheel_holds_every_file_and_works_outside_the_checkout(site):
         str(installed) in site.python("-c", "import shop; print(shop.__file__)", **fresh).finish()
     )
     site.python("-m", "shop", "migrate", **fresh).finish()
-    assert "nothing more is due" in site.drain(**fresh)
+    worker = site.python("-m", "shop", "consume", "--until-empty", **fresh)
+    assert "nothing more is due" in worker.finish()

@@ -5,6 +5,7 @@ exceptions reduced to class, code and file:line as it is made, whichever handler
 it goes to. Libraries that log arguments, bodies or URLs are turned down.
 """
 
+import faulthandler
 import logging
 import sys
 import threading
@@ -43,6 +44,8 @@ def setting_up_logs(quiet: bool, verbose: bool) -> Iterator[None]:
     """Load the shop's code inside the block, as it may configure logging in its own way."""
     make_record = logging.getLogRecordFactory()
     logging.setLogRecordFactory(lambda *args, **kwargs: scrub(make_record(*args, **kwargs)))
+    # A crash in C code then leaves its file and line, and no value.
+    faulthandler.enable(2)
     _set_levels(quiet, verbose)
     yield
     _set_levels(quiet, verbose)

@@ -17,6 +17,7 @@ from shop.brokers.claims import Outgoing
 from shop.brokers.codec import new_id
 from shop.cli import cli
 from shop.jobs import runtime
+from tests.support.forked import Forked
 from tests.support.servers import DATABASES, scratch_database, scratch_transport
 
 ROOT = Path(__file__).resolve().parents[2]
@@ -32,12 +33,7 @@ def wait_until(condition, seconds=60):
     return result
 
 
-class Process(subprocess.Popen):
-    def __init__(self, command, folder, environment):
-        self._log = folder / f"process-{new_id()}.log"
-        with self._log.open("w") as log:
-            super().__init__(command, cwd=folder, env=environment, stdout=log, stderr=log)
-
+class _Logged:
     @property
     def log(self):
         return self._log.read_text(errors="replace")
@@ -51,7 +47,23 @@ class Process(subprocess.Popen):
         return self.finish()
 
 
+class Process(_Logged, subprocess.Popen):
+    def __init__(self, command, folder, environment):
+        self._log = folder / f"process-{new_id()}.log"
+        with self._log.open("w") as log:
+            super().__init__(command, cwd=folder, env=environment, stdout=log, stderr=log)
+
+
+class ForkedProcess(_Logged, Forked):
+    def __init__(self, arguments, folder, environment):
+        self._log = folder / f"process-{new_id()}.log"
+        super().__init__(arguments, folder, environment, self._log)
+
+
 class Site:
+    # The tests turn it on. Benchmarks start their workers as users do.
+    forks_workers = False
+
     def __init__(self, folder, backend, settings):
         self.folder = folder
         self.backend = backend
@@ -88,7 +100,11 @@ class Site:
         return process
 
     def worker(self, *arguments, **changes):
-        return self.python("-m", "shop", "consume", *arguments, **changes)
+        if not self.forks_workers:
+            return self.python("-m", "shop", "consume", *arguments, **changes)
+        process = ForkedProcess(["consume", *arguments], self.folder, self.environment(**changes))
+        self.processes.append(process)
+        return process
 
     def ready_worker(self, *arguments, **changes):
         worker = self.worker(*arguments, **changes)

@@ -1,0 +1,61 @@
+"""`python -m shop` as a real process, forked from one that has the imports behind it.
+
+The tests start hundreds of workers, and most of a cold start is importing libraries.
+"""
+
+import multiprocessing
+import os
+import runpy
+import signal
+import sys
+from contextlib import suppress
+
+_forkserver = multiprocessing.get_context("forkserver")
+_forkserver.set_forkserver_preload(
+    [
+        *("shop.cli", "shop.worker.consume", "shop.brokers.redis", "shop.brokers.rabbitmq"),
+        *("sqlalchemy.orm", "psycopg", "pymysql", "pytest"),
+    ]
+)
+
+
+def _become_the_command(arguments, folder, environment, log):
+    os.chdir(folder)
+    os.environ.clear()
+    os.environ.update(environment)
+    with open(log, "a") as output:
+        for descriptor in (1, 2):
+            os.dup2(output.fileno(), descriptor)
+    sys.path[:0] = [str(folder), *environment["PYTHONPATH"].split(os.pathsep)]
+    sys.argv[1:] = arguments
+    runpy.run_module("shop", run_name="__main__")
+
+
+class Forked:
+    """The part of `subprocess.Popen` that the tests use."""
+
+    def __init__(self, arguments, folder, environment, log):
+        log.touch()
+        self._process = _forkserver.Process(
+            target=_become_the_command, args=(arguments, folder, environment, log)
+        )
+        self._process.start()
+        self.pid = self._process.pid
+
+    def poll(self):
+        return self._process.exitcode
+
+    def wait(self, timeout=None):
+        self._process.join(timeout)
+        return self.poll()
+
+    def send_signal(self, number):
+        if self.poll() is None:
+            with suppress(ProcessLookupError):
+                os.kill(self.pid, number)
+
+    def terminate(self):
+        self.send_signal(signal.SIGTERM)
+
+    def kill(self):
+        self.send_signal(signal.SIGKILL)
