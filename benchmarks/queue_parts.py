@@ -12,6 +12,8 @@ import psutil
 from benchmarks import jobs
 from benchmarks.harness import NAMES, bench_site, memory_until_exit, scratch_folder, seconds_for
 from benchmarks.stopwatch import rate_of
+from shop.brokers import table
+from shop.brokers.claims import Outgoing
 from tests.support.servers import BACKENDS, BROKERS, DATABASES, scratch_database, scratch_transport
 from tests.support.site import ROOT
 
@@ -96,8 +98,8 @@ def backlog(figures, rounds):
             with bench_site(backend) as site:
                 jobs.nothing.send_many(numbers(JOBS))
                 figures.add("short", backend, value=drain_rate(site))
-                jobs.nothing.send_many(numbers(third))
-                site.sql("UPDATE shop_jobs SET queue = 'elsewhere'")
+                with site.runtime.database.write() as connection:
+                    table.insert(connection, "elsewhere", [Outgoing("", b"{}" * 100)] * third)
                 jobs.nothing.send_many(numbers(third), delay=86_400_000)
                 jobs.nothing.send_many(numbers(third + JOBS))
                 figures.add("long", backend, value=drain_rate(site))

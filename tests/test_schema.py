@@ -3,6 +3,7 @@ from alembic.autogenerate import compare_metadata
 from alembic.migration import MigrationContext
 
 from shop.brokers import table
+from shop.brokers.survey import Lookout
 from shop.catalog.models import Base
 from shop.db import schema, tables
 from tests.support.jobs import work
@@ -37,16 +38,19 @@ def test_a_host_that_leaves_the_catalog_out_gets_none_of_its_tables(make_site):
     assert "No export" in site.shop("export", "stock", "--output", "-", code=2).stderr
 
 
-def test_the_claim_stays_on_its_index_with_no_sort(sql_site):
+def test_the_claim_and_the_poll_stay_on_their_index_with_no_sort(sql_site):
     work.send_many((str(number),) for number in range(3000))
-    with sql_site.runtime.database.read() as connection:
-        due = table.DUE.params(row_name="async", lane_name="", count=100)
-        sql = due.compile(connection, compile_kwargs={"literal_binds": True})
-        explain = "EXPLAIN QUERY PLAN" if sql_site.backend == "sqlite" else "EXPLAIN"
-        plan = str(connection.exec_driver_sql(f"{explain} {sql}").all())
+    explain = "EXPLAIN QUERY PLAN" if sql_site.backend == "sqlite" else "EXPLAIN"
+    claim = table.DUE.params(row_name="async", lane_name="", count=100)
+    for query in (claim, Lookout(["async"]).query):
+        with sql_site.runtime.database.read() as connection:
+            sql = query.compile(connection, compile_kwargs={"literal_binds": True})
+            plan = str(connection.exec_driver_sql(f"{explain} {sql}").all())
 
-    assert table.INDEX in plan
-    assert not any(sorting in plan for sorting in ("Sort", "filesort", "TEMP B-TREE")), plan
+        assert table.INDEX in plan
+        assert not any(slow in plan for slow in ("Sort", "filesort", "TEMP B-TREE", "Seq Scan")), (
+            plan
+        )
 
 
 def test_a_stale_holder_can_neither_finish_retry_nor_renew(sql_site):

@@ -23,19 +23,20 @@ class Sighting(NamedTuple):
     lapsed: bool
 
 
-def _first(row_name: str, column: sa.Column[Any], *conditions: Any) -> sa.Select[Any]:
-    query = sa.select(column).where(_c.queue == row_name, *conditions)
-    # Asking in the index's order keeps the planner on it, whatever its statistics say.
-    query = query.order_by(_c.state, _c.lane, _c.available_at).limit(sa.literal_column("1"))
-    return on_index(query, jobs, INDEX)
+def _first(column: sa.Column[Any], *conditions: Any, **equal: Any) -> sa.Select[Any]:
+    # Asking in the index's order keeps the planner on it, whatever its statistics say. The
+    # columns that have one value are left out, or MariaDB would sort all the rows that match.
+    order = [each for each in (_c.state, _c.lane, _c.available_at) if each.name not in equal]
+    query = sa.select(column).filter_by(**equal).where(*conditions).order_by(*order)
+    return on_index(query.limit(sa.literal_column("1")), jobs, INDEX)
 
 
 def _due(row_name: str, lane: str) -> sa.Select[Any]:
-    return _first(row_name, _c.id, _c.state == WAITING, _c.lane == lane, _c.available_at <= now())
+    return _first(_c.id, _c.available_at <= now(), queue=row_name, state=WAITING, lane=lane)
 
 
 def _lane_after(row_name: str, lane: str) -> sa.Select[Any]:
-    return _first(row_name, _c.lane, _c.state == WAITING, _c.lane > lane)
+    return _first(_c.lane, _c.lane > lane, queue=row_name, state=WAITING)
 
 
 class Lookout:
@@ -49,14 +50,14 @@ class Lookout:
             for question in (
                 _due(name, ""),
                 _lane_after(name, ""),
-                _first(name, _c.id, _c.state > WAITING, _c.lease_until <= now()),
-                _first(name, _c.id, _c.state == LAPSED),
+                _first(_c.id, _c.state > WAITING, _c.lease_until <= now(), queue=name),
+                _first(_c.id, queue=name, state=LAPSED),
             )
         ]
-        self._query = sa.select(*questions)
+        self.query = sa.select(*questions)
 
     def look(self, database: Database) -> dict[str, Sighting]:
-        found = [value is not None for value in database.ask(self._query)[0]]
+        found = [value is not None for value in database.ask(self.query)[0]]
         width = len(Sighting._fields)
         return {
             name: Sighting(*found[index * width : (index + 1) * width])
