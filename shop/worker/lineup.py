@@ -154,6 +154,9 @@ class Lineup:
         with self._books:
             intake.line.held -= reserved - taken
             self._attempts_left += reserved - taken
+        if taken < reserved:
+            # Whoever asked meanwhile found the room reserved, and would wait a whole poll.
+            self._call_back(intake.supplier)
 
     def report(self, intake: Intake, looked_at: float, *, quiet: bool, empty: bool) -> None:
         """`quiet`: nothing more can be taken now. `empty`: nothing is even due."""
