@@ -95,7 +95,9 @@ class Torture:
         while quiet < 3 or self.frozen:
             self._tend(1)
             stats = self.site.stats()
-            quiet = 0 if stats["waiting"] or stats["delayed"] or stats["running"] else quiet + 1
+            # RabbitMQ has no count of running jobs, which leaves out a dead worker's rows too.
+            rows = self.site.sql("SELECT id FROM shop_jobs LIMIT 1")
+            quiet = 0 if rows or stats["waiting"] or stats["running"] else quiet + 1
             if time.time() > give_up_at:
                 return self.crashes.append(f"The queue never emptied: {stats}")
 
