@@ -1,4 +1,4 @@
-"""Finding failed jobs. What a page needs takes the same time however many there are."""
+"""Finding failed jobs. A search apart, a page takes the same time however many there are."""
 
 from collections.abc import Iterator, Sequence
 from contextlib import suppress
