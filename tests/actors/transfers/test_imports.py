@@ -8,8 +8,8 @@ from marshmallow import Schema, ValidationError, fields, validates_schema
 
 import shop
 from shop.transfers import find_transfer, importer, start_import
+from tests.actors.transfers.helpers import stocks
 from tests.support.site import REDELIVER_TIMEOUT, wait_until
-from tests.transfers.helpers import stocks
 
 MIXED = """ref,stock,ean
 BOWL,5,

@@ -13,7 +13,7 @@ from shop.actors.transfers.files import archives
 from shop.actors.transfers.files.cells import CellError, number_of
 from shop.actors.transfers.files.headers import Columns
 from shop.actors.transfers.files.reading import ReadOptions, open_table
-from tests.transfers.helpers import stocks, workbook, zipped
+from tests.actors.transfers.helpers import stocks, workbook, zipped
 
 CLEAN = "ref,stock\nTHÉ,1234.5\n007,0\n"
 
