@@ -78,3 +78,17 @@ def test_on_sqlite_a_send_blocked_by_the_callers_own_write_says_so(make_site):
         session.execute(sa.text("INSERT INTO shop_settings VALUES ('a', 'b')"))
         with pytest.raises(shop.ShopError, match=r"own open transaction.*using\(session\)"):
             work.send("blocked")
+
+
+@pytest.mark.parametrize("open_owner", [Session, sa.Engine.connect])
+def test_without_a_queue_no_job_runs_when_postgresql_turns_a_commit_into_a_rollback(
+    make_site, open_owner
+):
+    site = make_site("none", "postgresql")
+    with open_owner(site.runtime.database.engine) as owner:
+        work.using(owner).send("rolled back")
+        with pytest.raises(sa.exc.DBAPIError):
+            owner.execute(sa.text("SELECT 1 / 0"))
+        owner.commit()
+
+    assert site.keys() == []

@@ -1,6 +1,5 @@
-"""Actors that write what they do to `ledger`, in the working directory."""
+"""The module that most tests share."""
 
-import json
 import multiprocessing
 import os
 import signal
@@ -15,19 +14,7 @@ from dramatiq.middleware import SkipMessage
 from flask import g, request, session, url_for
 
 import shop
-
-SECRET = "customer@private.example"
-
-
-def note(event, key, **more):
-    entry = {"event": event, "key": key, "at": time.time(), "process": os.getpid(), **more}
-    with open("ledger", "a") as ledger:
-        ledger.write(json.dumps(entry) + "\n")
-
-
-def wait_for_file(name):
-    while not Path(name).exists():
-        time.sleep(0.02)
+from tests.support.ledger import SECRET, note, wait_for_file
 
 
 def behave(key: str, how: str = "", value: str | float | None = None):

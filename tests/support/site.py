@@ -4,12 +4,14 @@ import json
 import os
 import subprocess
 import sys
+import textwrap
 import time
 from contextlib import ExitStack, contextmanager
 from pathlib import Path
 
 import sqlalchemy as sa
 from click.testing import CliRunner
+from dramatiq import Message
 from flask import Flask
 
 import shop
@@ -23,6 +25,12 @@ from tests.support.servers import DATABASES, scratch_database, scratch_transport
 ROOT = Path(__file__).resolve().parents[2]
 SETTINGS = ("APP_ENV", "DATABASE_URL", "MESSENGER_", "SHOP_", "MAILER_", "MAILING_", "DEFAULT_")
 REDELIVER_TIMEOUT = 4
+HOST_IMPORTS = """
+import os, time
+from pathlib import Path
+import shop
+from tests.support.ledger import SECRET, note, wait_for_file
+"""
 
 
 def wait_until(condition, seconds=60):
@@ -69,6 +77,7 @@ class Site:
         self.backend = backend
         self.settings = {}
         self.processes = []
+        self._of_processes = {}
         self._opened = ExitStack()
         self.configure(**settings)
 
@@ -92,7 +101,7 @@ class Site:
         # Hundreds of processes would each compile the package again.
         clean.pop("PYTHONDONTWRITEBYTECODE", None)
         path = os.pathsep.join([str(ROOT), str(ROOT / "examples")])
-        return clean | {"PYTHONPATH": path} | self.settings | changes
+        return clean | {"PYTHONPATH": path} | self.settings | self._of_processes | changes
 
     def python(self, *arguments, **changes):
         process = Process([sys.executable, *arguments], self.folder, self.environment(**changes))
@@ -142,6 +151,21 @@ class Site:
         queues = self.runtime.queues
         raw = body if isinstance(body, bytes) else json.dumps(body).encode()
         queues.send(queues.place(queue), [Outgoing(new_id(), raw)])
+
+    def declare(self, code, **settings):
+        """Make that code the shop's one module, `host`, for the processes that start later."""
+        self.file("host.py", HOST_IMPORTS + textwrap.dedent(code))
+        self._of_processes |= {"SHOP_MODULES": "host", **settings}
+
+    def send(self, actor, *args, queue="async", **options):
+        """A job of an actor that this process has not imported. Gives its id."""
+        job = Message(queue, actor, args, {}, options)
+        self.inject(job.encode(), queue)
+        return job.message_id
+
+    def run(self, code, **changes):
+        """Run that code in another process, with the names of `host`. Gives its output."""
+        return self.python("-c", "from host import *\n" + textwrap.dedent(code), **changes).finish()
 
     def file(self, name, content):
         path = self.folder / name
