@@ -1,0 +1,100 @@
+"""A shop that the first release stored, and that release's workers beside today's schema."""
+
+import pytest
+
+from shop.mail import find_mailing
+from shop.transfers import find_transfer
+from tests.actors.transfers.helpers import stocks
+from tests.support import releases
+from tests.support.jobs import work
+from tests.support.servers import scratch_database
+from tests.support.site import wait_until
+
+LEAVE_WORK_BEHIND = """
+import shop
+from tests.support.jobs import unique, work
+work.send("waiting")
+work.send_with_options(args=("delayed",), delay=86_400_000)
+unique.send_many([("unique",), ("unique",)])
+shop.mail.start_mailing(["a@example.com", "b@example.com"], subject="News", text="Hello")
+shop.transfers.start_import("products", "products.csv")
+"""
+
+
+@pytest.fixture(scope="module")
+def first_release(tmp_path_factory):
+    folder = releases.unpack(releases.FIRST, tmp_path_factory.mktemp("release"))
+    return folder or pytest.skip(f"git does not have the commit {releases.FIRST}")
+
+
+@pytest.fixture
+def site(sql_site, mailbox):
+    with scratch_database(sql_site.backend, sql_site.folder) as unmigrated:
+        sql_site.configure(DATABASE_URL=unmigrated, MAILER_DSN=f"smtp://{mailbox.address}")
+        yield sql_site
+        for process in sql_site.processes:
+            process.kill()
+        sql_site.close_shop()
+
+
+@pytest.fixture
+def old(site, first_release):
+    def start(*arguments):
+        return site.python(*arguments, PYTHONPATH=str(first_release))
+
+    assert str(first_release) in start("-c", "import shop; print(shop.__file__)").finish()
+    start("-m", "shop", "migrate").finish()
+    return start
+
+
+def send(*arguments):
+    return "-c", f"from tests.support.jobs import work; print(work.send{arguments}.message_id)"
+
+
+def test_what_the_first_release_stored_migrates_and_runs(site, old, mailbox):
+    old(*send("failed", "refuse")).finish()
+    old("-m", "shop", "consume", "--until-empty").finish()
+    old(*send("held", "wait", "go-on")).finish()
+    holder = old("-m", "shop", "consume")
+    site.wait_for(2)
+    holder.kill()
+    holder.wait()
+    site.file("products.csv", "ref,title,stock\nBOWL,Glazed bowl,3\n")
+    old("-c", LEAVE_WORK_BEHIND).finish()
+
+    site.shop("migrate")
+    assert [(job["id"], job["description"]) for job in site.failed()] == [(1, "Work on failed")]
+    site.file("go-on", "")
+    site.file("mended", "")
+    site.shop("failed", "replay", 1, "--force")
+    worker = site.worker()
+    wait_until(lambda: site.sql("SELECT count(*) FROM shop_jobs") == [(1,)])
+    assert site.stats()["delayed"] == 1
+    site.sql("UPDATE shop_jobs SET available_at = 0")
+    site.wait_for(5, "end")
+    worker.stop()
+
+    assert sorted(site.keys("end")) == ["delayed", "failed", "held", "unique", "waiting"]
+    assert find_mailing(1).sent == 2 and mailbox.recipients == ["a@example.com", "b@example.com"]
+    assert find_transfer(1).state == "done" and stocks() == {"BOWL": 3}
+    assert site.failed() == []
+
+
+def test_the_first_releases_worker_goes_on_beside_todays_schema(site, old):
+    worker = old("-m", "shop", "consume")
+    wait_until(lambda: "Worker started" in worker.log)
+    site.shop("migrate")
+
+    work.send_many([("sound",), ("broken", "fail")])
+    old(
+        *send(
+            "from the old sender",
+        )
+    ).finish()
+    wait_until(site.failed)
+    site.file("mended", "")
+    site.shop("failed", "replay", "--all", "--force")
+    site.wait_for(3, "end")
+    worker.stop()
+
+    assert sorted(site.keys("end")) == ["broken", "from the old sender", "sound"]

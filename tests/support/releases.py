@@ -1,0 +1,21 @@
+"""The code of a past release, taken from git, to run beside today's."""
+
+import io
+import subprocess
+import tarfile
+
+from tests.support.site import ROOT
+
+FIRST = "34faf43"
+
+
+def unpack(commit, folder):
+    """Gives the folder, for a process's PYTHONPATH, or None if git does not have the commit."""
+    archive = subprocess.run(["git", "archive", commit], cwd=ROOT, capture_output=True)
+    if archive.returncode:
+        return None
+    with tarfile.open(fileobj=io.BytesIO(archive.stdout)) as files:
+        files.extractall(folder, filter="data")
+    # Where a wheel has them. Otherwise today's would be found.
+    (folder / "migrations").rename(folder / "shop" / "migrations")
+    return folder
