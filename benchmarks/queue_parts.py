@@ -12,8 +12,8 @@ import psutil
 from benchmarks import jobs
 from benchmarks.harness import NAMES, bench_site, memory_until_exit, scratch_folder, seconds_for
 from benchmarks.stopwatch import rate_of
-from shop.brokers import table
 from shop.brokers.claims import Outgoing
+from shop.brokers.sql import table
 from tests.support.servers import BACKENDS, BROKERS, DATABASES, scratch_database, scratch_transport
 from tests.support.site import ROOT
 

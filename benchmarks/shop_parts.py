@@ -9,9 +9,9 @@ from sqlalchemy.orm import Session
 
 import shop
 from benchmarks.harness import NAMES, bench_site, memory_until_exit, seconds_for
-from shop.brokers.dead_letters import Failure
 from shop.catalog import Combination, Product
 from shop.db.tables import failed_jobs
+from shop.failed.store import Failure
 from tests.support.mocks import smtp_server
 from tests.support.servers import DATABASES
 

@@ -13,7 +13,7 @@ from benchmarks.harness import scratch_folder
 from benchmarks.torture_audit import Fault, audit
 from benchmarks.torture_jobs import BATCH
 from shop.failed.listing import Selection
-from shop.failed.mending import Replay, replay
+from shop.failed.replay import Replay, replay_jobs
 from tests.support.proxy import Proxy
 from tests.support.servers import BACKENDS, BROKERS
 from tests.support.site import REDELIVER_TIMEOUT, open_site
@@ -141,7 +141,9 @@ class Torture:
     def race_replays(self):
         ids = [job["id"] for job in self.site.failed() if "killed" not in job["reason"]][:20]
         with ThreadPoolExecutor(3) as pool:
-            for outcomes in pool.map(lambda _: replay(self.site.runtime, Selection(ids)), range(3)):
+            for outcomes in pool.map(
+                lambda _: replay_jobs(self.site.runtime, Selection(ids)), range(3)
+            ):
                 self.replayed += outcomes[Replay.QUEUED]
 
 

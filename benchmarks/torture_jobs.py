@@ -8,7 +8,7 @@ from pathlib import Path
 import sqlalchemy as sa
 
 import shop
-from shop.brokers import table
+from shop.brokers.sql import table
 from tests.support.jobs import note
 
 BATCH = 50

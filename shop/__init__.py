@@ -7,7 +7,6 @@ from shop import mail, transfers
 from shop.actors import purge as _purge  # noqa: F401 (declares the built-in tasks)
 from shop.actors.notify import notify
 from shop.admin.rights import Admin
-from shop.brokers.sql import SqlBroker
 from shop.errors import RetryLater, ShopError, UnrecoverableError, UserFacingError
 from shop.extension import Shop
 from shop.jobs.actors import actor
@@ -17,6 +16,7 @@ from shop.jobs.registry import command, on_cache_clear, on_reset
 from shop.jobs.settings import set_setting, setting
 from shop.jobs.transactions import transaction
 from shop.schedule.tasks import recurring
+from shop.worker.sql_broker import SqlBroker
 
 __all__ = [
     "Admin",

@@ -11,9 +11,9 @@ from shop.admin.guard import audit, back_to, route, the_admin
 from shop.admin.language import _
 from shop.admin.pages import render, tell
 from shop.db.presence import recent_activity
-from shop.failed import listing, mending
+from shop.failed import listing, removal
 from shop.failed.listing import COUNT_CAP, Selection
-from shop.failed.mending import Replay
+from shop.failed.replay import Replay, replay_jobs
 from shop.health.doctor import examine
 from shop.health.findings import WORDINGS
 from shop.health.stats import gather_stats
@@ -101,7 +101,7 @@ def _tell_gone() -> None:
 @route("POST", f"{_PATH}/failed/replay", RESOURCE, "update")
 def replay_failed() -> Any:
     if selection := _selection():
-        outcomes = mending.replay(current_runtime(), selection)
+        outcomes = replay_jobs(current_runtime(), selection)
         acted = outcomes[Replay.QUEUED] + outcomes[Replay.DONE]
         audit("replayed %d failed job(s): %s", acted, selection.ids or "a group")
         if acted:
@@ -118,7 +118,7 @@ def replay_failed() -> Any:
 @route("POST", f"{_PATH}/failed/delete", RESOURCE, "delete")
 def delete_failed() -> Any:
     if selection := _selection():
-        count = mending.remove(current_runtime(), selection)
+        count = removal.remove(current_runtime(), selection)
         audit("deleted %d failed job(s): %s", count, selection.ids or "a group")
         if count:
             tell(_("Jobs deleted: %(count)s.", count=count))

@@ -7,9 +7,9 @@ from importlib.util import find_spec
 
 from sqlalchemy import Connection
 
-from shop.brokers import table
 from shop.brokers.claims import Outgoing, Transport
 from shop.brokers.dsn import Place, place_of
+from shop.brokers.sql import table
 from shop.config import Config
 from shop.db.database import Database
 from shop.errors import missing_extra, summary_of

@@ -11,9 +11,9 @@ from shop.cli.output import format_option, print_json, print_list, printable, sa
 from shop.cli.root import cli, the_shop
 from shop.cli.worker import Number
 from shop.errors import Unreadable
-from shop.failed import listing, mending
+from shop.failed import listing, removal
 from shop.failed.listing import FailedJob, Selection
-from shop.failed.mending import Replay
+from shop.failed.replay import Replay, replay_jobs
 
 _REPLAY_REPORTS = {
     Replay.QUEUED: "Replayed: {} back in the queue.",
@@ -101,7 +101,7 @@ def _chosen(
         return selection
     runtime = the_shop()
     accepted, seen = [], set()
-    for chunk in mending.chunks_of(runtime, selection):
+    for chunk in listing.chunks_of(runtime, selection):
         for job in reversed(listing.list_failed(runtime, Selection(chunk), len(chunk))):
             seen.add(job.id)
             if _is_confirmed(verb, job):
@@ -122,7 +122,7 @@ def _is_confirmed(verb: str, job: FailedJob) -> bool:
 @_choosing
 def replay(**choice: Any) -> None:
     """Put failed jobs back in their queue, with fresh attempts."""
-    outcomes = mending.replay(the_shop(), _chosen("Replay", **choice))
+    outcomes = replay_jobs(the_shop(), _chosen("Replay", **choice))
     if not outcomes:
         click.echo("Nothing was replayed.")
     for outcome, count in outcomes.items():
@@ -142,7 +142,7 @@ failed.add_command(replay, "retry")
 def remove(**choice: Any) -> None:
     """Delete failed jobs for good."""
     selection = _chosen("Remove", **choice)
-    count = mending.remove(the_shop(), selection)
+    count = removal.remove(the_shop(), selection)
     click.echo(f"Removed: {count}.")
     if missed := len(set(selection.ids or ())) - count if choice["ids"] else 0:
         raise click.ClickException(_REPLAY_REPORTS[Replay.GONE].format(missed))
@@ -150,10 +150,10 @@ def remove(**choice: Any) -> None:
 
 @failed.command()
 @click.option(
-    "--older-than", type=Number(0), default=mending.KEPT_DAYS, show_default=True, metavar="DAYS"
+    "--older-than", type=Number(0), default=removal.KEPT_DAYS, show_default=True, metavar="DAYS"
 )
 @click.option("--dry-run", is_flag=True, help="Only count them.")
 def purge(older_than: float, dry_run: bool) -> None:
     """Delete old failed jobs."""
-    count = mending.purge(the_shop(), older_than, dry_run)
+    count = removal.purge(the_shop(), older_than, dry_run)
     click.echo(f"{'Would remove' if dry_run else 'Removed'}: {count}.")

@@ -17,8 +17,8 @@ from sqlalchemy.exc import DBAPIError, DisconnectionError
 
 from shop.config import hide_passwords
 from shop.db import schema, sqlite
+from shop.db.autocommit import CutOff, Express
 from shop.db.dialects import is_deadlock, read_clock
-from shop.db.express import CutOff, Express
 from shop.db.urls import identity_of, open_engine, sqlite_file
 from shop.errors import ConfigurationError, SchemaError, Unavailable
 

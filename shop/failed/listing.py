@@ -2,26 +2,27 @@
 
 from collections.abc import Iterator, Sequence
 from contextlib import suppress
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from datetime import UTC, datetime
 from typing import Any
 
 import sqlalchemy as sa
 
 from shop.brokers.codec import decode
-from shop.brokers.dead_letters import UNREADABLE_PREFIX, storable
-from shop.brokers.survey import stored_bodies
+from shop.brokers.sql.polling import stored_bodies
 from shop.db.dialects import as_bytes
 from shop.db.tables import failed_jobs, jobs
 from shop.errors import Unreadable
 from shop.failed.reasons import subject_of
+from shop.failed.store import UNREADABLE_PREFIX, storable
 from shop.jobs import registry
-from shop.jobs.reading import Job, read_job
+from shop.jobs.allow_list import Job, read_job
 from shop.jobs.runtime import Runtime
 
 REPLAY_PREFIX = "replay-"
 # Pages count this far, and say "more than" beyond it.
 COUNT_CAP = 1000
+CHUNK = 200
 _MOST_VALUES = 100
 
 _c = failed_jobs.c
@@ -132,6 +133,20 @@ def newest_failure(runtime: Runtime) -> tuple[int, float]:
         row = connection.execute(sa.select(_c.id, _c.failed_at).order_by(_c.id.desc()).limit(1))
         job_id, failed_at = row.first() or (0, 0.0)
     return job_id, failed_at
+
+
+def chunks_of(runtime: Runtime, selection: Selection) -> Iterator[list[int]]:
+    """The ids that had failed when this began, oldest first. Later failures are left alone."""
+    if selection.up_to is None:
+        selection = replace(selection, up_to=newest_failure(runtime)[0])
+    query = sa.select(_c.id).where(*selection.conditions()).order_by(_c.id).limit(CHUNK)
+    ids = [0]
+    while True:
+        with runtime.failure_database.read() as connection:
+            ids = list(connection.scalars(query.where(_c.id > ids[-1])))
+        if not ids:
+            return
+        yield ids
 
 
 def _distinct(connection: sa.Connection, column: Any, conditions: list[Any]) -> Iterator[str]:

@@ -5,7 +5,8 @@ import traceback
 from collections.abc import Callable
 
 from shop.brokers.codec import actor_named_in
-from shop.brokers.dead_letters import (
+from shop.errors import UserFacingError, chain_of, summary_of
+from shop.failed.store import (
     EXCEPTION_BYTES,
     GENERIC_REASON,
     REASON_LENGTH,
@@ -13,9 +14,8 @@ from shop.brokers.dead_letters import (
     Failure,
     storable,
 )
-from shop.errors import UserFacingError, chain_of, summary_of
+from shop.jobs.allow_list import Job
 from shop.jobs.context import RunInfo, clean_slate
-from shop.jobs.reading import Job
 from shop.jobs.runtime import Runtime
 
 log = logging.getLogger("shop.failed")

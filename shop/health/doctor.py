@@ -10,7 +10,7 @@ from sqlalchemy.exc import SQLAlchemyError
 from shop.actors.mail.settings import describe_mailer, is_null_mailer, usable_mailer
 from shop.actors.notify.channels import checked_urls
 from shop.brokers.codec import actor_named_in
-from shop.brokers.survey import stored_bodies
+from shop.brokers.sql.polling import stored_bodies
 from shop.config import positive_number
 from shop.db.presence import was_served
 from shop.errors import Refused, SchemaError, ShopError, Unavailable, Unreadable
@@ -18,7 +18,7 @@ from shop.failed.listing import COUNT_CAP
 from shop.health.findings import Finding, critical, warning
 from shop.health.setup import current_setup
 from shop.health.stats import Stats, gather_stats
-from shop.jobs.reading import read_job
+from shop.jobs.allow_list import read_job
 from shop.jobs.runtime import Runtime
 from shop.schedule.runs import statuses
 

@@ -6,7 +6,7 @@ from typing import Any
 
 from shop.brokers.claims import Counts
 from shop.brokers.dsn import Place, Server
-from shop.brokers.survey import count_jobs
+from shop.brokers.sql.polling import count_jobs
 from shop.db.presence import WorkerInfo, live_workers
 from shop.db.switches import Switches, read_switches
 from shop.errors import SchemaError, Unavailable

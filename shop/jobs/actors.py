@@ -9,7 +9,7 @@ from typing import Any, Generic, NoReturn, ParamSpec, Protocol, TypeVar, Unpack,
 import dramatiq
 
 from shop.brokers.dsn import MAIN
-from shop.brokers.lanes import Flow
+from shop.brokers.sql.limits import Flow
 from shop.errors import ConfigurationError, InvalidJob
 from shop.jobs import options as checks
 from shop.jobs import registry

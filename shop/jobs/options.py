@@ -11,7 +11,7 @@ from marshmallow import Schema
 
 from shop.brokers.codec import ACTOR_NAME
 from shop.brokers.dsn import QUEUE_NAME, RESERVED
-from shop.brokers.lanes import Flow, Rate
+from shop.brokers.sql.limits import Flow, Rate
 from shop.errors import ConfigurationError, unknown_name
 
 

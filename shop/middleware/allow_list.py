@@ -6,10 +6,10 @@ from typing import Any
 import dramatiq
 
 from shop.brokers.claims import CONVICTED
-from shop.brokers.dead_letters import KILLED_REASON
 from shop.errors import Unreadable
 from shop.failed.reasons import failure_of, unreadable
-from shop.jobs.reading import read_job
+from shop.failed.store import KILLED_REASON
+from shop.jobs.allow_list import read_job
 from shop.jobs.runtime import Runtime
 
 log = logging.getLogger("shop.worker")

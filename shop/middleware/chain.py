@@ -7,9 +7,9 @@ import dramatiq
 from shop.jobs import registry
 from shop.jobs.runtime import Runtime
 from shop.middleware.allow_list import AllowList
-from shop.middleware.dead_letters import DeadLetters
 from shop.middleware.delivery import Delivery
 from shop.middleware.flow_control import FlowControl
+from shop.middleware.retries import DeadLetters
 from shop.middleware.state_reset import StateReset
 
 

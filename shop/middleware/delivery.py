@@ -7,10 +7,10 @@ from typing import Any, NamedTuple
 import dramatiq
 
 from shop.brokers.claims import Claim
-from shop.brokers.dead_letters import Failure
 from shop.brokers.dsn import Place
+from shop.failed.store import Failure
+from shop.jobs.allow_list import Job
 from shop.jobs.context import JobContext
-from shop.jobs.reading import Job
 
 
 class Done:

@@ -4,7 +4,7 @@ from typing import Any
 
 import dramatiq
 
-from shop.failed.mending import lane_columns
+from shop.failed.replay import lane_columns
 from shop.jobs.runtime import Runtime
 from shop.middleware.delivery import Again
 

@@ -8,10 +8,10 @@ from typing import Any
 
 from shop.actors.mail.packing import Parcel
 from shop.brokers.claims import Claim, Outgoing
-from shop.brokers.dead_letters import Failure
 from shop.failed.reasons import announce_set_aside
+from shop.failed.store import Failure
 from shop.jobs.actors import Actor
-from shop.jobs.reading import read_job
+from shop.jobs.allow_list import read_job
 from shop.jobs.runtime import Runtime
 from shop.middleware.chain import Chain
 from shop.middleware.delivery import DONE, Again, Delivery

@@ -9,7 +9,7 @@ from shop.jobs import registry
 from shop.jobs.actors import Actor
 from shop.jobs.runtime import Runtime
 from shop.middleware.chain import Chain
-from shop.worker.feeder import Feeder
+from shop.worker.source import Feeder
 from shop.worker.time_limits import TimeLimits
 
 

@@ -22,12 +22,12 @@ from shop.jobs.sessions import search_for_scoped_sessions
 from shop.middleware.delivery import DONE, Delivery
 from shop.schedule.scheduler import Scheduler
 from shop.worker.broker import WorkerBroker
-from shop.worker.broker_feeder import BrokerFeeder
-from shop.worker.feeder import Feeder
-from shop.worker.lineup import Lineup
+from shop.worker.broker_source import BrokerFeeder
+from shop.worker.buffer import Lineup
 from shop.worker.monitor import Monitor
 from shop.worker.signals import StopSignals
-from shop.worker.table_feeder import TableFeeder
+from shop.worker.source import Feeder
+from shop.worker.sql_source import TableFeeder
 from shop.worker.time_limits import Blocked
 
 log = logging.getLogger("shop.worker")

@@ -6,13 +6,13 @@ from collections.abc import Iterable, Sequence
 
 from shop.brokers.claims import Claim
 from shop.brokers.dsn import Place
-from shop.brokers.lanes import Flow, Rate, claim_lane, report_starts
+from shop.brokers.sql.limits import Flow, Rate, claim_lane, report_starts
 from shop.errors import Unreadable
 from shop.jobs import registry
-from shop.jobs.reading import read_job
+from shop.jobs.allow_list import read_job
 from shop.jobs.runtime import Runtime
 from shop.middleware.delivery import Delivery
-from shop.worker.feeder import PATIENCE
+from shop.worker.source import PATIENCE
 
 # A job is under way this long after a thread took it, unless it has ended sooner.
 _UNDER_WAY = 0.04

@@ -8,16 +8,16 @@ from collections.abc import Callable, Iterator, Sequence
 from contextlib import ExitStack, contextmanager
 
 from shop.brokers.codec import new_id
-from shop.brokers.dead_letters import Failure
 from shop.db import presence
 from shop.db.leases import heartbeat
 from shop.errors import summary_of
+from shop.failed.store import Failure
 from shop.health import alerts
 from shop.health.setup import current_setup
 from shop.jobs.runtime import Runtime
 from shop.jobs.switchboard import FRESH_FOR
 from shop.middleware.delivery import DONE, Delivery
-from shop.worker.lineup import Lineup
+from shop.worker.buffer import Lineup
 
 log = logging.getLogger("shop.worker")
 

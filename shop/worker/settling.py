@@ -8,16 +8,16 @@ from contextlib import suppress
 
 from sqlalchemy import Connection
 
-from shop.brokers import table
 from shop.brokers.claims import Claim
 from shop.brokers.codec import actor_named_in
-from shop.brokers.dead_letters import GENERIC_REASON, Failure, set_aside
 from shop.brokers.dsn import Place
+from shop.brokers.sql import table
 from shop.db.database import Database
 from shop.failed.reasons import announce_set_aside
+from shop.failed.store import GENERIC_REASON, Failure, set_aside
 from shop.jobs.runtime import Runtime
 from shop.middleware.delivery import DONE, Again, Delivery, HandBack, Outcome
-from shop.worker.feeder import PATIENCE, PAUSE_AFTER_FAILURE, SILENCE
+from shop.worker.source import PATIENCE, PAUSE_AFTER_FAILURE, SILENCE
 
 log = logging.getLogger("shop.worker")
 

@@ -4,7 +4,7 @@ import pytest
 
 import shop
 from shop.failed.listing import Selection
-from shop.failed.mending import Replay, replay
+from shop.failed.replay import Replay, replay_jobs
 from tests.support.jobs import other, work
 
 
@@ -14,7 +14,7 @@ def test_racing_replays_queue_each_job_once_on_its_own_queue(site):
     site.file("mended", "")
 
     with ThreadPoolExecutor(4) as pool:
-        outcomes = list(pool.map(lambda _: replay(site.runtime, Selection()), range(4)))
+        outcomes = list(pool.map(lambda _: replay_jobs(site.runtime, Selection()), range(4)))
 
     assert sum(each[Replay.QUEUED] for each in outcomes) == site.stats("other")["waiting"] == 30
     site.drain()

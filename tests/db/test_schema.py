@@ -2,8 +2,8 @@ import sqlalchemy as sa
 from alembic.autogenerate import compare_metadata
 from alembic.migration import MigrationContext
 
-from shop.brokers import table
-from shop.brokers.survey import Lookout
+from shop.brokers.sql import table
+from shop.brokers.sql.polling import Lookout
 from shop.catalog.models import Base
 from shop.db import schema, tables
 from tests.support.jobs import work

@@ -1,7 +1,7 @@
 from unittest.mock import Mock
 
 from shop.brokers.dsn import Place
-from shop.worker.lineup import Lineup
+from shop.worker.buffer import Lineup
 
 
 def test_a_queue_that_asked_during_an_empty_poll_of_another_is_called_back():

@@ -15,15 +15,15 @@ import sqlalchemy as sa
 from shop.actors.mail.packing import one_line, pack
 from shop.actors.mail.settings import FROM, mail_setting
 from shop.actors.mailings import records
+from shop.actors.mailings.jobs import QUEUE, fan_out
 from shop.actors.mailings.recipients import Recipient, Recipients, read_recipients
-from shop.actors.mailings.sending import QUEUE, fan_out
 from shop.actors.mailings.templates import Templates
 from shop.actors.transfers.files.reading import ReadOptions
-from shop.brokers.dead_letters import storable
 from shop.db.dialects import insert_missing, insert_row, now
 from shop.db.presence import was_served
 from shop.db.tables import mailing_recipients, mailings
 from shop.errors import Refused
+from shop.failed.store import storable
 from shop.jobs.runtime import Runtime, current_runtime
 from shop.jobs.transactions import transaction
 

@@ -7,7 +7,7 @@ from shop.actors.transfers.retention import DAY, purge_transfers
 from shop.db.dialects import now
 from shop.db.presence import purge_presence
 from shop.db.tables import mail_receipts, mailing_recipients, mailings, starts, throttles
-from shop.failed import mending
+from shop.failed import removal
 from shop.failed.listing import subjects_kept, subjects_waiting
 from shop.jobs.runtime import Runtime, current_runtime
 from shop.schedule.runs import forget_old_failures
@@ -18,14 +18,14 @@ _CHUNK = 500
 
 @recurring("0 4 * * *", name="failed-jobs-purge")
 def purge_failed_jobs() -> None:
-    mending.purge(current_runtime())
+    removal.purge(current_runtime())
 
 
 @recurring("30 3 * * *", name="maintenance-purge")
 def purge_everything_old() -> None:
     runtime = current_runtime()
     # First, since failed jobs keep other things alive.
-    mending.purge(runtime)
+    removal.purge(runtime)
     purge_transfers(runtime)
     _purge_receipts(runtime)
     _purge_mailings(runtime)

@@ -13,15 +13,15 @@ from contextlib import contextmanager
 
 from sqlalchemy import Connection
 
-from shop.brokers import table
 from shop.brokers.claims import Claim, Subscription
 from shop.brokers.codec import MAX_BYTES
 from shop.brokers.dsn import Place
+from shop.brokers.sql import table
 from shop.jobs.runtime import Runtime
 from shop.middleware.delivery import DONE, Delivery
-from shop.worker.feeder import PATIENCE, POLL, Feeder
-from shop.worker.lineup import Lineup
-from shop.worker.table_feeder import TableFeeder
+from shop.worker.buffer import Lineup
+from shop.worker.source import PATIENCE, POLL, Feeder
+from shop.worker.sql_source import TableFeeder
 
 log = logging.getLogger("shop.worker")
 

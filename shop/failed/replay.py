@@ -1,35 +1,31 @@
-"""Replaying and deleting failed jobs. Two people who do either to one job act once."""
+"""Replaying failed jobs. Two people who replay one job queue it once."""
 
 import enum
 import hashlib
 import logging
 from collections import Counter
-from collections.abc import Iterator
-from dataclasses import replace
 from typing import Any
 
 import sqlalchemy as sa
 
-from shop.brokers import codec, table
-from shop.brokers.dead_letters import writing_to
-from shop.db.dialects import as_bytes, delete_by_id, now, read_clock
+from shop.brokers import codec
+from shop.brokers.sql import table
+from shop.db.dialects import as_bytes, delete_by_id, now
 from shop.db.leases import heartbeat
 from shop.db.tables import failed_jobs
 from shop.errors import Unreadable, summary_of
-from shop.failed.listing import REPLAY_PREFIX, Selection, newest_failure, read_again
+from shop.failed.listing import REPLAY_PREFIX, Selection, chunks_of, read_again
 from shop.failed.reasons import failure_of
+from shop.failed.store import writing_to
+from shop.jobs.allow_list import Job
 from shop.jobs.context import RunInfo, clean_slate
-from shop.jobs.reading import Job
 from shop.jobs.runtime import Runtime
 from shop.jobs.sending import unique_key
 
 log = logging.getLogger("shop.failed")
 
-KEPT_DAYS = 30
-_CHUNK = 200
-
 _c = failed_jobs.c
-_not_running = _c.replaying_until.is_(None) | (_c.replaying_until < now())
+not_running = _c.replaying_until.is_(None) | (_c.replaying_until < now())
 
 
 class Replay(enum.Enum):
@@ -42,21 +38,7 @@ class Replay(enum.Enum):
     GONE = enum.auto()
 
 
-def chunks_of(runtime: Runtime, selection: Selection) -> Iterator[list[int]]:
-    """The ids that had failed when this began, oldest first. Later failures are left alone."""
-    if selection.up_to is None:
-        selection = replace(selection, up_to=newest_failure(runtime)[0])
-    query = sa.select(_c.id).where(*selection.conditions()).order_by(_c.id).limit(_CHUNK)
-    ids = [0]
-    while True:
-        with runtime.failure_database.read() as connection:
-            ids = list(connection.scalars(query.where(_c.id > ids[-1])))
-        if not ids:
-            return
-        yield ids
-
-
-def replay(runtime: Runtime, selection: Selection) -> Counter[Replay]:
+def replay_jobs(runtime: Runtime, selection: Selection) -> Counter[Replay]:
     outcomes: Counter[Replay] = Counter()
     for ids in chunks_of(runtime, selection):
         queued, to_run = runtime.database.atomically(
@@ -70,7 +52,7 @@ def replay(runtime: Runtime, selection: Selection) -> Counter[Replay]:
 
 def _locked_row(connection: sa.Connection, job_id: int) -> Any:
     columns = (_c.queue, _c.origin, _c.failed_at, as_bytes(_c.body).label("body"))
-    query = sa.select(*columns).where(_c.id == job_id, _not_running).with_for_update()
+    query = sa.select(*columns).where(_c.id == job_id, not_running).with_for_update()
     return connection.execute(query).first()
 
 
@@ -155,23 +137,3 @@ def _run_again(runtime: Runtime, job_id: int) -> Replay:
         return Replay.FAILED_AGAIN
     finally:
         database.atomically(lambda connection: connection.execute(ending))
-
-
-def remove(runtime: Runtime, selection: Selection) -> int:
-    return sum(_delete(runtime, ids) for ids in chunks_of(runtime, selection))
-
-
-def _delete(runtime: Runtime, ids: list[int]) -> int:
-    statement = delete_by_id(failed_jobs).where(_c.id.in_(ids), _not_running)
-    return runtime.failure_database.atomically(lambda held: held.execute(statement).rowcount)
-
-
-def purge(runtime: Runtime, days: float = KEPT_DAYS, dry_run: bool = False) -> int:
-    with runtime.failure_database.read() as connection:
-        old = _c.failed_at <= read_clock(connection) - days * 86400
-        ids = list(connection.scalars(sa.select(_c.id).where(old)))
-    if dry_run:
-        return len(ids)
-    return sum(
-        _delete(runtime, ids[start : start + _CHUNK]) for start in range(0, len(ids), _CHUNK)
-    )

@@ -4,12 +4,12 @@ import logging
 import time
 from collections.abc import Sequence
 
-from shop.brokers import table
 from shop.brokers.dsn import HEAVY
+from shop.brokers.sql import table
 from shop.db.database import Database
 from shop.middleware.delivery import Again, Delivery, HandBack, Outcome
-from shop.worker.feeder import PATIENCE, Feeder
-from shop.worker.lineup import Lineup
+from shop.worker.buffer import Lineup
+from shop.worker.source import PATIENCE, Feeder
 
 log = logging.getLogger("shop.worker")
 

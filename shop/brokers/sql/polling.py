@@ -6,7 +6,7 @@ from typing import Any, NamedTuple
 import sqlalchemy as sa
 
 from shop.brokers.claims import Counts
-from shop.brokers.table import INDEX, LAPSED, WAITING
+from shop.brokers.sql.table import INDEX, LAPSED, WAITING
 from shop.db.database import Database
 from shop.db.dialects import as_bytes, now, on_index, read_clock
 from shop.db.tables import jobs

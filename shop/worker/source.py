@@ -18,7 +18,7 @@ from shop.brokers.claims import Claim
 from shop.brokers.dsn import Place
 from shop.errors import summary_of
 from shop.middleware.delivery import Delivery
-from shop.worker.lineup import Lineup
+from shop.worker.buffer import Lineup
 
 log = logging.getLogger("shop.worker")
 

@@ -8,8 +8,8 @@ from dataclasses import dataclass
 
 import sqlalchemy as sa
 
-from shop.brokers import table
 from shop.brokers.claims import CONVICTED, Claim
+from shop.brokers.sql import table
 from shop.db.database import Database
 from shop.db.dialects import insert_missing, insert_with_body, now
 from shop.db.leases import LeaseTerms

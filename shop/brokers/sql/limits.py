@@ -12,8 +12,8 @@ from typing import NamedTuple
 
 import sqlalchemy as sa
 
-from shop.brokers import table
 from shop.brokers.claims import SUSPECT, Claim
+from shop.brokers.sql import table
 from shop.db.dialects import delete_by_id, insert_missing, now, read_clock, update_by_id
 from shop.db.leases import LeaseTerms
 from shop.db.tables import jobs, lanes, starts

@@ -18,21 +18,22 @@ import sqlalchemy as sa
 from dramatiq.errors import ConnectionClosed, DecodeError, QueueJoinTimeout
 from sqlalchemy.exc import SQLAlchemyError
 
-from shop.brokers import codec, table
+from shop.brokers import codec
 from shop.brokers.claims import CONVICTED, SUSPECT, Claim, Outgoing
-from shop.brokers.dead_letters import (
+from shop.brokers.sql import table
+from shop.brokers.sql.polling import Lookout
+from shop.db.database import Database
+from shop.db.leases import LeaseTerms, heartbeat
+from shop.db.tables import jobs
+from shop.db.urls import parse_url
+from shop.errors import InvalidJob, Unavailable, Unreadable, summary_of
+from shop.failed.store import (
     GENERIC_REASON,
     KILLED_REASON,
     UNREADABLE_PREFIX,
     Failure,
     set_aside,
 )
-from shop.brokers.survey import Lookout
-from shop.db.database import Database
-from shop.db.leases import LeaseTerms, heartbeat
-from shop.db.tables import jobs
-from shop.db.urls import parse_url
-from shop.errors import InvalidJob, Unavailable, Unreadable, summary_of
 
 T = TypeVar("T")
 _POLL = 0.1

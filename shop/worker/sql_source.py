@@ -5,18 +5,18 @@ from collections import deque
 from collections.abc import Callable, Iterable, Sequence
 from functools import partial
 
-from shop.brokers import table
 from shop.brokers.claims import SUSPECT
-from shop.brokers.dead_letters import Failure
 from shop.brokers.dsn import Place
-from shop.brokers.survey import Lookout, due_lanes
+from shop.brokers.sql import table
+from shop.brokers.sql.polling import Lookout, due_lanes
+from shop.failed.store import Failure
 from shop.jobs.runtime import Runtime
 from shop.middleware.delivery import Delivery
-from shop.worker.feeder import PATIENCE, POLL, Feeder
+from shop.worker.buffer import Intake, Lineup
+from shop.worker.crashes import Suspects
 from shop.worker.lanes import LaneKeeper
-from shop.worker.lineup import Intake, Lineup
 from shop.worker.settling import Burial, renew_leases, undecided, write_outcomes
-from shop.worker.suspects import Suspects
+from shop.worker.source import PATIENCE, POLL, Feeder
 
 _FAILURES_AT_ONCE = 100
 

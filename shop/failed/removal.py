@@ -1,0 +1,31 @@
+"""Deleting failed jobs for good. One that is being replayed is left alone."""
+
+import sqlalchemy as sa
+
+from shop.db.dialects import delete_by_id, read_clock
+from shop.db.tables import failed_jobs
+from shop.failed.listing import CHUNK, Selection, chunks_of
+from shop.failed.replay import not_running
+from shop.jobs.runtime import Runtime
+
+KEPT_DAYS = 30
+
+_c = failed_jobs.c
+
+
+def remove(runtime: Runtime, selection: Selection) -> int:
+    return sum(_delete(runtime, ids) for ids in chunks_of(runtime, selection))
+
+
+def _delete(runtime: Runtime, ids: list[int]) -> int:
+    statement = delete_by_id(failed_jobs).where(_c.id.in_(ids), not_running)
+    return runtime.failure_database.atomically(lambda held: held.execute(statement).rowcount)
+
+
+def purge(runtime: Runtime, days: float = KEPT_DAYS, dry_run: bool = False) -> int:
+    with runtime.failure_database.read() as connection:
+        old = _c.failed_at <= read_clock(connection) - days * 86400
+        ids = list(connection.scalars(sa.select(_c.id).where(old)))
+    if dry_run:
+        return len(ids)
+    return sum(_delete(runtime, ids[start : start + CHUNK]) for start in range(0, len(ids), CHUNK))
