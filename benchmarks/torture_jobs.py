@@ -57,11 +57,11 @@ def send(batches):
 
 if os.getenv("TORTURE_SABOTAGE"):
     # Acknowledges before running, as a queue that delivers at most once does.
-    _claim = table.claim
+    _claim = table.claim_due
 
     def _claim_and_delete(connection, *arguments, **options):
         claims = _claim(connection, *arguments, **options)
         table.finish(connection, claims)
         return claims
 
-    table.claim = _claim_and_delete
+    table.claim_due = _claim_and_delete

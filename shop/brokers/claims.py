@@ -7,8 +7,8 @@ from dataclasses import dataclass
 from typing import NamedTuple, Protocol
 
 # A job held in this many deaths next runs alone. Only a death there makes it the next number.
-SUSPECT = 2
-CONVICTED = 3
+SUSPECT_CRASHES = 2
+MAX_CRASHES = 3
 # One take stops at this size, unless its first job is larger.
 TAKE_BYTES = 8 * 2**20
 
@@ -39,7 +39,7 @@ class Claim:
     row_id: int = 0
     origin: str | None = None
     attempts: int = 0
-    deaths: int = 0
+    crashes: int = 0
     queued_at: float = 0
     lane: str = ""
     # What the broker needs for the acknowledgement.

@@ -69,7 +69,7 @@ class Queues:
     def _forward_batch(self, place: Place, limit: int) -> int:
         transport = self.transport(place)
         claims = self._database.atomically(
-            lambda connection: table.claim(
+            lambda connection: table.claim_due(
                 connection, place.row_name, limit, place.terms, to_forward=True
             )
         )
@@ -77,7 +77,7 @@ class Queues:
             return 0
         settle = table.release
         try:
-            transport.publish([Outgoing(held.identity, held.body) for held in claims])
+            transport.publish([Outgoing(claim.identity, claim.body) for claim in claims])
             settle = table.finish
         finally:
             self._database.atomically(lambda connection: settle(connection, claims))

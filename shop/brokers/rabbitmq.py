@@ -69,7 +69,7 @@ def _disconnect(broker: Any) -> None:
         del broker.connection
 
 
-class _Line:
+class AmqpConnection:
     """A process's one sending connection, kept by a thread of its own.
 
     Pika waits without limit for a server that has gone silent, so callers wait
@@ -132,21 +132,21 @@ class _Line:
 class RabbitTransport:
     def __init__(self, place: Place) -> None:
         self.place = place
-        self._line: _Line | None = None
+        self._connection: AmqpConnection | None = None
 
     def _call(self, work: Callable[[Any], T]) -> T:
-        line = self._line
+        connection = self._connection
         # After a fork the thread is gone, and the socket is the parent's.
-        if line is None or line.process != os.getpid():
-            line = self._line = _Line(self.place)
-        future = line.submit(work)
+        if connection is None or connection.process != os.getpid():
+            connection = self._connection = AmqpConnection(self.place)
+        future = connection.submit(work)
         try:
             return future.result(_DEADLINE)
         except Exception as error:
             if not future.done():
                 future.cancel()
-                self._line = None
-                line.abandon()
+                self._connection = None
+                connection.abandon()
             raise Unavailable(
                 f"RabbitMQ at {self.place.server} cannot be used ({type(error).__name__}). "
                 "Check that it is running, and check the DSN's host, credentials and vhost."
@@ -202,7 +202,7 @@ class RabbitSubscription:
                 body or b"",
                 token,
                 origin=origin_from(os.fsencode(properties.message_id or new_id())),
-                deaths=int(method.redelivered),
+                crashes=int(method.redelivered),
                 receipt=method.delivery_tag,
             )
             for method, properties, body in deliveries
@@ -223,7 +223,7 @@ class RabbitSubscription:
         return deliveries
 
     def acknowledge(self, claims: Sequence[Claim]) -> None:
-        tags: list[Any] = [held.receipt for held in claims]
+        tags: list[Any] = [claim.receipt for claim in claims]
         self._unacknowledged.difference_update(tags)
         # One frame covers every job before the oldest that is still out.
         oldest_out = min(self._unacknowledged, default=max(tags) + 1)

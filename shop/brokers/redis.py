@@ -39,7 +39,7 @@ local now = clock[1] + clock[2] / 1e6
 _RENEW = "redis.call('zadd', leases, now + lease, holder)"
 _TAKE = """
 local limit, room, found = tonumber(ARGV[4]), tonumber(ARGV[5]), {}
-local function take_from(command, key, deaths)
+local function take_from(command, key, crashes)
     while #found < limit * 3 and room > 0 do
         local id = redis.call(command, key)
         if not id then return true end
@@ -47,7 +47,7 @@ local function take_from(command, key, deaths)
         if body then
             redis.call('sadd', taken_by(holder), id)
             room = room - #body
-            found[#found + 1], found[#found + 2], found[#found + 3] = id, body, deaths
+            found[#found + 1], found[#found + 2], found[#found + 3] = id, body, crashes
         end
     end
 end
@@ -159,13 +159,17 @@ class RedisSubscription:
         token = new_token()
         return [
             Claim(
-                body, token, origin=origin_from(key.partition(b"/")[0]), deaths=deaths, receipt=key
+                body,
+                token,
+                origin=origin_from(key.partition(b"/")[0]),
+                crashes=crashes,
+                receipt=key,
             )
-            for key, body, deaths in zip(found[::3], found[1::3], found[2::3], strict=True)
+            for key, body, crashes in zip(found[::3], found[1::3], found[2::3], strict=True)
         ]
 
     def acknowledge(self, claims: Sequence[Claim]) -> None:
-        self._run(_ACKNOWLEDGE, self._holder, 0, *(held.receipt for held in claims))
+        self._run(_ACKNOWLEDGE, self._holder, 0, *(claim.receipt for claim in claims))
 
     def keep_alive(self) -> None:
         if time.monotonic() >= self._renew_at:

@@ -12,7 +12,7 @@ from shop.cli.root import cli, the_shop
 from shop.cli.worker import Number
 from shop.errors import Unreadable
 from shop.failed import listing, removal
-from shop.failed.listing import FailedJob, Selection
+from shop.failed.listing import FailedRow, Selection
 from shop.failed.replay import Replay, replay_jobs
 
 _REPLAY_REPORTS = {
@@ -110,7 +110,7 @@ def _chosen(
     return replace(selection, ids=[*accepted, *(set(ids) - seen)])
 
 
-def _is_confirmed(verb: str, job: FailedJob) -> bool:
+def _is_confirmed(verb: str, job: FailedRow) -> bool:
     say(f"{job.id}: {job.description}\n  {job.reason}")
     try:
         return click.confirm(f"{verb} it?", err=True)

@@ -23,7 +23,7 @@ class CutOff(Exception):
     """The connection broke during a write, which may or may not have happened."""
 
 
-class Express:
+class AutocommitConnections:
     def __init__(self, engine: sa.Engine) -> None:
         self._engine = engine
         self._dialect = engine.dialect

@@ -17,7 +17,7 @@ from sqlalchemy.exc import DBAPIError, DisconnectionError
 
 from shop.config import hide_passwords
 from shop.db import schema, sqlite
-from shop.db.autocommit import CutOff, Express
+from shop.db.autocommit import AutocommitConnections, CutOff
 from shop.db.dialects import is_deadlock, read_clock
 from shop.db.urls import identity_of, open_engine, sqlite_file
 from shop.errors import ConfigurationError, SchemaError, Unavailable
@@ -25,7 +25,7 @@ from shop.errors import ConfigurationError, SchemaError, Unavailable
 T = TypeVar("T")
 
 # How long a writer waits for SQLite's lock. It outlasts the apply step of the largest import.
-PATIENCE = 120.0
+LOCK_WAIT = 120.0
 
 
 class Database:
@@ -45,7 +45,7 @@ class Database:
             self._own_work = self.engine.execution_options(isolation_level="READ COMMITTED")
         else:
             replace_closed_connections(self.engine, unused_for=1)
-        self._express = Express(self.engine)
+        self._autocommit = AutocommitConnections(self.engine)
         engine = weakref.ref(self.engine)
         os.register_at_fork(after_in_child=lambda: _leave_to_parent(engine()))
 
@@ -112,16 +112,16 @@ class Database:
             yield connection
 
     @contextmanager
-    def write(self, patience: float = PATIENCE) -> Iterator[Connection]:
+    def write(self, lock_wait: float = LOCK_WAIT) -> Iterator[Connection]:
         self.require_schema()
         with self.connect() as connection, connection.begin():
-            self.become_writer(connection, patience)
+            self.become_writer(connection, lock_wait)
             yield connection
 
     def ask(self, query: Any) -> Sequence[Sequence[Any]]:
         """The rows of a fixed query that is asked again and again."""
         self.require_schema()
-        if (rows := self._express.run(query)) is not None:
+        if (rows := self._autocommit.run(query)) is not None:
             return rows
         with self.connect() as connection:
             return connection.execute(query).all()
@@ -129,18 +129,18 @@ class Database:
     def commit_one(self, statement: Any, values: Mapping[str, Any]) -> None:
         self.require_schema()
         try:
-            if self._express.run(statement, values) is None:
+            if self._autocommit.run(statement, values) is None:
                 self.atomically(lambda connection: connection.execute(statement, values))
         except CutOff as error:
             raise self.unavailable(error) from error
 
-    def atomically(self, work: Callable[[Connection], T], patience: float = PATIENCE) -> T:
+    def atomically(self, work: Callable[[Connection], T], lock_wait: float = LOCK_WAIT) -> T:
         """Do the work in a transaction, and again after a deadlock or on a stale connection."""
         tries_left = 5
         while True:
             committing = False
             try:
-                with self.write(patience) as connection:
+                with self.write(lock_wait) as connection:
                     result = work(connection)
                     committing = True
                 return result
@@ -154,19 +154,19 @@ class Database:
                     raise
                 time.sleep(random.uniform(0, 0.05))
 
-    def become_writer(self, connection: Connection, patience: float = PATIENCE) -> None:
+    def become_writer(self, connection: Connection, lock_wait: float = LOCK_WAIT) -> None:
         """Take SQLite's lock at the start of a transaction of our own."""
         if self.is_sqlite and (driver := sqlite.driver_of(connection)):
             # A host's `begin` listener may have opened a reader's transaction, still empty.
             if driver.in_transaction and not self.is_in_memory:
                 driver.rollback()
-            self.join_as_writer(connection, patience)
+            self.join_as_writer(connection, lock_wait)
 
-    def join_as_writer(self, connection: Connection, patience: float = PATIENCE) -> None:
+    def join_as_writer(self, connection: Connection, lock_wait: float = LOCK_WAIT) -> None:
         """The same in a caller's transaction, which the driver begins only at its first write."""
         if self.is_sqlite and (driver := sqlite.driver_of(connection)):  # noqa: SIM102
             if not driver.in_transaction:
-                self._write_lock.acquire(driver, patience)
+                self._write_lock.acquire(driver, lock_wait)
 
     @contextmanager
     def snapshot(self) -> Iterator[Connection]:

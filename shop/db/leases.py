@@ -110,7 +110,9 @@ class RowLease:
 
     def renew(self, **changes: Any) -> bool:
         changes["lease_until"] = now() + self.terms.length
-        return self._database.atomically(lambda held: self._change(held, changes), patience=1)
+        return self._database.atomically(
+            lambda connection: self._change(connection, changes), lock_wait=1
+        )
 
     def release(self, connection: sa.Connection, **changes: Any) -> bool:
         """False if the row was taken over, and then the caller must not commit its work."""

@@ -33,9 +33,9 @@ class WriteLock:
     def _note_returned(self, _driver: Any, record: Any) -> None:
         self._lent.pop(record, None)
 
-    def acquire(self, driver: sqlite3.Connection, patience: float) -> None:
+    def acquire(self, driver: sqlite3.Connection, lock_wait: float) -> None:
         """Begin as a writer: one that reads first fails at its first write, without waiting."""
-        give_up_at = time.monotonic() + patience
+        give_up_at = time.monotonic() + lock_wait
         (own_timeout,) = driver.execute("PRAGMA busy_timeout").fetchone()
         # SQLite's own wait slows to a try every 100 ms, and loses to any busy neighbour.
         driver.execute("PRAGMA busy_timeout = 8")
@@ -48,7 +48,7 @@ class WriteLock:
                     )
                 if time.monotonic() > give_up_at:
                     raise Unavailable(
-                        f"The SQLite database stayed locked for {patience:g} seconds, by another "
+                        f"The SQLite database stayed locked for {lock_wait:g} seconds, by another "
                         f"process or by this code's own open transaction. If it is yours: {_REMEDY}"
                     )
         finally:

@@ -55,7 +55,7 @@ class Selection:
 
 
 @dataclass(frozen=True)
-class FailedJob:
+class FailedRow:
     id: int
     queue: str
     actor: str
@@ -72,18 +72,18 @@ def read_again(runtime: Runtime, queue: str, body: bytes) -> Job:
     return read_job(runtime, runtime.queues.place(queue), body)
 
 
-def list_failed(runtime: Runtime, selection: Selection, most: int) -> list[FailedJob]:
+def list_failed(runtime: Runtime, selection: Selection, most: int) -> list[FailedRow]:
     with runtime.failure_database.read() as connection:
         return _newest(runtime, connection, selection.conditions(), most)
 
 
 def _newest(
     runtime: Runtime, connection: sa.Connection, conditions: list[Any], most: int
-) -> list[FailedJob]:
+) -> list[FailedRow]:
     small_body = sa.case((sa.func.length(_c.body) <= 16384, as_bytes(_c.body)))
     query = _SHOWN.add_columns(small_body.label("body")).where(*conditions)
     return [
-        FailedJob(
+        FailedRow(
             *row[:6],  # type: ignore[misc]
             failed_at=datetime.fromtimestamp(row.failed_at, UTC),
             cause=row.cause,
@@ -164,10 +164,10 @@ def failed_actors(runtime: Runtime) -> list[str]:
         return list(_distinct(connection, _c.actor, []))
 
 
-def group_by_cause(runtime: Runtime, selection: Selection) -> list[tuple[FailedJob, int]]:
+def group_by_cause(runtime: Runtime, selection: Selection) -> list[tuple[FailedRow, int]]:
     """The newest job of each cause, with a capped count."""
     conditions = selection.conditions()
-    groups: list[tuple[FailedJob, int]] = []
+    groups: list[tuple[FailedRow, int]] = []
     with runtime.failure_database.read() as connection:
         for cause in _distinct(connection, _c.cause, conditions):
             within = [_c.cause == cause, *conditions]

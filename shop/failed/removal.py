@@ -19,7 +19,9 @@ def remove(runtime: Runtime, selection: Selection) -> int:
 
 def _delete(runtime: Runtime, ids: list[int]) -> int:
     statement = delete_by_id(failed_jobs).where(_c.id.in_(ids), not_running)
-    return runtime.failure_database.atomically(lambda held: held.execute(statement).rowcount)
+    return runtime.failure_database.atomically(
+        lambda connection: connection.execute(statement).rowcount
+    )
 
 
 def purge(runtime: Runtime, days: float = KEPT_DAYS, dry_run: bool = False) -> int:

@@ -8,7 +8,7 @@ from dataclasses import dataclass
 
 import sqlalchemy as sa
 
-from shop.brokers.claims import CONVICTED, Claim
+from shop.brokers.claims import MAX_CRASHES, Claim
 from shop.brokers.sql import table
 from shop.db.database import Database
 from shop.db.dialects import insert_missing, insert_with_body, now
@@ -17,7 +17,7 @@ from shop.db.tables import failed_jobs
 
 GENERIC_REASON = "The job failed unexpectedly. The details are on the server."
 KILLED_REASON = (
-    f"The job killed its worker: a worker died {CONVICTED} times while holding it, the last "
+    f"The job killed its worker: a worker died {MAX_CRASHES} times while holding it, the last "
     "time with nothing else running. It may need too much memory, or crash the process."
 )
 UNREADABLE_PREFIX = "Unreadable job: "
@@ -60,14 +60,14 @@ class Failure:
 
 @contextmanager
 def writing_to(
-    failure_database: Database, database: Database, held: sa.Connection
+    failure_database: Database, database: Database, connection: sa.Connection
 ) -> Iterator[sa.Connection]:
     """The failed table's side of a move: the transaction that is held, or one of its own."""
     if failure_database is database:
-        yield held
+        yield connection
     else:
-        with failure_database.write(patience=5) as connection:
-            yield connection
+        with failure_database.write(lock_wait=5) as own:
+            yield own
 
 
 def set_aside(
@@ -79,11 +79,13 @@ def set_aside(
 ) -> list[Claim]:
     """Move the jobs that are still ours, and return those."""
     # Renewing proves the lease and locks the row until the move is over.
-    ours = [(held, failure) for held, failure in failures if table.renew(connection, [held], terms)]
+    ours = [
+        (claim, failure) for claim, failure in failures if table.renew(connection, [claim], terms)
+    ]
     with writing_to(failure_database, database, connection) as target:
-        for held, failure in ours:
-            row = {"origin": held.identity, "attempts": held.attempts + 1, "body": held.body}
+        for claim, failure in ours:
+            row = {"origin": claim.identity, "attempts": claim.attempts + 1, "body": claim.body}
             insert_with_body(target, insert_missing(target, failed_jobs), row | failure.as_row())
-    moved = [held for held, _ in ours]
+    moved = [claim for claim, _ in ours]
     table.finish(connection, moved)
     return moved

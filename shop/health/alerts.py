@@ -84,7 +84,7 @@ def _update_topics(runtime: Runtime, findings: Sequence[Finding]) -> None:
             due[topic] = state
     if not due:
         return
-    with runtime.database.write(patience=5) as connection:
+    with runtime.database.write(lock_wait=5) as connection:
         ours = [topic for topic in due if _claim(connection, topic, known.get(topic))]
     if not ours:
         return

@@ -9,7 +9,7 @@ from shop.db import switches
 from shop.errors import WrongName, unknown_name
 from shop.jobs import registry
 from shop.jobs.runtime import Runtime, current_runtime
-from shop.jobs.switchboard import FRESH_FOR
+from shop.jobs.switch_cache import FRESH_FOR
 from shop.jobs.transactions import transaction
 
 
@@ -56,7 +56,7 @@ def _flip(runtime: Runtime, kind: str, name: str, on: bool) -> None:
             switches.request_restart(connection)
     # By the time this returns, every process has dropped what it knew before.
     time.sleep(FRESH_FOR)
-    runtime.switchboard.refresh()
+    runtime.switch_cache.refresh()
 
 
 def jobs_waiting_for(runtime: Runtime, module: str) -> tuple[int, int]:

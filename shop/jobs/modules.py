@@ -17,7 +17,7 @@ from shop.config import CATALOG
 from shop.errors import ConfigurationError
 from shop.jobs import registry
 from shop.jobs.registry import Declared
-from shop.jobs.switchboard import Switchboard
+from shop.jobs.switch_cache import SwitchCache
 
 T = TypeVar("T")
 log = logging.getLogger("shop.modules")
@@ -42,12 +42,12 @@ def _within(python_module: str, package: str) -> bool:
 
 class Modules:
     def __init__(
-        self, names: Sequence[str], allowed: Sequence[str], folder: Path, switchboard: Switchboard
+        self, names: Sequence[str], allowed: Sequence[str], folder: Path, switch_cache: SwitchCache
     ) -> None:
         self.names = tuple(names)
         self._allowed = frozenset(allowed)
         self._folder = folder
-        self._switchboard = switchboard
+        self._switch_cache = switch_cache
         self._owners: dict[str, str | None] = {}
         self._loading = threading.RLock()
         self._loaded = self._started = False
@@ -80,7 +80,7 @@ class Modules:
         return self._owners[python_module]
 
     def is_on(self, name: str) -> bool:
-        return name not in self._switchboard.current().modules_off
+        return name not in self._switch_cache.current().modules_off
 
     def applies(self, python_module: str) -> bool:
         """Whether what that file declares counts here: the core's, the host's, or a module's."""

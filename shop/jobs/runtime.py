@@ -19,7 +19,7 @@ from shop.db.urls import identity_of, parse_url
 from shop.errors import ConfigurationError, WrongName, unknown_name
 from shop.jobs import registry
 from shop.jobs.modules import Modules
-from shop.jobs.switchboard import Switchboard
+from shop.jobs.switch_cache import SwitchCache
 
 EXTENSION = "shop"
 
@@ -73,8 +73,8 @@ class Runtime:
         return Queues(self.config, self.database)
 
     @cached_property
-    def switchboard(self) -> Switchboard:
-        return Switchboard(self.database)
+    def switch_cache(self) -> SwitchCache:
+        return SwitchCache(self.database)
 
     @cached_property
     def modules(self) -> Modules:
@@ -82,7 +82,7 @@ class Runtime:
         if names is None:
             names = self.config.items("SHOP_MODULES", CATALOG)
         allowed = self.config.items("SHOP_ALLOWED_ACTORS")
-        return Modules(names, allowed, self.config.folder, self.switchboard)
+        return Modules(names, allowed, self.config.folder, self.switch_cache)
 
     @cached_property
     def checked_places(self) -> dict[str, Place]:

@@ -5,7 +5,7 @@ from typing import Any
 
 import dramatiq
 
-from shop.brokers.claims import CONVICTED
+from shop.brokers.claims import MAX_CRASHES
 from shop.errors import Unreadable
 from shop.failed.reasons import failure_of, unreadable
 from shop.failed.store import KILLED_REASON
@@ -20,7 +20,7 @@ class AllowList(dramatiq.Middleware):
         self._runtime = runtime
 
     def before_process_message(self, broker: dramatiq.Broker, message: Any) -> None:
-        if message.claim.deaths >= CONVICTED:
+        if message.claim.crashes >= MAX_CRASHES:
             return self._convict(message)
         try:
             job = message.job = read_job(self._runtime, message.place, message.claim.body)

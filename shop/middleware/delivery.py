@@ -17,18 +17,18 @@ class Done:
     pass
 
 
-class HandBack:
+class Released:
     """It was not started, and keeps its place in the queue."""
 
 
-class Again(NamedTuple):
+class Retry(NamedTuple):
     """It waits in the table, for `delay` seconds or in its present place."""
 
     delay: float | None
     changes: Mapping[str, Any] = MappingProxyType({})
 
 
-Outcome = Done | HandBack | Again | Failure
+Outcome = Done | Released | Retry | Failure
 DONE = Done()
 
 

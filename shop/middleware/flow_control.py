@@ -6,7 +6,7 @@ import dramatiq
 
 from shop.failed.replay import lane_columns
 from shop.jobs.runtime import Runtime
-from shop.middleware.delivery import Again
+from shop.middleware.delivery import Retry
 
 
 class FlowControl(dramatiq.Middleware):
@@ -22,4 +22,4 @@ class FlowControl(dramatiq.Middleware):
             message.failed = False
         else:
             changes = lane_columns(self._runtime, message.job, message.claim.body)
-            message.outcome = Again(None, changes)
+            message.outcome = Retry(None, changes)

@@ -11,7 +11,7 @@ from shop.brokers.dsn import HEAVY
 from shop.errors import Postponed, RetryLater, UnrecoverableError, summary_of
 from shop.failed.reasons import failure_of
 from shop.jobs.runtime import Runtime
-from shop.middleware.delivery import DONE, Again, Delivery, Outcome
+from shop.middleware.delivery import DONE, Delivery, Outcome, Retry
 
 log = logging.getLogger("shop.worker")
 
@@ -53,7 +53,7 @@ class DeadLetters(dramatiq.Middleware):
     def outcome_of(self, delivery: Delivery, error: BaseException) -> Outcome:
         assert delivery.job
         if isinstance(error, Postponed):
-            return Again(error.seconds)
+            return Retry(error.seconds)
         queue, waits = delivery.place.queue, delivery.job.actor.retry_delays
         if waits is None:
             waits = () if queue == HEAVY else self._default_waits
@@ -64,4 +64,4 @@ class DeadLetters(dramatiq.Middleware):
             log.error("Job %s failed for good at attempt %d: %s", *details)
             return failure_of(queue, delivery.job, error)
         log.warning("Job %s failed at attempt %d: %s. Retrying in %.1f s.", *details, wait)
-        return Again(wait, {"attempts": attempt})
+        return Retry(wait, {"attempts": attempt})

@@ -6,7 +6,7 @@ from email.message import EmailMessage
 from itertools import count
 from typing import Any
 
-from shop.actors.mail.packing import Parcel
+from shop.actors.mail.packing import PackedMail
 from shop.brokers.claims import Claim, Outgoing
 from shop.failed.reasons import announce_set_aside
 from shop.failed.store import Failure
@@ -14,7 +14,7 @@ from shop.jobs.actors import Actor
 from shop.jobs.allow_list import read_job
 from shop.jobs.runtime import Runtime
 from shop.middleware.chain import Chain
-from shop.middleware.delivery import DONE, Again, Delivery
+from shop.middleware.delivery import DONE, Delivery, Retry
 
 _MOST_RUNS = 10_000
 
@@ -80,7 +80,7 @@ class Jobs:
         sources = [
             each.source.encode(errors="surrogateescape")
             for each in values
-            if isinstance(each, Parcel)
+            if isinstance(each, PackedMail)
         ]
         return [message_from_bytes(source, policy=policy.default) for source in sources]
 
@@ -135,7 +135,7 @@ class Jobs:
                 raise AssertionError(
                     f"{waiting.job} is not idempotent: its second run raised {again.error!r}"
                 ) from again.error
-        elif isinstance(outcome, Again):
+        elif isinstance(outcome, Retry):
             waiting.due = self._clock + (outcome.delay or 0)
             waiting.attempts = outcome.changes.get("attempts", waiting.attempts)
             waiting.outgoing = waiting.outgoing._replace(

@@ -1,4 +1,4 @@
-"""The broker that Dramatiq's worker runs on: our middleware, with a feeder for each "queue"."""
+"""The broker that Dramatiq's worker runs on: our middleware, with a source for each "queue"."""
 
 from collections.abc import Sequence
 from typing import Any
@@ -9,7 +9,7 @@ from shop.jobs import registry
 from shop.jobs.actors import Actor
 from shop.jobs.runtime import Runtime
 from shop.middleware.chain import Chain
-from shop.worker.source import Feeder
+from shop.worker.source import Source
 from shop.worker.time_limits import TimeLimits
 
 
@@ -38,17 +38,17 @@ class _Runner:
 
 
 class WorkerBroker(Chain):
-    def __init__(self, runtime: Runtime, feeders: Sequence[Feeder], run_reset_hooks: bool) -> None:
+    def __init__(self, runtime: Runtime, sources: Sequence[Source], run_reset_hooks: bool) -> None:
         super().__init__(runtime, run_reset_hooks)
         self.time_limits = TimeLimits()
         self.add_middleware(self.time_limits)
-        self.queues = {feeder.name: feeder for feeder in feeders}
+        self.queues = {source.name: source for source in sources}
         # The blank name is that of every job until the allow-list has read it.
         self._runners = {"": _Runner(None, self.time_limits)}
 
-    def consume(self, queue_name: str, prefetch: int = 1, timeout: int = 30000) -> Feeder:
-        feeder: Feeder = self.queues[queue_name]
-        return feeder
+    def consume(self, queue_name: str, prefetch: int = 1, timeout: int = 30000) -> Source:
+        source: Source = self.queues[queue_name]
+        return source
 
     def get_actor(self, actor_name: str) -> Any:
         if actor_name not in self._runners:

@@ -19,22 +19,22 @@ from shop.brokers.dsn import Place
 from shop.brokers.sql import table
 from shop.jobs.runtime import Runtime
 from shop.middleware.delivery import DONE, Delivery
-from shop.worker.buffer import Lineup
-from shop.worker.source import PATIENCE, POLL, Feeder
-from shop.worker.sql_source import TableFeeder
+from shop.worker.buffer import JobBuffer
+from shop.worker.source import POLL, SHORT_LOCK_WAIT, Source
+from shop.worker.sql_source import SqlSource
 
 log = logging.getLogger("shop.worker")
 
 _REMEMBERED = 2000
 
 
-class BrokerFeeder(Feeder):
-    def __init__(self, runtime: Runtime, place: Place, lineup: Lineup, rows: TableFeeder) -> None:
-        super().__init__(str(place), lineup)
+class BrokerSource(Source):
+    def __init__(self, runtime: Runtime, place: Place, buffer: JobBuffer, rows: SqlSource) -> None:
+        super().__init__(str(place), buffer)
         self._database = runtime.database
         self._place = place
         self._transport = runtime.queues.transport(place)
-        self._intake = lineup.add_intake(place, self)
+        self._feed = buffer.add_feed(place, self)
         self._rows = rows
         self._subscription: Subscription | None = None
         self._alive_at = 0.0
@@ -103,7 +103,7 @@ class BrokerFeeder(Feeder):
 
     def _settled(self, deliveries: Sequence[Delivery]) -> None:
         self._ended.difference_update(deliveries)
-        self._lineup.settled(deliveries, self)
+        self._buffer.settled(deliveries, self)
 
     def _move_to_table(self) -> None:
         long_ago = time.monotonic() - self._move_after
@@ -121,7 +121,7 @@ class BrokerFeeder(Feeder):
                     table.receive_orphan(connection, row_name, orphan, terms)
             return [table.adopt(connection, row_name, each.claim, terms) for each in moving]
 
-        row_ids = self._database.atomically(write, PATIENCE)
+        row_ids = self._database.atomically(write, SHORT_LOCK_WAIT)
         self._held.difference_update(live)
         self._stranded.clear()
         self._orphans.clear()
@@ -129,7 +129,7 @@ class BrokerFeeder(Feeder):
             self._pass_on(delivery, row_id)
         if orphans:
             # Counts as activity, so that `--until-empty` looks at the table again.
-            self._lineup.settled([], self)
+            self._buffer.settled([], self)
         if live or orphans:
             with self._connected() as subscription:
                 subscription.acknowledge([*orphans, *(each.claim for each in live)])
@@ -145,27 +145,27 @@ class BrokerFeeder(Feeder):
             self._rows.ack(delivery)
 
     def _take(self) -> None:
-        if self._lineup.closed and self._subscription is None:
+        if self._buffer.closed and self._subscription is None:
             return
         asked_at = time.monotonic()
         with self._connected() as subscription:
             subscription.keep_alive()
             if not self._stranded:
                 self._alive_at = asked_at
-            if self._orphans or not (room := self._lineup.reserve(self._intake)):
+            if self._orphans or not (room := self._buffer.reserve(self._feed)):
                 return
             fresh: list[Claim] = []
             try:
                 claims = subscription.take(room)
-                fresh = [claim for claim in claims if not claim.deaths]
+                fresh = [claim for claim in claims if not claim.crashes]
             finally:
-                self._lineup.keep(self._intake, room, len(fresh))
+                self._buffer.keep(self._feed, room, len(fresh))
         for claim in claims:
             # Still too large to be read, and no longer too large for MariaDB to keep.
             claim.body = claim.body[: MAX_BYTES + 1]
-        self._orphans = [claim for claim in claims if claim.deaths]
+        self._orphans = [claim for claim in claims if claim.crashes]
         deliveries = self.deliveries_of(fresh, self._place, asked_at)
         self._held.update(deliveries)
-        self.line_up(deliveries)
-        self._lineup.report(self._intake, asked_at, quiet=len(claims) < room, empty=not claims)
+        self.add_to_buffer(deliveries)
+        self._buffer.report(self._feed, asked_at, quiet=len(claims) < room, empty=not claims)
         self.come_back_in(0 if self._orphans else POLL)

@@ -15,23 +15,23 @@ from queue import Empty
 from typing import Any, Protocol
 
 from shop.brokers.dsn import HEAVY, Place
-from shop.middleware.delivery import Delivery, HandBack
+from shop.middleware.delivery import Delivery, Released
 from shop.worker.pace import Pace
 
 # How long "there was nothing to take" lets later queues go first.
 _QUIET_SECONDS = 0.5
 
 
-class Supplier(Protocol):
+class JobSource(Protocol):
     def ack(self, message: Any) -> None: ...
 
-    def nudge(self, urgent: bool = False) -> None: ...
+    def wake(self, urgent: bool = False) -> None: ...
 
     def is_out_of_reach(self) -> bool: ...
 
 
 @dataclass(eq=False)
-class Line:
+class BufferedQueue:
     """One queue. `held` counts what is reserved, lined up, running or not yet settled."""
 
     place: Place
@@ -46,43 +46,43 @@ class Line:
 
 
 @dataclass(eq=False)
-class Intake:
+class Feed:
     """One source of one queue's jobs: the SQL table, or a broker."""
 
-    line: Line
-    supplier: Supplier
+    buffered: BufferedQueue
+    source: JobSource
     quiet_until: float = 0
     # When the last look began, if it found nothing due.
     empty_at: float = 0
 
 
-class Lineup:
+class JobBuffer:
     def __init__(self, places: Sequence[Place], threads: int, limit: int | None) -> None:
-        self.lines = {place.queue: Line(place, Pace(threads)) for place in places}
-        self.suppliers: dict[str, Supplier] = {}
+        self.queues = {place.queue: BufferedQueue(place, Pace(threads)) for place in places}
+        self.sources: dict[str, JobSource] = {}
         self.closed = False
         # Set while a suspect waits for, or has, the process to itself.
         self.exclusive = False
         self.on_settled: Callable[[Sequence[Delivery]], None] = lambda _: None
         self._threads = threads
         self._attempts_left = math.inf if limit is None else limit
-        self._deques = [line.waiting for line in self.lines.values()]
-        self._intakes: list[Intake] = []
-        self._turned_away: set[Supplier] = set()
+        self._deques = [buffered.waiting for buffered in self.queues.values()]
+        self._feeds: list[Feed] = []
+        self._turned_away: set[JobSource] = set()
         self._settled_at = 0.0
         self._books = threading.Lock()
         self._arrival = threading.Condition()
 
-    def add_intake(self, place: Place, supplier: Supplier) -> Intake:
-        intake = Intake(self.lines[place.queue], supplier)
-        order = list(self.lines.values())
-        self._intakes = sorted([*self._intakes, intake], key=lambda each: order.index(each.line))
-        return intake
+    def add_feed(self, place: Place, source: JobSource) -> Feed:
+        feed = Feed(self.queues[place.queue], source)
+        order = list(self.queues.values())
+        self._feeds = sorted([*self._feeds, feed], key=lambda each: order.index(each.buffered))
+        return feed
 
     # Dramatiq's side.
 
     def put(self, item: Any) -> None:
-        self.lines[item.message.place.queue].waiting.append(item)
+        self.queues[item.message.place.queue].waiting.append(item)
 
     def get(self, timeout: float) -> Any:
         for waiting in self._deques:
@@ -97,8 +97,8 @@ class Lineup:
                     item.message.started_at = moment
                     return item
                 self._hand_back(item.message)
-        for supplier in self.suppliers.values():
-            supplier.nudge()
+        for source in self.sources.values():
+            source.wake()
         with self._arrival:
             if not self.has_waiting:
                 self._arrival.wait(timeout)
@@ -110,7 +110,7 @@ class Lineup:
     def task_done(self) -> None:
         pass
 
-    # The suppliers' side.
+    # The sources' side.
 
     @property
     def has_waiting(self) -> bool:
@@ -118,104 +118,106 @@ class Lineup:
 
     @property
     def held(self) -> int:
-        return sum(line.held for line in self.lines.values())
+        return sum(buffered.held for buffered in self.queues.values())
 
     def announce(self, count: int) -> None:
         with self._arrival:
             self._arrival.notify(count)
 
-    def reserve(self, intake: Intake) -> int:
-        """How many jobs the intake may take now. `keep` must follow."""
+    def reserve(self, feed: Feed) -> int:
+        """How many jobs the feed may take now. `keep` must follow."""
         with self._books:
-            room = max(0, self._room_for(intake))
+            room = max(0, self._room_for(feed))
             if room:
-                intake.line.held += room
+                feed.buffered.held += room
                 self._attempts_left -= room
             else:
-                self._turned_away.add(intake.supplier)
+                self._turned_away.add(feed.source)
             return room
 
-    def _room_for(self, intake: Intake) -> int:
-        line, moment = intake.line, time.monotonic()
-        if self.closed or self.exclusive or line.is_shut:
+    def _room_for(self, feed: Feed) -> int:
+        buffered, moment = feed.buffered, time.monotonic()
+        if self.closed or self.exclusive or buffered.is_shut:
             return 0
-        for earlier in self._intakes[: self._intakes.index(intake)]:
-            has_work = earlier.quiet_until < moment and not earlier.line.is_shut
-            if has_work and not earlier.supplier.is_out_of_reach():
+        for earlier in self._feeds[: self._feeds.index(feed)]:
+            has_work = earlier.quiet_until < moment and not earlier.buffered.is_shut
+            if has_work and not earlier.source.is_out_of_reach():
                 return 0
-        lines = list(self.lines.values())
+        queues = list(self.queues.values())
         # What later queues have lined up can be overtaken, as can their next threads.
-        overtaken = sum(len(later.waiting) for later in lines[lines.index(line) + 1 :])
+        overtaken = sum(len(later.waiting) for later in queues[queues.index(buffered) + 1 :])
         room = self._threads - self.held + overtaken + min(overtaken, self._threads)
-        room = min(room, 1) if line.place.queue == HEAVY else room + line.pace.spare(moment)
+        room = min(room, 1) if buffered.place.queue == HEAVY else room + buffered.pace.spare(moment)
         return int(min(room, self._attempts_left))
 
-    def keep(self, intake: Intake, reserved: int, taken: int) -> None:
+    def keep(self, feed: Feed, reserved: int, taken: int) -> None:
         with self._books:
-            intake.line.held -= reserved - taken
+            feed.buffered.held -= reserved - taken
             self._attempts_left += reserved - taken
         if taken < reserved:
             # Whoever asked meanwhile found the room reserved, and would wait a whole poll.
-            self._call_back(intake.supplier)
+            self._call_back(feed.source)
 
-    def report(self, intake: Intake, looked_at: float, *, quiet: bool, empty: bool) -> None:
+    def report(self, feed: Feed, polled_at: float, *, quiet: bool, empty: bool) -> None:
         """`quiet`: nothing more can be taken now. `empty`: nothing is even due."""
         moment = time.monotonic()
-        was_in_the_way = intake.quiet_until < moment
-        intake.quiet_until = moment + _QUIET_SECONDS if quiet else 0
-        intake.empty_at = looked_at if empty else 0
+        was_in_the_way = feed.quiet_until < moment
+        feed.quiet_until = moment + _QUIET_SECONDS if quiet else 0
+        feed.empty_at = polled_at if empty else 0
         if quiet and was_in_the_way:
-            self._call_back(intake.supplier)
+            self._call_back(feed.source)
 
-    def settled(self, deliveries: Sequence[Delivery], by: Supplier) -> None:
+    def settled(self, deliveries: Sequence[Delivery], by: JobSource) -> None:
         moment = time.monotonic()
         # First, so that a limit which trips here is heeded before more is claimed.
         self.on_settled(deliveries)
         with self._books:
             self._settled_at = moment
-            for line in self.lines.values():
-                ours = [each for each in deliveries if each.place is line.place]
+            for buffered in self.queues.values():
+                ours = [each for each in deliveries if each.place is buffered.place]
                 started = [each for each in ours if each.started_at]
-                line.held -= len(ours)
+                buffered.held -= len(ours)
                 self._attempts_left += len(ours) - len(started)
                 if started:
-                    line.pace.note(started, moment)
+                    buffered.pace.note(started, moment)
                 if len(started) < len(ours):
-                    line.pace.forget()
+                    buffered.pace.forget()
         self._call_back(by)
 
-    def _call_back(self, caller: Supplier) -> None:
+    def _call_back(self, caller: JobSource) -> None:
         with self._books:
             others = self._turned_away - {caller}
             self._turned_away -= others
-        for supplier in others:
-            supplier.nudge(urgent=True)
+        for source in others:
+            source.wake(urgent=True)
 
     def sweep(self) -> None:
         """Hand back what no thread has come for, so that another worker can run it."""
         moment = time.monotonic()
-        for line in self.lines.values():
+        for buffered in self.queues.values():
             try:
-                while self.closed or line.paused or line.waiting[0].message.start_by < moment:
-                    self._hand_back(line.waiting.popleft().message)
+                while (
+                    self.closed or buffered.paused or buffered.waiting[0].message.start_by < moment
+                ):
+                    self._hand_back(buffered.waiting.popleft().message)
             except IndexError:
                 continue
 
     def _hand_back(self, delivery: Delivery) -> None:
-        delivery.outcome = HandBack()
-        self.suppliers[delivery.queue_name].ack(delivery)
+        delivery.outcome = Released()
+        self.sources[delivery.queue_name].ack(delivery)
 
     # The main thread's side.
 
     def pause(self, queues: Iterable[str]) -> None:
-        for name, line in self.lines.items():
-            line.paused = name in queues
+        for name, buffered in self.queues.items():
+            buffered.paused = name in queues
 
     def close(self) -> None:
         with self._books:
             self.closed = True
-        for supplier in self.suppliers.values():
-            supplier.nudge(urgent=True)
+        for source in self.sources.values():
+            source.wake(urgent=True)
 
     def has_reached_its_limit(self) -> bool:
         with self._books:
@@ -225,5 +227,5 @@ class Lineup:
         """Nothing is held, and every source was found empty since the last job ended."""
         with self._books:
             return not self.held and all(
-                each.line.paused or each.empty_at > self._settled_at for each in self._intakes
+                each.buffered.paused or each.empty_at > self._settled_at for each in self._feeds
             )

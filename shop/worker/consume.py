@@ -22,19 +22,19 @@ from shop.jobs.sessions import search_for_scoped_sessions
 from shop.middleware.delivery import DONE, Delivery
 from shop.schedule.scheduler import Scheduler
 from shop.worker.broker import WorkerBroker
-from shop.worker.broker_source import BrokerFeeder
-from shop.worker.buffer import Lineup
+from shop.worker.broker_source import BrokerSource
+from shop.worker.buffer import JobBuffer
 from shop.worker.monitor import Monitor
 from shop.worker.signals import StopSignals
-from shop.worker.source import Feeder
-from shop.worker.sql_source import TableFeeder
+from shop.worker.source import Source
+from shop.worker.sql_source import SqlSource
 from shop.worker.time_limits import Blocked
 
 log = logging.getLogger("shop.worker")
 
 SCHEDULER = "scheduler"
 # How long a worker that has only outcomes left to write waits for an outage to end.
-_OUTAGE_PATIENCE = 30.0
+_OUTAGE_WAIT = 30.0
 
 
 @dataclass(frozen=True)
@@ -60,8 +60,8 @@ class Worker:
             named if options.queues else [*runtime.places()], [SCHEDULER]
         )
         self._scheduler = Scheduler(runtime, options.reset) if SCHEDULER in options.queues else None
-        self._lineup = Lineup(self._places, options.threads, options.limit)
-        self._lineup.on_settled = self._note_settled
+        self._buffer = JobBuffer(self._places, options.threads, options.limit)
+        self._buffer.on_settled = self._note_settled
         self._monitor: Monitor | None = None
         self._process = psutil.Process()
         self._stop_reason: str | None = None
@@ -76,37 +76,37 @@ class Worker:
 
     def _wind_down(self, reason: str) -> None:
         self._stop_reason = self._stop_reason or reason
-        self._lineup.close()
+        self._buffer.close()
         self._changed.set()
 
     def _note_signal(self, name: str) -> None:
         # No lock may be taken here: the interrupted code could be holding it.
         self._told_to_go = True
         self._stop_reason = self._stop_reason or f"{name} was received"
-        self._lineup.closed = True
+        self._buffer.closed = True
 
     def run(self, signals: StopSignals) -> int:
         signals.forward_to(self._note_signal)
         with ExitStack() as running:
-            feeders = self._start_up(running)
-            broker = WorkerBroker(self._runtime, feeders, self._options.reset)
+            sources = self._start_up(running)
+            broker = WorkerBroker(self._runtime, sources, self._options.reset)
             worker = dramatiq.Worker(
                 broker, worker_threads=self._options.threads, worker_timeout=30_000
             )
-            worker.work_queue = self._lineup  # type: ignore[assignment]
+            worker.work_queue = self._buffer  # type: ignore[assignment]
             search_for_scoped_sessions()
             # What is loaded by now stays for good, and need not be walked by each collection.
             gc.freeze()
             worker.start()
             if self._scheduler:
                 self._scheduler.start(after_each_run=self._heed_memory_limit)
-            self._watch(worker, broker, feeders)
+            self._watch(worker, broker, sources)
             self._drain(broker)
             threads: list[Any] = [*worker.workers, *worker.consumers.values()]
             for thread in threads:
                 thread.stop()
-            self._lineup.announce(self._options.threads)
-            self._lineup.close()
+            self._buffer.announce(self._options.threads)
+            self._buffer.close()
             for consumer in worker.consumers.values():
                 consumer.join(2)
                 if not consumer.is_alive():
@@ -116,7 +116,7 @@ class Worker:
         )
         return self._exit_code
 
-    def _start_up(self, running: ExitStack) -> list[Feeder]:
+    def _start_up(self, running: ExitStack) -> list[Source]:
         runtime, places = self._runtime, self._places
         queues = [place.queue for place in places] + ([SCHEDULER] if self._scheduler else [])
         has_tables = self._has_tables()
@@ -127,15 +127,15 @@ class Worker:
         for engine in runtime.engines():
             replace_closed_connections(engine)
         started_at = runtime.database.clock() - (time.monotonic() - self._launched_at)
-        feeders: list[Feeder] = []
+        sources: list[Source] = []
         if places:
-            rows = TableFeeder(runtime, places, self._lineup)
-            feeders = [rows] + [
-                BrokerFeeder(runtime, place, self._lineup, rows) for place in places if place.server
+            rows = SqlSource(runtime, places, self._buffer)
+            sources = [rows] + [
+                BrokerSource(runtime, place, self._buffer, rows) for place in places if place.server
             ]
-        self._monitor = Monitor(runtime, queues, started_at, self._lineup, self.stop)
+        self._monitor = Monitor(runtime, queues, started_at, self._buffer, self.stop)
         running.enter_context(self._monitor.watching())
-        return feeders
+        return sources
 
     def _has_tables(self) -> bool:
         """Without a queue a shop needs none, but they may hold jobs from when it had one."""
@@ -156,7 +156,7 @@ class Worker:
                 if each.outcome is DONE:
                     log.debug("Job %s is done, in %.3f s.", each, each.ended_at - each.started_at)
         self._heed_memory_limit()
-        if self._lineup.closed or self._options.limit:
+        if self._buffer.closed or self._options.limit:
             self._changed.set()
 
     def _heed_memory_limit(self) -> None:
@@ -164,8 +164,8 @@ class Worker:
         if limit and self._process.memory_info().rss > limit:
             self._wind_down("the memory limit was reached")
 
-    def _watch(self, worker: dramatiq.Worker, broker: WorkerBroker, feeders: list[Feeder]) -> None:
-        options, lineup = self._options, self._lineup
+    def _watch(self, worker: dramatiq.Worker, broker: WorkerBroker, sources: list[Source]) -> None:
+        options, buffer = self._options, self._buffer
         threads: list[threading.Thread] = [*worker.workers, *worker.consumers.values()]
         deadline = self._launched_at + (options.time_limit or float("inf"))
         while not self._stop_reason:
@@ -173,33 +173,33 @@ class Worker:
                 max(0, min(0.05 if options.until_empty else 0.2, deadline - time.monotonic()))
             )
             self._changed.clear()
-            for feeder in feeders:
-                feeder.warn_of_silence()
+            for source in sources:
+                source.warn_of_silence()
             if time.monotonic() >= deadline:
                 self._wind_down("the time limit was reached")
             elif not all(thread.is_alive() for thread in threads):
                 self.stop("one of its threads died", exit_code=1)
             elif broker.time_limits.interrupt_overdue():
                 self.stop("a job stayed blocked past its time limit", exit_code=1)
-            elif lineup.has_reached_its_limit():
+            elif buffer.has_reached_its_limit():
                 self._wind_down("the limit of jobs was reached")
-            elif options.until_empty and _is_in_a_long_outage(feeders):
+            elif options.until_empty and _is_in_a_long_outage(sources):
                 self.stop("a queue stayed out of reach", exit_code=1)
-            elif options.until_empty and lineup.is_drained() and self._tasks_are_idle():
+            elif options.until_empty and buffer.is_drained() and self._tasks_are_idle():
                 self.stop("nothing more is due")
 
     def _tasks_are_idle(self) -> bool:
         return self._scheduler is None or self._scheduler.is_idle()
 
     def _drain(self, broker: WorkerBroker) -> None:
-        """Let running jobs finish. The feeders go on renewing leases and settling meanwhile."""
-        lineup = self._lineup
-        lineup.close()
+        """Let running jobs finish. The sources go on renewing leases and settling meanwhile."""
+        buffer = self._buffer
+        buffer.close()
         if self._scheduler:
             self._scheduler.wind_down(unless=lambda: self._told_to_go)
         given_up: set[Delivery] = set()
         idle_since = time.monotonic()
-        while lineup.held or not self._tasks_are_idle():
+        while buffer.held or not self._tasks_are_idle():
             blocked = set(broker.time_limits.interrupt_overdue())
             if broker.time_limits.running() - blocked or not self._tasks_are_idle():
                 idle_since = time.monotonic()
@@ -207,13 +207,13 @@ class Worker:
                 # Last of all, so that a retry cannot start while this process still runs the job.
                 for delivery in blocked - given_up:
                     delivery.outcome = broker.dead_letters.outcome_of(delivery, Blocked())
-                    lineup.suppliers[delivery.queue_name].ack(delivery)
+                    buffer.sources[delivery.queue_name].ack(delivery)
                     self._exit_code = 1
                 given_up |= blocked
-                if time.monotonic() - idle_since > _OUTAGE_PATIENCE:
+                if time.monotonic() - idle_since > _OUTAGE_WAIT:
                     log.error(
                         "%d outcome(s) could not be written. Those jobs will come back.",
-                        lineup.held,
+                        buffer.held,
                     )
                     self._exit_code = 1
                     return
@@ -221,9 +221,9 @@ class Worker:
             self._changed.clear()
 
 
-def _is_in_a_long_outage(feeders: list[Feeder]) -> bool:
+def _is_in_a_long_outage(sources: list[Source]) -> bool:
     moment = time.monotonic()
-    return any(moment - (each.failing_since or moment) > _OUTAGE_PATIENCE for each in feeders)
+    return any(moment - (each.failing_since or moment) > _OUTAGE_WAIT for each in sources)
 
 
 def _introduce(runtime: Runtime, queues: Sequence[str], places: Sequence[Place]) -> None:

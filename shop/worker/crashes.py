@@ -7,9 +7,9 @@ from collections.abc import Sequence
 from shop.brokers.dsn import HEAVY
 from shop.brokers.sql import table
 from shop.db.database import Database
-from shop.middleware.delivery import Again, Delivery, HandBack, Outcome
-from shop.worker.buffer import Lineup
-from shop.worker.source import PATIENCE, Feeder
+from shop.middleware.delivery import Delivery, Outcome, Released, Retry
+from shop.worker.buffer import JobBuffer
+from shop.worker.source import SHORT_LOCK_WAIT, Source
 
 log = logging.getLogger("shop.worker")
 
@@ -20,10 +20,10 @@ _STEP_BACK = 30.0
 
 
 class Suspects:
-    def __init__(self, database: Database, lineup: Lineup, feeder: Feeder) -> None:
+    def __init__(self, database: Database, buffer: JobBuffer, source: Source) -> None:
         self._database = database
-        self._lineup = lineup
-        self._feeder = feeder
+        self._buffer = buffer
+        self._source = source
         self._waiting: list[Delivery] = []
         self._running: Delivery | None = None
         self._waiting_since = 0.0
@@ -33,8 +33,8 @@ class Suspects:
         if deliveries:
             self._waiting += deliveries
             self._waiting_since = time.monotonic()
-            self._lineup.exclusive = True
-            self._feeder.come_back_in(0)
+            self._buffer.exclusive = True
+            self._source.come_back_in(0)
 
     def forget(self, settled: Sequence[Delivery]) -> None:
         if self._running and self._running in settled:
@@ -42,35 +42,36 @@ class Suspects:
             self._waiting_since = time.monotonic()
 
     def advance(self) -> None:
-        if self._lineup.closed:
-            self._let_go(HandBack())
+        if self._buffer.closed:
+            self._let_go(Released())
         elif self._waiting and self._running is None:
-            if self._lineup.held == len(self._waiting):
+            if self._buffer.held == len(self._waiting):
                 self._start_next()
             elif time.monotonic() - self._waiting_since > self._longest_wait:
                 self._step_back()
-        self._lineup.exclusive = bool(self._waiting or self._running)
+        self._buffer.exclusive = bool(self._waiting or self._running)
 
     def _start_next(self) -> None:
         suspect = self._waiting[0]
         still_ours = self._database.atomically(
-            lambda held: table.mark_alone(held, suspect.claim, suspect.place.terms), PATIENCE
+            lambda connection: table.mark_alone(connection, suspect.claim, suspect.place.terms),
+            SHORT_LOCK_WAIT,
         )
         log.warning("Job %s was held in two deaths of a worker, and now runs alone.", suspect)
         self._running = self._waiting.pop(0)
         self._longest_wait = _FIRST_WAIT
         suspect.start_by = time.monotonic() + 0.5 if still_ours else 0
-        self._feeder.line_up([suspect])
+        self._source.add_to_buffer([suspect])
 
     def _step_back(self) -> None:
-        heavy = self._lineup.lines.get(HEAVY)
+        heavy = self._buffer.queues.get(HEAVY)
         if not (heavy and heavy.held):
             # Otherwise a queue of jobs that are all a little too long would starve them.
             self._longest_wait *= 2
-        self._let_go(Again(_STEP_BACK))
+        self._let_go(Retry(_STEP_BACK))
 
     def _let_go(self, outcome: Outcome) -> None:
         while self._waiting:
             suspect = self._waiting.pop()
             suspect.outcome = outcome
-            self._feeder.ack(suspect)
+            self._source.ack(suspect)

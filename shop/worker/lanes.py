@@ -12,14 +12,14 @@ from shop.jobs import registry
 from shop.jobs.allow_list import read_job
 from shop.jobs.runtime import Runtime
 from shop.middleware.delivery import Delivery
-from shop.worker.source import PATIENCE
+from shop.worker.source import SHORT_LOCK_WAIT
 
 # A job is under way this long after a thread took it, unless it has ended sooner.
 _UNDER_WAY = 0.04
 _CLOCK_GRAIN = 0.002
 
 
-class LaneKeeper:
+class LaneLimits:
     def __init__(self, runtime: Runtime) -> None:
         self._runtime = runtime
         self._flows: dict[str, Flow] = {}
@@ -41,9 +41,9 @@ class LaneKeeper:
         entry = registry.actors.get(lane)
         flow = self._flows[lane] = (entry and entry.value.flow_in(self._runtime)) or Flow()
 
-        def is_readable(held: Claim) -> bool:
+        def is_readable(claim: Claim) -> bool:
             try:
-                read_job(self._runtime, place, held.body)
+                read_job(self._runtime, place, claim.body)
             except Unreadable:
                 return False
             return True
@@ -52,7 +52,7 @@ class LaneKeeper:
             lambda connection: claim_lane(
                 connection, place.row_name, lane, flow, room, place.terms, is_readable
             ),
-            PATIENCE,
+            SHORT_LOCK_WAIT,
         )
         self._closed_until[lane] = time.monotonic() + closed_for
         return claims
@@ -80,7 +80,9 @@ class LaneKeeper:
                 ready[delivery] = 0
         if ready:
             counted = [(delivery.claim, seconds) for delivery, seconds in ready.items()]
-            self._runtime.database.atomically(lambda held: report_starts(held, counted), PATIENCE)
+            self._runtime.database.atomically(
+                lambda connection: report_starts(connection, counted), SHORT_LOCK_WAIT
+            )
             for delivery in ready:
                 del self._unreported[delivery]
         return _UNDER_WAY / 2 if self._unreported else math.inf

@@ -15,9 +15,9 @@ from shop.failed.store import Failure
 from shop.health import alerts
 from shop.health.setup import current_setup
 from shop.jobs.runtime import Runtime
-from shop.jobs.switchboard import FRESH_FOR
+from shop.jobs.switch_cache import FRESH_FOR
 from shop.middleware.delivery import DONE, Delivery
-from shop.worker.buffer import Lineup
+from shop.worker.buffer import JobBuffer
 
 log = logging.getLogger("shop.worker")
 
@@ -28,11 +28,11 @@ class Monitor:
         runtime: Runtime,
         queues: Sequence[str],
         started_at: float,
-        lineup: Lineup,
+        buffer: JobBuffer,
         stop: Callable[[str], None],
     ) -> None:
         self._runtime = runtime
-        self._lineup = lineup
+        self._buffer = buffer
         self._stop = stop
         self._info = presence.WorkerInfo(
             id=new_id(),
@@ -55,7 +55,7 @@ class Monitor:
     @contextmanager
     def watching(self) -> Iterator[None]:
         self._heed_switches()
-        self._runtime.switchboard.refreshed_elsewhere = True
+        self._runtime.switch_cache.refreshed_elsewhere = True
         with ExitStack() as chores:
             chores.callback(self._sign_off)
             chores.enter_context(heartbeat(self._heed_switches, FRESH_FOR * 0.8, "Reading signals"))
@@ -67,14 +67,14 @@ class Monitor:
             yield
 
     def _heed_switches(self) -> None:
-        switches = self._runtime.switchboard.refresh()
-        self._lineup.pause(switches.paused)
+        switches = self._runtime.switch_cache.refresh()
+        self._buffer.pause(switches.paused)
         if switches.restart_at > self._info.started_at:
             self._stop("a restart was requested")
 
     def _show_life(self, for_seconds: float | None = None) -> None:
         done, failed = self._done, self._failed
-        with self._runtime.database.write(patience=1) as connection:
+        with self._runtime.database.write(lock_wait=1) as connection:
             presence.show_life(
                 connection, self._info, self._alive_for if for_seconds is None else for_seconds
             )

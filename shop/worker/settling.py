@@ -16,8 +16,8 @@ from shop.db.database import Database
 from shop.failed.reasons import announce_set_aside
 from shop.failed.store import GENERIC_REASON, Failure, set_aside
 from shop.jobs.runtime import Runtime
-from shop.middleware.delivery import DONE, Again, Delivery, HandBack, Outcome
-from shop.worker.source import PATIENCE, PAUSE_AFTER_FAILURE, SILENCE
+from shop.middleware.delivery import DONE, Delivery, Outcome, Released, Retry
+from shop.worker.source import PAUSE_AFTER_FAILURE, SHORT_LOCK_WAIT, SILENCE
 
 log = logging.getLogger("shop.worker")
 
@@ -29,7 +29,7 @@ def undecided(delivery: Delivery) -> Outcome:
     log.error("Job %s could not be handled, and counts as failed.", delivery)
     attempts = delivery.claim.attempts + 1
     if attempts < _UNDECIDED_ATTEMPTS:
-        return Again(30, {"attempts": attempts})
+        return Retry(30, {"attempts": attempts})
     actor = actor_named_in(delivery.claim.body)
     return Failure(delivery.place.queue, actor, actor, GENERIC_REASON)
 
@@ -40,9 +40,9 @@ def write_outcomes(connection: Connection, deliveries: Sequence[Delivery]) -> No
         outcome = delivery.outcome
         if outcome is DONE:
             done.append(delivery.claim)
-        elif isinstance(outcome, HandBack):
+        elif isinstance(outcome, Released):
             unstarted.append(delivery.claim)
-        elif isinstance(outcome, Again):
+        elif isinstance(outcome, Retry):
             written += table.reschedule(connection, delivery.claim, *outcome)
     written += table.finish(connection, done) + table.release(connection, unstarted)
     _warn_of_lost_leases(len(deliveries) - written)
@@ -58,10 +58,10 @@ def renew_leases(database: Database, deliveries: Iterable[Delivery]) -> None:
             table.renew(connection, claims, place.terms)
 
     if by_place:
-        database.atomically(renew_all, PATIENCE)
+        database.atomically(renew_all, SHORT_LOCK_WAIT)
 
 
-class Burial:
+class FailedJobWriter:
     """One batch on its way to the failed table.
 
     It has a thread of its own, since a locked or silent failed table must not stop
@@ -111,7 +111,7 @@ def _write_failures(runtime: Runtime, deliveries: Sequence[Delivery]) -> None:
             list(failures.items()),
             deliveries[0].place.terms,
         ),
-        PATIENCE,
+        SHORT_LOCK_WAIT,
     )
     _warn_of_lost_leases(len(deliveries) - len(moved))
     for delivery in deliveries:

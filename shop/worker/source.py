@@ -18,7 +18,7 @@ from shop.brokers.claims import Claim
 from shop.brokers.dsn import Place
 from shop.errors import summary_of
 from shop.middleware.delivery import Delivery
-from shop.worker.buffer import Lineup
+from shop.worker.buffer import JobBuffer
 
 log = logging.getLogger("shop.worker")
 
@@ -31,14 +31,14 @@ PAUSE_AFTER_FAILURE = 0.2
 # How long a server may keep us waiting before the log says so.
 SILENCE = 10.0
 # For SQLite's lock. The turn is taken again, so this only bounds one wait.
-PATIENCE = 1.0
+SHORT_LOCK_WAIT = 1.0
 
 
-class Feeder(dramatiq.Consumer):
-    def __init__(self, name: str, lineup: Lineup) -> None:
+class Source(dramatiq.Consumer):
+    def __init__(self, name: str, buffer: JobBuffer) -> None:
         self.name = name
         self.failing_since: float | None = None
-        self._lineup = lineup
+        self._buffer = buffer
         self._fresh: deque[Delivery] = deque()
         self._unannounced = 0
         self._finished: deque[Delivery] = deque()
@@ -48,7 +48,7 @@ class Feeder(dramatiq.Consumer):
         self._warned_of_turn: float | None = None
         self._next_turn_in = 0.0
         self._failing_steps: set[str] = set()
-        lineup.suppliers[name] = self
+        buffer.sources[name] = self
 
     def steps(self) -> Iterable[Callable[[], None]]:
         raise NotImplementedError
@@ -57,11 +57,11 @@ class Feeder(dramatiq.Consumer):
         if self._fresh:
             return self._fresh.popleft()
         if self._unannounced:
-            self._lineup.announce(self._unannounced)
+            self._buffer.announce(self._unannounced)
             self._unannounced = 0
         self._rest()
         self._turn_began, self._next_turn_in = time.monotonic(), POLL
-        self._lineup.sweep()
+        self._buffer.sweep()
         # Each on its own: failed jobs that cannot be stored must not stop the renewal of leases.
         for step in self.steps():
             self._attempt(step)
@@ -71,7 +71,7 @@ class Feeder(dramatiq.Consumer):
     def _rest(self) -> None:
         if self._failing_steps:
             time.sleep(PAUSE_AFTER_FAILURE)
-        elif self._awake.wait(self._next_turn_in) and self._lineup.has_waiting:
+        elif self._awake.wait(self._next_turn_in) and self._buffer.has_waiting:
             self._urgent.wait(_LINGER)
         self._awake.clear()
         self._urgent.clear()
@@ -104,7 +104,7 @@ class Feeder(dramatiq.Consumer):
             delivery.claimed_at, delivery.start_by = moment, start_by
         return deliveries
 
-    def line_up(self, deliveries: Sequence[Delivery]) -> None:
+    def add_to_buffer(self, deliveries: Sequence[Delivery]) -> None:
         self._fresh.extend(deliveries)
         self._unannounced += len(deliveries)
 
@@ -119,7 +119,7 @@ class Feeder(dramatiq.Consumer):
 
     nack = ack
 
-    def nudge(self, urgent: bool = False) -> None:
+    def wake(self, urgent: bool = False) -> None:
         """Cut the lingering short or, if urgent, the rest too."""
         if not self._urgent.is_set():
             self._urgent.set()

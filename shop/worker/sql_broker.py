@@ -19,9 +19,9 @@ from dramatiq.errors import ConnectionClosed, DecodeError, QueueJoinTimeout
 from sqlalchemy.exc import SQLAlchemyError
 
 from shop.brokers import codec
-from shop.brokers.claims import CONVICTED, SUSPECT, Claim, Outgoing
+from shop.brokers.claims import MAX_CRASHES, SUSPECT_CRASHES, Claim, Outgoing
 from shop.brokers.sql import table
-from shop.brokers.sql.polling import Lookout
+from shop.brokers.sql.polling import QueuePoller
 from shop.db.database import Database
 from shop.db.leases import LeaseTerms, heartbeat
 from shop.db.tables import jobs
@@ -125,7 +125,7 @@ class _Consumer(dramatiq.Consumer):
         self._prefetch = prefetch
         self._timeout = timeout
         self._terms = broker._terms
-        self._lookout = Lookout([queue])
+        self._poller = QueuePoller([queue])
         self._held: set[Claim] = set()
         self._ready: deque[Claim] = deque()
         self._settled = threading.Event()
@@ -166,7 +166,7 @@ class _Consumer(dramatiq.Consumer):
 
     def _claim(self) -> None:
         broker, room = self._broker, self._prefetch - len(self._held)
-        seen = self._lookout.look(broker._database)[self._queue]
+        seen = self._poller.poll(broker._database)[self._queue]
         if seen.expired:
             self._write(lambda connection: table.recover(connection, self._queue, self._terms))
         if room > 0 and seen.due and broker._alone not in broker._held:
@@ -177,8 +177,8 @@ class _Consumer(dramatiq.Consumer):
 
     def _claim_safely(self, connection: sa.Connection, room: int) -> list[Claim]:
         """A batch or, if a suspect is among it and the process is idle, that suspect alone."""
-        claims = table.claim(connection, self._queue, room, self._terms)
-        suspect = next((held for held in claims if held.deaths == SUSPECT), None)
+        claims = table.claim_due(connection, self._queue, room, self._terms)
+        suspect = next((held for held in claims if held.crashes == SUSPECT_CRASHES), None)
         if suspect is None:
             return claims
         kept = [] if self._broker._held else [suspect]
@@ -189,7 +189,7 @@ class _Consumer(dramatiq.Consumer):
         return kept
 
     def _read(self, claim: Claim) -> _Delivery | None:
-        if claim.deaths >= CONVICTED:
+        if claim.crashes >= MAX_CRASHES:
             self._set_aside(claim, KILLED_REASON)
             return None
         try:
@@ -207,9 +207,11 @@ class _Consumer(dramatiq.Consumer):
         claim, retry = message.claim, message.retry
         if retry:
             changes = {"body": retry.body, "attempts": claim.attempts + 1}
-            self._write(lambda held: table.reschedule(held, claim, retry.delay, changes))
+            self._write(
+                lambda connection: table.reschedule(connection, claim, retry.delay, changes)
+            )
         else:
-            self._write(lambda held: table.finish(held, [claim]))
+            self._write(lambda connection: table.finish(connection, [claim]))
         self._forget([claim])
 
     def nack(self, message: dramatiq.MessageProxy) -> None:
@@ -222,7 +224,9 @@ class _Consumer(dramatiq.Consumer):
         actor = codec.actor_named_in(claim.body)
         failures = [(claim, Failure(self._queue, actor, actor, reason, details))]
         database = self._broker._database
-        self._write(lambda held: set_aside(held, database, database, failures, self._terms))
+        self._write(
+            lambda connection: set_aside(connection, database, database, failures, self._terms)
+        )
         self._forget([claim])
 
     def requeue(self, messages: Iterable[dramatiq.MessageProxy]) -> None:

@@ -5,46 +5,46 @@ from collections import deque
 from collections.abc import Callable, Iterable, Sequence
 from functools import partial
 
-from shop.brokers.claims import SUSPECT
+from shop.brokers.claims import SUSPECT_CRASHES
 from shop.brokers.dsn import Place
 from shop.brokers.sql import table
-from shop.brokers.sql.polling import Lookout, due_lanes
+from shop.brokers.sql.polling import QueuePoller, due_lanes
 from shop.failed.store import Failure
 from shop.jobs.runtime import Runtime
 from shop.middleware.delivery import Delivery
-from shop.worker.buffer import Intake, Lineup
+from shop.worker.buffer import Feed, JobBuffer
 from shop.worker.crashes import Suspects
-from shop.worker.lanes import LaneKeeper
-from shop.worker.settling import Burial, renew_leases, undecided, write_outcomes
-from shop.worker.source import PATIENCE, POLL, Feeder
+from shop.worker.lanes import LaneLimits
+from shop.worker.settling import FailedJobWriter, renew_leases, undecided, write_outcomes
+from shop.worker.source import POLL, SHORT_LOCK_WAIT, Source
 
 _FAILURES_AT_ONCE = 100
 
 
-class TableFeeder(Feeder):
-    def __init__(self, runtime: Runtime, places: Sequence[Place], lineup: Lineup) -> None:
-        super().__init__("the database", lineup)
+class SqlSource(Source):
+    def __init__(self, runtime: Runtime, places: Sequence[Place], buffer: JobBuffer) -> None:
+        super().__init__("the database", buffer)
         self._runtime = runtime
         self._database = runtime.database
-        self._intakes = [lineup.add_intake(place, self) for place in places]
-        self._lookout = Lookout([place.row_name for place in places])
-        self._lanes = LaneKeeper(runtime)
-        self._suspects = Suspects(self._database, lineup, self)
+        self._feeds = [buffer.add_feed(place, self) for place in places]
+        self._poller = QueuePoller([place.row_name for place in places])
+        self._lanes = LaneLimits(runtime)
+        self._suspects = Suspects(self._database, buffer, self)
         self._held: set[Delivery] = set()
         self._adopted: deque[Delivery] = deque()
         self._unwritten: list[Delivery] = []
-        self._unburied: list[Delivery] = []
-        self._burial: Burial | None = None
+        self._unwritten_failures: list[Delivery] = []
+        self._failure_writer: FailedJobWriter | None = None
         # The lanes of each queue that were last seen to have due jobs. "" is the plain one.
-        self._due: dict[Intake, deque[str]] = {intake: deque() for intake in self._intakes}
-        self._looked_at = self._renewed_at = 0.0
+        self._due: dict[Feed, deque[str]] = {feed: deque() for feed in self._feeds}
+        self._polled_at = self._renewed_at = 0.0
         self._renew_every = min(place.terms.renew_every for place in places)
 
     def steps(self) -> Iterable[Callable[[], None]]:
-        return self._settle, self._renew, self._bury, self._take
+        return self._settle, self._renew, self._write_failures, self._take
 
     def take_over(self, delivery: Delivery) -> None:
-        """From a broker's feeder, once the job is a row."""
+        """From a broker's source, once the job is a row."""
         self._adopted.append(delivery)
         delivery.queue_name = self.name
 
@@ -59,88 +59,92 @@ class TableFeeder(Feeder):
             self._held.remove(delivery)
             if delivery.outcome is None:
                 delivery.outcome = undecided(delivery)
-            (self._unburied if type(delivery.outcome) is Failure else self._unwritten).append(
-                delivery
-            )
+            (
+                self._unwritten_failures if type(delivery.outcome) is Failure else self._unwritten
+            ).append(delivery)
         if self._unwritten:
-            self._database.atomically(partial(write_outcomes, deliveries=self._unwritten), PATIENCE)
+            self._database.atomically(
+                partial(write_outcomes, deliveries=self._unwritten), SHORT_LOCK_WAIT
+            )
             written, self._unwritten = self._unwritten, []
             self._settled(written)
 
-    def _bury(self) -> None:
-        if self._burial and self._burial.is_over():
-            buried, self._burial = self._burial.deliveries, None
-            self._settled(buried)
-        if self._burial is None and (batch := self._unburied[:_FAILURES_AT_ONCE]):
-            self._burial = Burial(self._runtime, batch, partial(self.nudge, urgent=True))
-            del self._unburied[:_FAILURES_AT_ONCE]
+    def _write_failures(self) -> None:
+        if self._failure_writer and self._failure_writer.is_over():
+            written, self._failure_writer = self._failure_writer.deliveries, None
+            self._settled(written)
+        if self._failure_writer is None and (batch := self._unwritten_failures[:_FAILURES_AT_ONCE]):
+            self._failure_writer = FailedJobWriter(
+                self._runtime, batch, partial(self.wake, urgent=True)
+            )
+            del self._unwritten_failures[:_FAILURES_AT_ONCE]
 
     def _settled(self, deliveries: Sequence[Delivery]) -> None:
         self._lanes.reopen(deliveries)
         self._suspects.forget(deliveries)
-        self._lineup.settled(deliveries, self)
+        self._buffer.settled(deliveries, self)
 
     def _renew(self) -> None:
         moment = time.monotonic()
         if moment - self._renewed_at < self._renew_every:
             return self.come_back_in(self._renewed_at + self._renew_every - moment)
-        renew_leases(self._database, [*self._held, *self._unwritten, *self._unburied])
+        renew_leases(self._database, [*self._held, *self._unwritten, *self._unwritten_failures])
         self._renewed_at = moment
 
     def _take(self) -> None:
         self.come_back_in(self._lanes.report_starts())
         self._suspects.advance()
-        if self._lineup.closed:
+        if self._buffer.closed:
             return
-        if time.monotonic() - self._looked_at >= POLL * 0.9:
-            self._look()
-        self.come_back_in(self._looked_at + POLL - time.monotonic())
-        for intake, due in self._due.items():
+        if time.monotonic() - self._polled_at >= POLL * 0.9:
+            self._poll()
+        self.come_back_in(self._polled_at + POLL - time.monotonic())
+        for feed, due in self._due.items():
             if due:
-                self._take_from(intake, due)
+                self._take_from(feed, due)
         self.come_back_in(self._lanes.seconds_until_one_opens())
 
-    def _look(self) -> None:
+    def _poll(self) -> None:
         began = time.monotonic()
-        sightings = self._lookout.look(self._database)
-        for intake in self._intakes:
-            row_name = intake.line.place.row_name
-            found = [""] if sightings[row_name].due else []
-            if sightings[row_name].lanes:
+        results = self._poller.poll(self._database)
+        for feed in self._feeds:
+            row_name = feed.buffered.place.row_name
+            found = [""] if results[row_name].due else []
+            if results[row_name].lanes:
                 with self._database.read() as connection:
                     found += due_lanes(connection, row_name)
             # Those that were already waiting keep their turn.
-            waiting = [lane for lane in self._due[intake] if lane in found]
-            self._due[intake] = deque(dict.fromkeys([*waiting, *found]))
-        for intake, due in self._due.items():
-            place = intake.line.place
-            seen = sightings[place.row_name]
+            waiting = [lane for lane in self._due[feed] if lane in found]
+            self._due[feed] = deque(dict.fromkeys([*waiting, *found]))
+        for feed, due in self._due.items():
+            place = feed.buffered.place
+            seen = results[place.row_name]
             if seen.expired:
                 recover = partial(table.recover, row_name=place.row_name, terms=place.terms)
-                self._database.atomically(recover, PATIENCE)
+                self._database.atomically(recover, SHORT_LOCK_WAIT)
             empty = not (due or seen.expired or seen.lapsed)
-            self._lineup.report(intake, began, quiet=self._lanes.all_closed(due), empty=empty)
-        self._looked_at = began
+            self._buffer.report(feed, began, quiet=self._lanes.all_closed(due), empty=empty)
+        self._polled_at = began
 
-    def _take_from(self, intake: Intake, due: deque[str]) -> None:
+    def _take_from(self, feed: Feed, due: deque[str]) -> None:
         for lane in list(due):
             if self._lanes.is_closed(lane):
                 continue
-            if not (room := self._lineup.reserve(intake)):
+            if not (room := self._buffer.reserve(feed)):
                 break
             taken = 0
             try:
-                taken = self._claim(intake.line.place, lane, room)
+                taken = self._claim(feed.buffered.place, lane, room)
             finally:
-                self._lineup.keep(intake, room, taken)
+                self._buffer.keep(feed, room, taken)
             # To the back, so that a full lane and the plain jobs take turns.
             due.remove(lane)
             if taken == room or (lane and (taken or self._lanes.is_closed(lane))):
                 due.append(lane)
             if 0 < taken < room:
                 # A queue that is being fed is worth another look before the next poll.
-                self._looked_at = min(self._looked_at, time.monotonic() - POLL * 0.9)
-        self._lineup.report(intake, 0, quiet=self._lanes.all_closed(due), empty=False)
+                self._polled_at = min(self._polled_at, time.monotonic() - POLL * 0.9)
+        self._buffer.report(feed, 0, quiet=self._lanes.all_closed(due), empty=False)
 
     def _claim(self, place: Place, lane: str, room: int) -> int:
         asked_at = time.monotonic()
@@ -148,12 +152,12 @@ class TableFeeder(Feeder):
             claims = self._lanes.claim(place, lane, room)
         else:
             claims = self._database.atomically(
-                lambda connection: table.claim(connection, place.row_name, room, place.terms),
-                PATIENCE,
+                lambda connection: table.claim_due(connection, place.row_name, room, place.terms),
+                SHORT_LOCK_WAIT,
             )
         deliveries = self.deliveries_of(claims, place, asked_at)
         self._held.update(deliveries)
         self._lanes.watch(lane, deliveries)
-        self._suspects.add([each for each in deliveries if each.claim.deaths == SUSPECT])
-        self.line_up([each for each in deliveries if each.claim.deaths != SUSPECT])
+        self._suspects.add([each for each in deliveries if each.claim.crashes == SUSPECT_CRASHES])
+        self.add_to_buffer([each for each in deliveries if each.claim.crashes != SUSPECT_CRASHES])
         return len(deliveries)

@@ -56,7 +56,7 @@ class TimeLimits(dramatiq.Middleware):
             finally:
                 self._disarm(thread)
         except OutOfTime as error:
-            # Again, as the interruption may have landed in the first call.
+            # Retry, as the interruption may have landed in the first call.
             self._disarm(thread)
             raise Blocked from error
 

@@ -3,7 +3,7 @@ from alembic.autogenerate import compare_metadata
 from alembic.migration import MigrationContext
 
 from shop.brokers.sql import table
-from shop.brokers.sql.polling import Lookout
+from shop.brokers.sql.polling import QueuePoller
 from shop.catalog.models import Base
 from shop.db import schema, tables
 from tests.support.jobs import work
@@ -42,7 +42,7 @@ def test_the_claim_and_the_poll_stay_on_their_index_with_no_sort(sql_site):
     work.send_many((str(number),) for number in range(3000))
     explain = "EXPLAIN QUERY PLAN" if sql_site.backend == "sqlite" else "EXPLAIN"
     claim = table.DUE.params(row_name="async", lane_name="", count=100)
-    for query in (claim, Lookout(["async"]).query):
+    for query in (claim, QueuePoller(["async"]).query):
         with sql_site.runtime.database.read() as connection:
             sql = query.compile(connection, compile_kwargs={"literal_binds": True})
             plan = str(connection.exec_driver_sql(f"{explain} {sql}").all())
@@ -57,9 +57,9 @@ def test_a_stale_holder_can_neither_finish_retry_nor_renew(sql_site):
     work.send("a")
     terms = sql_site.runtime.queues.place("async").terms
     with sql_site.runtime.database.write() as connection:
-        (stale,) = table.claim(connection, "async", 1, terms)
+        (stale,) = table.claim_due(connection, "async", 1, terms)
         table.release(connection, [stale])
-        (holder,) = table.claim(connection, "async", 1, terms)
+        (holder,) = table.claim_due(connection, "async", 1, terms)
 
         assert table.finish(connection, [stale]) == table.renew(connection, [stale], terms) == 0
         assert not table.reschedule(connection, stale, 0, {})

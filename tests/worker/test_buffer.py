@@ -1,18 +1,18 @@
 from unittest.mock import Mock
 
 from shop.brokers.dsn import Place
-from shop.worker.buffer import Lineup
+from shop.worker.buffer import JobBuffer
 
 
 def test_a_queue_that_asked_during_an_empty_poll_of_another_is_called_back():
     places = [Place(name, "redis", name) for name in ("async", "mailing")]
-    lineup = Lineup(places, threads=8, limit=None)
-    first, second = (lineup.add_intake(place, Mock()) for place in places)
-    lineup.report(first, 0, quiet=True, empty=True)
+    buffer = JobBuffer(places, threads=8, limit=None)
+    first, second = (buffer.add_feed(place, Mock()) for place in places)
+    buffer.report(first, 0, quiet=True, empty=True)
 
-    reserved = lineup.reserve(second)
-    assert lineup.reserve(first) == 0
-    lineup.keep(second, reserved, taken=0)
+    reserved = buffer.reserve(second)
+    assert buffer.reserve(first) == 0
+    buffer.keep(second, reserved, taken=0)
 
-    first.supplier.nudge.assert_called_once_with(urgent=True)
-    assert lineup.reserve(first) == 8
+    first.source.wake.assert_called_once_with(urgent=True)
+    assert buffer.reserve(first) == 8

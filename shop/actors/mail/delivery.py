@@ -17,7 +17,7 @@ import sqlalchemy as sa
 from sqlalchemy.exc import SQLAlchemyError
 
 from shop.actors.mail.composing import assemble
-from shop.actors.mail.packing import Parcel, pack
+from shop.actors.mail.packing import PackedMail, pack
 from shop.actors.mail.settings import Mailer, mailer_flow, usable_mailer
 from shop.actors.mail.smtp import hand_over, refusal
 from shop.brokers.codec import new_id
@@ -54,15 +54,15 @@ def send(
     using: Any = None,
 ) -> str:
     """Queue the mail, in that Session's transaction or the enclosing one. Gives its identifier."""
-    parcel = pack(current_runtime(), message, new_id())
-    (deliver if using is None else deliver.using(using)).send(parcel, order_ref, code)
-    return parcel.id
+    mail = pack(current_runtime(), message, new_id())
+    (deliver if using is None else deliver.using(using)).send(mail, order_ref, code)
+    return mail.id
 
 
 def send_now(message: EmailMessage) -> str:
     """Deliver the mail in this process. Gives the server's answer, or raises with it."""
     runtime = current_runtime()
-    return deliver_parcel(runtime, usable_mailer(runtime), pack(runtime, message, new_id()))
+    return deliver_packed(runtime, usable_mailer(runtime), pack(runtime, message, new_id()))
 
 
 def send_test_mail(address: str) -> str:
@@ -75,59 +75,59 @@ def send_test_copy(message: EmailMessage, address: str) -> str:
     runtime = current_runtime()
     message.replace_header("To", assemble(address, "", "", None)["To"])
     mailer = usable_mailer(runtime, for_mailing=True)
-    return deliver_parcel(runtime, mailer, pack(runtime, message, new_id()))
+    return deliver_packed(runtime, mailer, pack(runtime, message, new_id()))
 
 
 @actor(actor_name="shop.mail.deliver", describe='Mail to {mail.addressee}: "{mail.subject}"')
-def deliver(mail: Parcel, order_ref: str | None = None, code: str | None = None) -> None:
+def deliver(mail: PackedMail, order_ref: str | None = None, code: str | None = None) -> None:
     runtime = current_runtime()
     once = current_run().is_from_a_queue
-    deliver_parcel(runtime, usable_mailer(runtime), mail, order_ref, code, once=once)
+    deliver_packed(runtime, usable_mailer(runtime), mail, order_ref, code, once=once)
 
 
 deliver.subject = "mail:{mail.id}"
 deliver.flow_from_settings = mailer_flow
 
 
-def deliver_parcel(
+def deliver_packed(
     runtime: Runtime,
     mailer: Mailer,
-    parcel: Parcel,
+    mail: PackedMail,
     order_ref: str | None = None,
     code: str | None = None,
     *,
     once: bool = False,
     also_record: Callable[[sa.Connection], object] = lambda _: None,
 ) -> str:
-    known = _receipts_of(runtime, parcel) if once else set()
-    recipients = [each for each in parcel.recipients if _digest(parcel, each) not in known]
+    known = _receipts_of(runtime, mail) if once else set()
+    recipients = [each for each in mail.recipients if _digest(mail, each) not in known]
     if not recipients:
         return "It had been delivered already."
     in_worker = current_run().in_worker
-    accepted, refused, answer = hand_over(mailer, parcel, recipients, keep=in_worker)
+    accepted, refused, answer = hand_over(mailer, mail, recipients, keep=in_worker)
     if accepted and once:
-        _record(runtime, parcel, accepted, also_record)
+        _record(runtime, mail, accepted, also_record)
     if accepted and not known:
         by = "system" if in_worker else None
-        _announce(MailSent(parcel.id, accepted, parcel.subject, order_ref, code, by))
+        _announce(MailSent(mail.id, accepted, mail.subject, order_ref, code, by))
     if refused:
         raise refusal(mailer, refused)
     return answer
 
 
-def _digest(parcel: Parcel, recipient: str) -> str:
-    return hashlib.sha256(f"{parcel.id} {recipient!a}".encode()).hexdigest()[:32]
+def _digest(mail: PackedMail, recipient: str) -> str:
+    return hashlib.sha256(f"{mail.id} {recipient!a}".encode()).hexdigest()[:32]
 
 
-def _receipts_of(runtime: Runtime, parcel: Parcel) -> set[str]:
+def _receipts_of(runtime: Runtime, mail: PackedMail) -> set[str]:
     with runtime.database.read() as connection:
-        query = sa.select(mail_receipts.c.recipient).filter_by(mail_id=parcel.id)
+        query = sa.select(mail_receipts.c.recipient).filter_by(mail_id=mail.id)
         return set(connection.scalars(query))
 
 
 def _record(
     runtime: Runtime,
-    parcel: Parcel,
+    mail: PackedMail,
     accepted: Sequence[str],
     also_record: Callable[[sa.Connection], object],
 ) -> None:
@@ -135,7 +135,7 @@ def _record(
 
     def write(connection: sa.Connection) -> None:
         statement = insert_missing(connection, mail_receipts).values(accepted_at=now())
-        rows = [{"mail_id": parcel.id, "recipient": _digest(parcel, each)} for each in accepted]
+        rows = [{"mail_id": mail.id, "recipient": _digest(mail, each)} for each in accepted]
         connection.execute(statement, rows)
         also_record(connection)
 
@@ -145,7 +145,7 @@ def _record(
             return runtime.database.atomically(write)
         except (ShopError, SQLAlchemyError) as error:
             if time.monotonic() > give_up_at:
-                return log.error("Mail %s left, but unrecorded: %s", parcel.id, summary_of(error))
+                return log.error("Mail %s left, but unrecorded: %s", mail.id, summary_of(error))
             time.sleep(0.5)
 
 

@@ -20,7 +20,7 @@ _ADDRESS_HEADERS = ("From", "Sender", "Reply-To", "To", "Cc")
 
 
 @dataclass(frozen=True)
-class Parcel:
+class PackedMail:
     id: str
     sender: str
     recipients: list[str]
@@ -38,7 +38,7 @@ def one_line(text: str) -> str:
     return _LINE_BREAKS.sub(" ", text).strip()
 
 
-def pack(runtime: Runtime, message: EmailMessage, mail_id: str) -> Parcel:
+def pack(runtime: Runtime, message: EmailMessage, mail_id: str) -> PackedMail:
     if not isinstance(message, EmailMessage):
         raise Refused(f"A mail is an email.message.EmailMessage, not {type(message).__name__}.")
     try:
@@ -48,7 +48,7 @@ def pack(runtime: Runtime, message: EmailMessage, mail_id: str) -> Parcel:
         raise Refused(f"The mail cannot be built: {error}") from error
 
 
-def _pack(runtime: Runtime, message: EmailMessage, mail_id: str) -> Parcel:
+def _pack(runtime: Runtime, message: EmailMessage, mail_id: str) -> PackedMail:
     if not message["From"] and (default := mail_setting(runtime, FROM)):
         del message["From"]
         message["From"] = one_line(default)
@@ -75,7 +75,9 @@ def _pack(runtime: Runtime, message: EmailMessage, mail_id: str) -> Parcel:
             "14 MB, or about 10 MB of attachments. Send a link to the file instead."
         )
     subject = str(message["Subject"] or "")[:300]
-    return Parcel(mail_id, senders[0], recipients, subject, source.decode(errors="surrogateescape"))
+    return PackedMail(
+        mail_id, senders[0], recipients, subject, source.decode(errors="surrogateescape")
+    )
 
 
 def _addresses(message: EmailMessage, *names: str) -> list[str]:

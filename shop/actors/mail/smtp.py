@@ -1,4 +1,4 @@
-"""Handing a parcel to an SMTP server, and telling its answers apart."""
+"""Handing a mail to an SMTP server, and telling its answers apart."""
 
 import base64
 import re
@@ -12,7 +12,7 @@ from contextlib import suppress
 from typing import NamedTuple
 from urllib.parse import quote
 
-from shop.actors.mail.packing import Parcel
+from shop.actors.mail.packing import PackedMail
 from shop.actors.mail.settings import Mailer
 from shop.errors import Refused, ShopError, UserFacingError, chain_of
 
@@ -48,27 +48,27 @@ class Report(NamedTuple):
 _NO_UTF8 = Answer(553, "This mail server lacks SMTPUTF8, which an accented address needs.")
 
 
-def hand_over(mailer: Mailer, parcel: Parcel, recipients: Sequence[str], keep: bool) -> Report:
+def hand_over(mailer: Mailer, mail: PackedMail, recipients: Sequence[str], keep: bool) -> Report:
     """With `keep`, this thread's connection stays open for its next mail."""
     if mailer.is_null:
         return Report(list(recipients), {}, "The mailer is null://, so the mail was discarded.")
     # Taken out, and put back only after a whole exchange: a late answer would pass for the next.
-    kept = vars(_kept).setdefault("lines", {})
-    line, last_used = kept.pop(mailer, (None, 0))
+    kept = vars(_kept).setdefault("connections", {})
+    smtp, last_used = kept.pop(mailer, (None, 0))
     try:
-        if line and not _begins_again(line, last_used, parcel, recipients):
-            line.close()
-            line = None
-        if line is None:
-            line = _connect(mailer)
-            _begin(line, parcel, recipients)
-        report = _finish(line, parcel, recipients)
+        if smtp and not _begins_again(smtp, last_used, mail, recipients):
+            smtp.close()
+            smtp = None
+        if smtp is None:
+            smtp = _connect(mailer)
+            _begin(smtp, mail, recipients)
+        report = _finish(smtp, mail, recipients)
         if keep and report.accepted:
-            kept[mailer], line = (line, time.monotonic()), None
-        elif line.sock:
+            kept[mailer], smtp = (smtp, time.monotonic()), None
+        elif smtp.sock:
             with suppress(OSError):
-                line.sock.settimeout(1)
-                line.quit()
+                smtp.sock.settimeout(1)
+                smtp.quit()
         return report._replace(answer=_without_credentials(mailer, report.answer))
     except smtplib.SMTPResponseException as error:
         raise refusal(mailer, {"": _answer(error.smtp_code, error.smtp_error)}) from None
@@ -78,8 +78,8 @@ def hand_over(mailer: Mailer, parcel: Parcel, recipients: Sequence[str], keep: b
         text = f"The mail server {mailer} cannot be used: {_without_credentials(mailer, cause)}."
         raise MailDeferred(text) from None
     finally:
-        if line:
-            line.close()
+        if smtp:
+            smtp.close()
 
 
 def refusal(mailer: Mailer, refused: dict[str, Answer]) -> MailDeferred | MailRefused:
@@ -118,16 +118,16 @@ def _expect(reply: tuple[int, bytes], *codes: int) -> Answer:
 def _connect(mailer: Mailer) -> smtplib.SMTP:
     address = (mailer.host, mailer.port, socket.gethostname())
     is_private = mailer.scheme == "smtps"
-    line = (
+    smtp = (
         smtplib.SMTP_SSL(*address, timeout=mailer.timeout, context=_tls(mailer))
         if is_private
         else smtplib.SMTP(*address, timeout=mailer.timeout)
     )
     try:
-        line.ehlo_or_helo_if_needed()
-        if not is_private and mailer.auto_tls and line.has_extn("starttls"):
-            line.starttls(context=_tls(mailer))
-            line.ehlo_or_helo_if_needed()
+        smtp.ehlo_or_helo_if_needed()
+        if not is_private and mailer.auto_tls and smtp.has_extn("starttls"):
+            smtp.starttls(context=_tls(mailer))
+            smtp.ehlo_or_helo_if_needed()
             is_private = True
         exposed = mailer.username and mailer.auto_tls and not mailer.is_local
         if not is_private and (mailer.require_tls or exposed):
@@ -138,13 +138,13 @@ def _connect(mailer: Mailer) -> smtplib.SMTP:
         if not (mailer.username + mailer.password).isascii():
             # smtplib's own login takes only ASCII.
             proof = _base64(f"\0{mailer.username}\0{mailer.password}")
-            _expect(line.docmd("AUTH", f"PLAIN {proof}"), 235)
+            _expect(smtp.docmd("AUTH", f"PLAIN {proof}"), 235)
         elif mailer.username:
-            line.login(mailer.username, mailer.password)
+            smtp.login(mailer.username, mailer.password)
     except BaseException:
-        line.close()
+        smtp.close()
         raise
-    return line
+    return smtp
 
 
 def _tls(mailer: Mailer) -> ssl.SSLContext:
@@ -154,36 +154,36 @@ def _tls(mailer: Mailer) -> ssl.SSLContext:
     return context
 
 
-def _begin(line: smtplib.SMTP, parcel: Parcel, recipients: Sequence[str]) -> None:
-    is_ascii = parcel.source.isascii() and parcel.sender.isascii()
+def _begin(smtp: smtplib.SMTP, mail: PackedMail, recipients: Sequence[str]) -> None:
+    is_ascii = mail.source.isascii() and mail.sender.isascii()
     options = []
-    if line.has_extn("smtputf8") and not (is_ascii and "".join(recipients).isascii()):
+    if smtp.has_extn("smtputf8") and not (is_ascii and "".join(recipients).isascii()):
         options = ["SMTPUTF8", "BODY=8BITMIME"]
-    elif not (parcel.sender + parcel.source.partition("\r\n\r\n")[0]).isascii():
+    elif not (mail.sender + mail.source.partition("\r\n\r\n")[0]).isascii():
         raise MailRefused(_NO_UTF8.text)
-    _expect(line.mail(parcel.sender, options), 250)
+    _expect(smtp.mail(mail.sender, options), 250)
 
 
 def _begins_again(
-    line: smtplib.SMTP, last_used: float, parcel: Parcel, recipients: Sequence[str]
+    smtp: smtplib.SMTP, last_used: float, mail: PackedMail, recipients: Sequence[str]
 ) -> bool:
     """Nothing has been sent yet, so any trouble here only calls for a new connection."""
     if time.monotonic() - last_used < _LONGEST_IDLE:
         with suppress(OSError):
-            _begin(line, parcel, recipients)
+            _begin(smtp, mail, recipients)
             return True
     return False
 
 
-def _finish(line: smtplib.SMTP, parcel: Parcel, recipients: Sequence[str]) -> Report:
+def _finish(smtp: smtplib.SMTP, mail: PackedMail, recipients: Sequence[str]) -> Report:
     refused = {}
     for recipient in recipients:
-        can_be_named = recipient.isascii() or line.has_extn("smtputf8")
-        answer = _answer(*line.rcpt(recipient)) if can_be_named else _NO_UTF8
+        can_be_named = recipient.isascii() or smtp.has_extn("smtputf8")
+        answer = _answer(*smtp.rcpt(recipient)) if can_be_named else _NO_UTF8
         if answer.code not in (250, 251):
             refused[recipient] = answer
     accepted = [recipient for recipient in recipients if recipient not in refused]
     if not accepted:
         return Report([], refused, "")
-    answer = _expect(line.data(parcel.source.encode(errors="surrogateescape")), 250)
+    answer = _expect(smtp.data(mail.source.encode(errors="surrogateescape")), 250)
     return Report(accepted, refused, str(answer))

@@ -13,8 +13,8 @@ from typing import Any
 
 import sqlalchemy as sa
 
-from shop.actors.mail.delivery import deliver_parcel
-from shop.actors.mail.packing import Parcel, pack
+from shop.actors.mail.delivery import deliver_packed
+from shop.actors.mail.packing import PackedMail, pack
 from shop.actors.mail.settings import mailer_flow, usable_mailer
 from shop.actors.mailings import records
 from shop.actors.mailings.templates import Templates
@@ -66,7 +66,7 @@ def _queue_chunk(runtime: Runtime, mailing_id: int, chained: bool) -> bool:
         raise Refused(f"The mailing {mailing_id} no longer exists.")
     if not rows:
         return False
-    parcels, refused = _render(runtime, mailing, rows)
+    mails, refused = _render(runtime, mailing, rows)
     with transaction() as session:
         connection = session.connection()
         # First, so that a second copy of this job, or a cancellation, waits its turn here.
@@ -74,7 +74,7 @@ def _queue_chunk(runtime: Runtime, mailing_id: int, chained: bool) -> bool:
         resume = sa.update(mailings).where(going_on).values(state=records.SENDING, reason=None)
         if not connection.execute(resume).rowcount:
             return False
-        lines = [*parcels, *refused]
+        lines = [*mails, *refused]
         take = sa.update(mailing_recipients).where(pending, _r.line.in_(lines))
         if connection.execute(take.values(state=records.QUEUED)).rowcount != len(lines):
             # That second copy was first, and has queued the next chunk too.
@@ -82,13 +82,15 @@ def _queue_chunk(runtime: Runtime, mailing_id: int, chained: bool) -> bool:
             return False
         for line, reason in refused.items():
             connection.execute(records.marking(mailing_id, line, records.FAILED, reason))
-        deliver.send_many((mailing_id, line, parcel) for line, parcel in parcels.items())
+        deliver.send_many((mailing_id, line, mail) for line, mail in mails.items())
         if chained:
             fan_out.send(mailing_id)
     return True
 
 
-def _render(runtime: Runtime, mailing: Any, rows: Any) -> tuple[dict[int, Parcel], dict[int, str]]:
+def _render(
+    runtime: Runtime, mailing: Any, rows: Any
+) -> tuple[dict[int, PackedMail], dict[int, str]]:
     templates = Templates(
         mailing.subject,
         mailing.text_template,
@@ -96,17 +98,17 @@ def _render(runtime: Runtime, mailing: Any, rows: Any) -> tuple[dict[int, Parcel
         mailing.unsubscribe_url,
         mailing.sender,
     )
-    parcels, refused, size = {}, {}, 0
+    mails, refused, size = {}, {}, 0
     for line, address, variables in rows:
         try:
             message = templates.render(address, json.loads(variables))
-            parcels[line] = pack(runtime, message, new_id())
+            mails[line] = pack(runtime, message, new_id())
         except Refused as error:
             refused[line] = shown_reason(error)
             continue
-        if (size := size + len(parcels[line].source)) > _CHUNK_BYTES:
+        if (size := size + len(mails[line].source)) > _CHUNK_BYTES:
             break
-    return parcels, refused
+    return mails, refused
 
 
 @actor(
@@ -114,7 +116,7 @@ def _render(runtime: Runtime, mailing: Any, rows: Any) -> tuple[dict[int, Parcel
     actor_name="shop.mailing.deliver",
     describe='Mailing {mailing_id}, to {mail.addressee}: "{mail.subject}"',
 )
-def deliver(mailing_id: int, line: int, mail: Parcel) -> None:
+def deliver(mailing_id: int, line: int, mail: PackedMail) -> None:
     runtime = current_runtime()
     states = sa.select(mailings.c.state, _r.state).join_from(
         mailings, mailing_recipients, _r.mailing_id == mailings.c.id
@@ -132,8 +134,12 @@ def deliver(mailing_id: int, line: int, mail: Parcel) -> None:
         partial(_mail_failed, {"mailing_id": mailing_id, "line": line})
     ):
         mailer = usable_mailer(runtime, for_mailing=True)
-        deliver_parcel(
-            runtime, mailer, mail, once=True, also_record=lambda held: held.execute(sent)
+        deliver_packed(
+            runtime,
+            mailer,
+            mail,
+            once=True,
+            also_record=lambda connection: connection.execute(sent),
         )
 
 

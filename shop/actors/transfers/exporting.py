@@ -39,7 +39,9 @@ def run_export(runtime: Runtime, transfer: Transfer, hold: Hold) -> None:
             write_table(file, kind.columns, rows, name=transfer.file_name, semicolons=semicolons)
     path = records.stored_path(runtime, file)
     try:
-        runtime.database.atomically(lambda held: hold.finish(held, {"exported": count}, path=path))
+        runtime.database.atomically(
+            lambda connection: hold.finish(connection, {"exported": count}, path=path)
+        )
     except BaseException:
         file.unlink()
         raise

@@ -12,7 +12,7 @@ from typing import NamedTuple
 
 import sqlalchemy as sa
 
-from shop.brokers.claims import SUSPECT, Claim
+from shop.brokers.claims import SUSPECT_CRASHES, Claim
 from shop.brokers.sql import table
 from shop.db.dialects import delete_by_id, insert_missing, now, read_clock, update_by_id
 from shop.db.leases import LeaseTerms
@@ -84,15 +84,17 @@ def claim_lane(
         if limit <= 0:
             # A start that is yet to be reported may free its place sooner than its row says.
             return Admission([], min(first_free - moment, flow.rate.seconds / 2, 5))
-    claims = table.claim(connection, row_name, limit, terms, lane)
+    claims = table.claim_due(connection, row_name, limit, terms, lane)
     if flow.unique:
         # A job that is on its way to the failed jobs must not take good ones with it.
-        sound = [held for held in claims if held.deaths < SUSPECT and is_readable(held)]
+        sound = [
+            claim for claim in claims if claim.crashes < SUSPECT_CRASHES and is_readable(claim)
+        ]
         absorbed = _collapse(connection, sound)
-        claims = [held for held in claims if held.row_id not in absorbed]
+        claims = [claim for claim in claims if claim.row_id not in absorbed]
     if flow.rate and claims:
         until = moment + _LATEST_START + flow.rate.seconds
-        rows = [{"token": held.token, "job_id": held.row_id} for held in claims]
+        rows = [{"token": claim.token, "job_id": claim.row_id} for claim in claims]
         connection.execute(sa.insert(starts).values(lane=budget, counts_until=until), rows)
     # A lane at its limit says so at once, or it would keep later queues waiting behind it.
     return Admission(claims, 0.01 if len(claims) == limit < room else 0)
@@ -105,7 +107,9 @@ def report_starts(connection: sa.Connection, counted: Sequence[tuple[Claim, floa
         .where(starts.c.token == sa.bindparam("holder"), starts.c.job_id == sa.bindparam("job"))
         .values(counts_until=now() + sa.bindparam("seconds", type_=sa.Double))
     )
-    rows = [{"holder": held.token, "job": held.row_id, "seconds": left} for held, left in counted]
+    rows = [
+        {"holder": claim.token, "job": claim.row_id, "seconds": left} for claim, left in counted
+    ]
     connection.execute(statement, rows)
 
 
@@ -125,13 +129,13 @@ def _collapse(connection: sa.Connection, claims: list[Claim]) -> set[int]:
     Only committed rows are seen, and they go before the run begins. So the run
     follows the commit of every job that it stands for.
     """
-    by_id = {held.row_id: held for held in claims}
+    by_id = {claim.row_id: claim for claim in claims}
     keys = sa.select(jobs.c.id, jobs.c.unique_key).where(jobs.c.id.in_(by_id))
     key_of = {row_id: key for row_id, key in connection.execute(keys) if key}
     first: dict[str, Claim] = {}
-    for held in claims:
-        if held.row_id in key_of:
-            first.setdefault(key_of[held.row_id], held)
+    for claim in claims:
+        if claim.row_id in key_of:
+            first.setdefault(key_of[claim.row_id], claim)
     equals = sa.select(jobs.c.id, jobs.c.unique_key, jobs.c.attempts, jobs.c.state).where(
         jobs.c.unique_key.in_(first)
     )

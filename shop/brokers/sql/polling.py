@@ -14,7 +14,7 @@ from shop.db.tables import jobs
 _c = jobs.c
 
 
-class Sighting(NamedTuple):
+class PollResult(NamedTuple):
     """Whether a queue has plain jobs that are due, lanes, and leases to recover now or soon."""
 
     due: bool
@@ -39,7 +39,7 @@ def _lane_after(row_name: str, lane: str) -> sa.Select[Any]:
     return _first(_c.lane, _c.lane > lane, queue=row_name, state=WAITING)
 
 
-class Lookout:
+class QueuePoller:
     """The one query of an idle worker, for all of its queues."""
 
     def __init__(self, row_names: Sequence[str]) -> None:
@@ -56,11 +56,11 @@ class Lookout:
         ]
         self.query = sa.select(*questions)
 
-    def look(self, database: Database) -> dict[str, Sighting]:
+    def poll(self, database: Database) -> dict[str, PollResult]:
         found = [value is not None for value in database.ask(self.query)[0]]
-        width = len(Sighting._fields)
+        width = len(PollResult._fields)
         return {
-            name: Sighting(*found[index * width : (index + 1) * width])
+            name: PollResult(*found[index * width : (index + 1) * width])
             for index, name in enumerate(self._row_names)
         }
 

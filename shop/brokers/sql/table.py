@@ -11,7 +11,7 @@ from typing import Any
 
 import sqlalchemy as sa
 
-from shop.brokers.claims import CONVICTED, SUSPECT, TAKE_BYTES, Claim, Outgoing
+from shop.brokers.claims import MAX_CRASHES, SUSPECT_CRASHES, TAKE_BYTES, Claim, Outgoing
 from shop.db.bulk import insert_rows
 from shop.db.database import Database
 from shop.db.dialects import (
@@ -126,7 +126,7 @@ def insert_once(connection: sa.Connection, row_name: str, origin: str, **values:
     return insert_with_body(connection, insert_missing(connection, jobs), row | values)
 
 
-def claim(
+def claim_due(
     connection: sa.Connection,
     row_name: str,
     limit: int,
@@ -165,15 +165,15 @@ def release(connection: sa.Connection, claims: Iterable[Claim]) -> int:
 
 
 def reschedule(
-    connection: sa.Connection, held: Claim, delay: float | None, changes: Mapping[str, Any]
+    connection: sa.Connection, claim: Claim, delay: float | None, changes: Mapping[str, Any]
 ) -> bool:
     due = {} if delay is None else {"available_at": now() + delay}
-    return _apply(connection, _RELEASE.values({**due, **changes}), [held]) == 1
+    return _apply(connection, _RELEASE.values({**due, **changes}), [claim]) == 1
 
 
-def mark_alone(connection: sa.Connection, held: Claim, terms: LeaseTerms) -> bool:
+def mark_alone(connection: sa.Connection, claim: Claim, terms: LeaseTerms) -> bool:
     """From here on, a death of the holder is this job's doing."""
-    return _apply(connection, _RENEW.values(alone=1), [held], seconds=terms.length) == 1
+    return _apply(connection, _RENEW.values(alone=1), [claim], seconds=terms.length) == 1
 
 
 def recover(connection: sa.Connection, row_name: str, terms: LeaseTerms) -> None:
@@ -185,7 +185,7 @@ def recover(connection: sa.Connection, row_name: str, terms: LeaseTerms) -> None
     )
     rows = connection.execute(on_index(expired, jobs, INDEX)).all()
     deaths = sa.case(
-        (_c.alone == 1, CONVICTED), (_c.deaths < SUSPECT, _c.deaths + 1), else_=_c.deaths
+        (_c.alone == 1, MAX_CRASHES), (_c.deaths < SUSPECT_CRASHES, _c.deaths + 1), else_=_c.deaths
     )
     change = update_by_id(jobs).where(_listed)
     steps = {
@@ -199,10 +199,10 @@ def recover(connection: sa.Connection, row_name: str, terms: LeaseTerms) -> None
             connection.execute(step, {"ids": ids})
 
 
-def adopt(connection: sa.Connection, row_name: str, held: Claim, terms: LeaseTerms) -> int:
+def adopt(connection: sa.Connection, row_name: str, claim: Claim, terms: LeaseTerms) -> int:
     """Go on holding a broker's job, as a row. Gives its id, or 0 if the table has it already."""
-    lease = {"state": HELD, "token": held.token, "lease_until": now() + terms.length}
-    return _take_in(connection, row_name, held, lease)
+    lease = {"state": HELD, "token": claim.token, "lease_until": now() + terms.length}
+    return _take_in(connection, row_name, claim, lease)
 
 
 def receive_orphan(
@@ -213,19 +213,19 @@ def receive_orphan(
     _take_in(connection, row_name, orphan, lapsed)
 
 
-def _take_in(connection: sa.Connection, row_name: str, held: Claim, lease: dict[str, Any]) -> int:
+def _take_in(connection: sa.Connection, row_name: str, claim: Claim, lease: dict[str, Any]) -> int:
     """On return the table has the job, so the broker's copy may go."""
-    assert held.origin
-    twin = sa.select(_c.id, _c.state, _c.token).where(_c.origin == held.origin).with_for_update()
+    assert claim.origin
+    twin = sa.select(_c.id, _c.state, _c.token).where(_c.origin == claim.origin).with_for_update()
     while True:
-        if row_id := insert_once(connection, row_name, held.origin, body=held.body, **lease):
+        if row_id := insert_once(connection, row_name, claim.origin, body=claim.body, **lease):
             return row_id
         if row := connection.execute(twin).first():
             break
     # A forwarded row is about to be deleted by its sender, unless its token changes.
     if (
         row.state == FORWARDED
-        or row.token == held.token
+        or row.token == claim.token
         or (row.state, row.token) == (LAPSED, None)
     ):
         connection.execute(update_by_id(jobs).where(_c.id == row.id).values(lease))
@@ -244,6 +244,6 @@ def _apply(
 
 def _by_token(claims: Iterable[Claim]) -> Iterator[tuple[int, list[int]]]:
     groups = defaultdict(list)
-    for held in claims:
-        groups[held.token].append(held.row_id)
+    for claim in claims:
+        groups[claim.token].append(claim.row_id)
     return iter(groups.items())

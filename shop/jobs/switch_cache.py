@@ -12,7 +12,7 @@ from shop.errors import ShopError
 FRESH_FOR = 0.5
 
 
-class Switchboard:
+class SwitchCache:
     def __init__(self, database: Database) -> None:
         self._database = database
         self._switches = Switches()
