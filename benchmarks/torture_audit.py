@@ -41,7 +41,7 @@ def audit(site, faults, replayed, unreadable):
     doubled = {
         last_batches.get(fault.process)
         for fault in faults
-        if site.runtime.queues.place("async").server
+        if site.runtime.queues.named("async").server
     }
 
     def met_a_fault(run):

@@ -5,7 +5,7 @@ from hypothesis import strategies as st
 from shop import ShopError
 from shop.actors.mail.settings import parse_mailer
 from shop.brokers import codec
-from shop.brokers.dsn import check_distinct, parse_dsn, place_of
+from shop.brokers.dsn import check_distinct, parse_dsn, queue_from_settings
 from shop.config import Config
 from shop.db.urls import parse_url
 
@@ -21,7 +21,7 @@ def test_the_environment_wins_over_env_local_which_wins_over_env(tmp_path, monke
 
 
 @pytest.mark.parametrize(
-    ("dsn", "queue", "place"),
+    ("dsn", "queue", "address"),
     [
         ("doctrine://default?auto_setup=0", "async_heavy", "sql://default?queue_name=async_heavy"),
         ("redis://cache:6379/messages", "async_heavy", "redis://cache:6379/0/messages_heavy"),
@@ -36,8 +36,8 @@ def test_the_environment_wins_over_env_local_which_wins_over_env(tmp_path, monke
         ("sync://", "async", "no queue"),
     ],
 )
-def test_each_queue_derives_its_place_from_the_main_dsn(dsn, queue, place):
-    assert str(place_of(queue, Config({"MESSENGER_TRANSPORT_DSN": dsn}))) == place
+def test_each_queue_derives_its_place_from_the_main_dsn(dsn, queue, address):
+    assert str(queue_from_settings(queue, Config({"MESSENGER_TRANSPORT_DSN": dsn}))) == address
 
 
 @pytest.mark.parametrize(
@@ -63,7 +63,7 @@ def test_two_queues_cannot_share_a_place():
         }
     )
     with pytest.raises(ShopError, match="same place"):
-        check_distinct([place_of(queue, config) for queue in ("async", "async_heavy")])
+        check_distinct([queue_from_settings(queue, config) for queue in ("async", "async_heavy")])
 
 
 _PIECES = [
@@ -104,15 +104,15 @@ plain = st.recursive(
 )
 
 
-@given(args=st.lists(plain, max_size=3), place=st.integers(0, 200), damage=st.binary(max_size=6))
+@given(args=st.lists(plain, max_size=3), position=st.integers(0, 200), damage=st.binary(max_size=6))
 def test_a_body_decodes_to_what_was_encoded_and_a_damaged_one_to_a_job_or_our_own_error(
-    args, place, damage
+    args, position, damage
 ):
     envelope = codec.Envelope("async", "actor", args, {}, "id")
     body = codec.encode(envelope)
     assert codec.decode(body) == envelope
 
-    damaged = body[:place] + damage + body[place + 1 :]
+    damaged = body[:position] + damage + body[position + 1 :]
     assert codec.ACTOR_NAME.fullmatch(codec.actor_named_in(damaged))
     try:
         assert isinstance(codec.decode(damaged).args, list)

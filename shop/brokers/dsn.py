@@ -55,32 +55,31 @@ class Server:
 
 
 @dataclass(frozen=True)
-class Place:
-    queue: str
+class Queue:
+    name: str
     kind: Kind
     # What the table or the broker calls this queue.
-    name: str
+    stored_as: str
     server: Server | None = None
     terms: LeaseTerms = field(default=LeaseTerms(60))
 
     @property
     def row_name(self) -> str:
         """The `queue` column of its jobs in SQL."""
-        return self.name if self.kind == "sql" else self.queue
+        return self.stored_as if self.kind == "sql" else self.name
 
     def __str__(self) -> str:
         if self.server:
-            return (
-                f"{self.kind}://{self.server}/{self.server.space.strip('/') or '%2f'}/{self.name}"
-            )
-        return f"sql://default?queue_name={self.name}" if self.kind == "sql" else "no queue"
+            space = self.server.space.strip("/") or "%2f"
+            return f"{self.kind}://{self.server}/{space}/{self.stored_as}"
+        return f"sql://default?queue_name={self.stored_as}" if self.kind == "sql" else "no queue"
 
 
-def parse_dsn(text: str, queue: str = MAIN, variable: str = MAIN_VARIABLE) -> Place:
+def parse_dsn(text: str, name: str = MAIN, variable: str = MAIN_VARIABLE) -> Queue:
     if not text.strip():
-        return Place(queue, "sync", queue)
+        return Queue(name, "sync", name)
     try:
-        return _parse(urlsplit(text.strip()), queue)
+        return _parse(urlsplit(text.strip()), name)
     except ConfigurationError as error:
         raise ConfigurationError(f"{variable}: {error}") from None
     except ValueError:
@@ -91,7 +90,7 @@ def parse_dsn(text: str, queue: str = MAIN, variable: str = MAIN_VARIABLE) -> Pl
         ) from None
 
 
-def _parse(url: SplitResult, queue: str) -> Place:
+def _parse(url: SplitResult, name: str) -> Queue:
     kind = _SCHEMES.get(url.scheme)
     if kind is None:
         raise ConfigurationError(
@@ -102,24 +101,26 @@ def _parse(url: SplitResult, queue: str) -> Place:
         raise ValueError("an unescaped password")
     options = dict(parse_qsl(url.query, keep_blank_values=True))
     known = ("redeliver_timeout", "auto_setup", *_OPTIONS[kind])
-    for name in options.keys() - set(known):
-        raise ConfigurationError(unknown_name("option", name, known))
+    for option in options.keys() - set(known):
+        raise ConfigurationError(unknown_name("option", option, known))
     timeout = positive_number(options.get("redeliver_timeout", "60"), "redeliver_timeout")
     if timeout < 1:
         raise ConfigurationError("redeliver_timeout is in seconds, and must be 1 or more.")
     server = None
-    name = options.get("queue_name", queue)
+    stored_as = options.get("queue_name", name)
     if kind == "sql" and (url.netloc.lower() != "default" or url.path.strip("/")):
         raise ConfigurationError(
             "the only SQL connection is `default`, the database of DATABASE_URL. "
             "Write sql://default."
         )
     if kind in ("redis", "amqp"):
-        space, name = (_redis_path if kind == "redis" else _amqp_path)(url.path, options)
+        space, stored_as = (_redis_path if kind == "redis" else _amqp_path)(url.path, options)
         server = _server(url, space, options)
-    if not re.fullmatch(r"[\w.:-]{1,95}", name, re.ASCII) or name.endswith((".DQ", ".XQ")):
+    if not re.fullmatch(r"[\w.:-]{1,95}", stored_as, re.ASCII) or stored_as.endswith(
+        (".DQ", ".XQ")
+    ):
         raise ConfigurationError("a queue's name takes up to 95 letters, digits, and . : _ or -.")
-    return Place(queue, kind, name, server, LeaseTerms(timeout))
+    return Queue(name, kind, stored_as, server, LeaseTerms(timeout))
 
 
 def _redis_path(path: str, options: Mapping[str, str]) -> tuple[str, str]:
@@ -164,32 +165,34 @@ def _server(url: SplitResult, space: str, options: Mapping[str, str]) -> Server:
     )
 
 
-def place_of(queue: str, config: Config) -> Place:
-    if queue != MAIN:
-        variable = f"MESSENGER_{'HEAVY' if queue == HEAVY else variable_part(queue)}_TRANSPORT_DSN"
+def queue_from_settings(name: str, config: Config) -> Queue:
+    if name != MAIN:
+        variable = f"MESSENGER_{'HEAVY' if name == HEAVY else variable_part(name)}_TRANSPORT_DSN"
         if own := config.get(variable):
-            return parse_dsn(own, queue, variable)
+            return parse_dsn(own, name, variable)
     main = parse_dsn(config.get(MAIN_VARIABLE))
-    if queue == MAIN:
+    if name == MAIN:
         return main
-    if main.server is None and main.name == MAIN:
-        return replace(main, queue=queue, name=queue)
-    return replace(main, queue=queue, name=f"{main.name}_{'heavy' if queue == HEAVY else queue}")
+    if main.server is None and main.stored_as == MAIN:
+        return replace(main, name=name, stored_as=name)
+    return replace(
+        main, name=name, stored_as=f"{main.stored_as}_{'heavy' if name == HEAVY else name}"
+    )
 
 
-def check_distinct(places: Iterable[Place]) -> None:
-    taken: dict[object, Place] = {}
-    for place in places:
-        addresses: list[object] = [place.row_name]
-        if server := place.server:
+def check_distinct(queues: Iterable[Queue]) -> None:
+    taken: dict[object, Queue] = {}
+    for queue in queues:
+        addresses: list[object] = [queue.row_name]
+        if server := queue.server:
             host = "localhost" if server.host in ("127.0.0.1", "::1") else server.host
-            addresses.append((host, server.port, server.space, place.name))
+            addresses.append((host, server.port, server.space, queue.stored_as))
         for address in addresses:
-            other = taken.setdefault(address, place)
-            if other.queue != place.queue:
+            other = taken.setdefault(address, queue)
+            if other.name != queue.name:
                 raise ConfigurationError(
-                    f'The queues "{other.queue}" and "{place.queue}" resolve to the same place, '
-                    f"{place}. Give one of them another name in its MESSENGER_*_TRANSPORT_DSN."
+                    f'The queues "{other.name}" and "{queue.name}" resolve to the same place, '
+                    f"{queue}. Give one of them another name in its MESSENGER_*_TRANSPORT_DSN."
                 )
 
 

@@ -8,7 +8,7 @@ from importlib.util import find_spec
 from sqlalchemy import Connection
 
 from shop.brokers.claims import Outgoing, Transport
-from shop.brokers.dsn import Place, place_of
+from shop.brokers.dsn import Queue, queue_from_settings
 from shop.brokers.sql import table
 from shop.config import Config
 from shop.db.database import Database
@@ -23,31 +23,31 @@ class Queues:
     def __init__(self, config: Config, database: Database) -> None:
         self._config = config
         self._database = database
-        self._places: dict[str, Place] = {}
+        self._queues: dict[str, Queue] = {}
         self._transports: dict[str, Transport] = {}
         self._forward_again_at = 0.0
 
-    def place(self, queue: str) -> Place:
-        if queue not in self._places:
-            self._places[queue] = place_of(queue, self._config)
-        return self._places[queue]
+    def named(self, name: str) -> Queue:
+        if name not in self._queues:
+            self._queues[name] = queue_from_settings(name, self._config)
+        return self._queues[name]
 
-    def transport(self, place: Place) -> Transport:
-        if place.queue not in self._transports:
-            self._transports[place.queue] = _open_transport(place)
-        return self._transports[place.queue]
+    def transport(self, queue: Queue) -> Transport:
+        if queue.name not in self._transports:
+            self._transports[queue.name] = _open_transport(queue)
+        return self._transports[queue.name]
 
-    def send(self, place: Place, batch: Sequence[Outgoing]) -> None:
+    def send(self, queue: Queue, batch: Sequence[Outgoing]) -> None:
         """The jobs are safe once this returns. They share a delay and a lane."""
-        if is_for_broker(place, batch[0]):
-            self.transport(place).publish(batch)
+        if is_for_broker(queue, batch[0]):
+            self.transport(queue).publish(batch)
         else:
-            table.send(self._database, place.row_name, batch)
+            table.send(self._database, queue.row_name, batch)
 
-    def store(self, connection: Connection, place: Place, batch: Sequence[Outgoing]) -> None:
-        table.insert(connection, place.row_name, batch, traced=is_for_broker(place, batch[0]))
+    def store(self, connection: Connection, queue: Queue, batch: Sequence[Outgoing]) -> None:
+        table.insert(connection, queue.row_name, batch, traced=is_for_broker(queue, batch[0]))
 
-    def forward(self, place: Place, count: int) -> None:
+    def forward(self, queue: Queue, count: int) -> None:
         """Pass on to the broker as many rows as a commit has just added.
 
         Never raises: the caller's commit stands, and workers take whatever stays in SQL.
@@ -55,22 +55,22 @@ class Queues:
         if time.monotonic() < self._forward_again_at:
             return
         try:
-            while count > 0 and (moved := self._forward_batch(place, min(count, 250))):
+            while count > 0 and (moved := self._forward_batch(queue, min(count, 250))):
                 count -= moved
         except Exception as error:
             # Without a rest, every commit would wait for a broker that is down.
             self._forward_again_at = time.monotonic() + _REST_AFTER_FAILURE
             log.warning(
                 "Jobs for %s wait in SQL, where workers will find them: %s",
-                place,
+                queue,
                 summary_of(error),
             )
 
-    def _forward_batch(self, place: Place, limit: int) -> int:
-        transport = self.transport(place)
+    def _forward_batch(self, queue: Queue, limit: int) -> int:
+        transport = self.transport(queue)
         claims = self._database.atomically(
             lambda connection: table.claim_due(
-                connection, place.row_name, limit, place.terms, to_forward=True
+                connection, queue.row_name, limit, queue.terms, to_forward=True
             )
         )
         if not claims:
@@ -84,19 +84,19 @@ class Queues:
         return len(claims)
 
 
-def is_for_broker(place: Place, job: Outgoing) -> bool:
-    return place.server is not None and not job.delay and not job.lane
+def is_for_broker(queue: Queue, job: Outgoing) -> bool:
+    return queue.server is not None and not job.delay and not job.lane
 
 
-def _open_transport(place: Place) -> Transport:
-    if place.kind == "redis":
+def _open_transport(queue: Queue) -> Transport:
+    if queue.kind == "redis":
         if not find_spec("redis"):
             raise missing_extra("A redis:// transport", "redis")
         from shop.brokers.redis import RedisTransport
 
-        return RedisTransport(place)
+        return RedisTransport(queue)
     if not find_spec("pika"):
         raise missing_extra("An amqp:// transport", "rabbitmq")
     from shop.brokers.rabbitmq import RabbitTransport
 
-    return RabbitTransport(place)
+    return RabbitTransport(queue)

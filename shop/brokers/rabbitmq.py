@@ -19,7 +19,7 @@ from dramatiq.brokers.rabbitmq import RabbitmqBroker
 
 from shop.brokers.claims import Claim, Counts, Outgoing, origin_from
 from shop.brokers.codec import new_id
-from shop.brokers.dsn import Place
+from shop.brokers.dsn import Queue
 from shop.db.leases import new_token
 from shop.errors import ConfigurationError, Unavailable
 
@@ -29,8 +29,8 @@ _DEADLINE = 8.0
 _IDLE_CONNECTION = 10.0
 
 
-def _open_broker(place: Place, heartbeat: int) -> Any:
-    server = place.server
+def _open_broker(queue: Queue, heartbeat: int) -> Any:
+    server = queue.server
     assert server
     tls = None
     if server.tls:
@@ -40,7 +40,7 @@ def _open_broker(place: Place, heartbeat: int) -> Any:
                 context.load_cert_chain(server.cert_file, server.key_file)
         except OSError as error:
             raise ConfigurationError(
-                f"A certificate file of {place} is unusable: {error}"
+                f"A certificate file of {queue} is unusable: {error}"
             ) from None
         tls = pika.SSLOptions(context, server.host)
     broker = RabbitmqBroker(
@@ -77,10 +77,10 @@ class AmqpConnection:
     could be missed.
     """
 
-    def __init__(self, place: Place) -> None:
+    def __init__(self, queue: Queue) -> None:
         self.process = os.getpid()
-        self._name = place.name
-        self._broker = _open_broker(place, heartbeat=30)
+        self._name = queue.stored_as
+        self._broker = _open_broker(queue, heartbeat=30)
         self._calls: SimpleQueue[tuple[Callable[[Any], Any], Future[Any]] | None] = SimpleQueue()
         self._connected = False
         threading.Thread(target=self._serve, name="shop-rabbitmq", daemon=True).start()
@@ -130,15 +130,15 @@ class AmqpConnection:
 
 
 class RabbitTransport:
-    def __init__(self, place: Place) -> None:
-        self.place = place
+    def __init__(self, queue: Queue) -> None:
+        self.queue = queue
         self._connection: AmqpConnection | None = None
 
     def _call(self, work: Callable[[Any], T]) -> T:
         connection = self._connection
         # After a fork the thread is gone, and the socket is the parent's.
         if connection is None or connection.process != os.getpid():
-            connection = self._connection = AmqpConnection(self.place)
+            connection = self._connection = AmqpConnection(self.queue)
         future = connection.submit(work)
         try:
             return future.result(_DEADLINE)
@@ -148,7 +148,7 @@ class RabbitTransport:
                 self._connection = None
                 connection.abandon()
             raise Unavailable(
-                f"RabbitMQ at {self.place.server} cannot be used ({type(error).__name__}). "
+                f"RabbitMQ at {self.queue.server} cannot be used ({type(error).__name__}). "
                 "Check that it is running, and check the DSN's host, credentials and vhost."
             ) from error
 
@@ -161,7 +161,9 @@ class RabbitTransport:
             while pending and time.monotonic() < stop_at:
                 job = pending[-1]
                 properties = pika.BasicProperties(delivery_mode=2, message_id=job.id)
-                channel.basic_publish("", self.place.name, job.body, properties, mandatory=True)
+                channel.basic_publish(
+                    "", self.queue.stored_as, job.body, properties, mandatory=True
+                )
                 pending.pop()
 
         try:
@@ -171,21 +173,21 @@ class RabbitTransport:
             pending.clear()
 
     def counts(self) -> Counts:
-        waiting = self._call(lambda channel: _declare(channel, self.place.name))
+        waiting = self._call(lambda channel: _declare(channel, self.queue.stored_as))
         return Counts(waiting, 0, None, None if waiting else 0)
 
     def may_evict(self) -> bool:
         return False
 
     def subscribe(self) -> "RabbitSubscription":
-        return RabbitSubscription(self.place)
+        return RabbitSubscription(self.queue)
 
 
 class RabbitSubscription:
-    def __init__(self, place: Place) -> None:
-        self._name = place.name
+    def __init__(self, queue: Queue) -> None:
+        self._name = queue.stored_as
         # The server drops a frozen worker after about two silent heartbeats.
-        self._broker = _open_broker(place, heartbeat=max(1, min(20, int(place.terms.timeout / 3))))
+        self._broker = _open_broker(queue, heartbeat=max(1, min(20, int(queue.terms.timeout / 3))))
         self._channel = self._broker.channel
         self._unacknowledged: set[int] = set()
         _declare(self._channel, self._name)

@@ -24,7 +24,7 @@ from redis.retry import Retry
 
 from shop.brokers.claims import TAKE_BYTES, Claim, Counts, Outgoing, origin_from
 from shop.brokers.codec import new_id
-from shop.brokers.dsn import Place
+from shop.brokers.dsn import Queue
 from shop.db.leases import new_token
 from shop.errors import Unavailable
 
@@ -78,10 +78,10 @@ return {redis.call('llen', waiting) + abandoned, running, string.sub(body, -60)}
 
 
 class RedisTransport:
-    def __init__(self, place: Place) -> None:
-        assert place.server
-        self.place = place
-        server = place.server
+    def __init__(self, queue: Queue) -> None:
+        assert queue.server
+        self.queue = queue
+        server = queue.server
         self.client = redis.Redis(
             host=server.host,
             port=server.port,
@@ -107,7 +107,7 @@ class RedisTransport:
             yield
         except (redis.RedisError, OSError) as error:
             raise Unavailable(
-                f"Redis at {self.place.server} cannot be used ({type(error).__name__}). "
+                f"Redis at {self.queue.server} cannot be used ({type(error).__name__}). "
                 "Check that it is running, and check the DSN's host and credentials."
             ) from error
 
@@ -115,12 +115,21 @@ class RedisTransport:
         if script not in self._scripts:
             self._scripts[script] = self.client.register_script(_PRELUDE + script)
         with self._reaching():
-            return self._scripts[script](args=[self.place.name, holder, lease, *arguments])
+            return self._scripts[script](args=[self.queue.stored_as, holder, lease, *arguments])
 
     def publish(self, jobs: Sequence[Outgoing]) -> None:
         broker = self._broker
         # Dramatiq's own call lists each sender for ever under its id, so all share one.
-        head: list[Any] = ["enqueue", int(time.time() * 1000), self.place.name, "shop", 0, 0, 0, 0]
+        head: list[Any] = [
+            "enqueue",
+            int(time.time() * 1000),
+            self.queue.stored_as,
+            "shop",
+            0,
+            0,
+            0,
+            0,
+        ]
         with self._reaching():
             target = self.client.pipeline(transaction=False) if len(jobs) > 1 else self.client
             for job in jobs:
@@ -150,7 +159,7 @@ class RedisSubscription:
     def __init__(self, transport: RedisTransport) -> None:
         self._run = transport.run
         self._holder = new_id()
-        self._terms = transport.place.terms
+        self._terms = transport.queue.terms
         self._renew_at = 0.0
 
     def take(self, limit: int) -> list[Claim]:

@@ -25,10 +25,10 @@ _LEVELS = ("healthy", "warning", "critical")
 def stats(queues: tuple[str, ...], with_workers: bool, output_format: str) -> None:
     """Count each queue's jobs and workers."""
     found = gather_stats(the_shop(), queues)
-    for queue in found.queues:
-        if queue.outage:
-            raise queue.outage
-    counts = {queue.place.queue: queue.as_json() for queue in found.queues}
+    for counted in found.queues:
+        if counted.outage:
+            raise counted.outage
+    counts = {counted.queue.name: counted.as_json() for counted in found.queues}
     workers = [
         {
             "host": worker.host,
@@ -49,7 +49,7 @@ def stats(queues: tuple[str, ...], with_workers: bool, output_format: str) -> No
     else:
         print_table([{"queue": name, **row} for name, row in counts.items()])
         click.echo(f"\nFailed jobs: {found.failed}")
-        if all(queue.place.kind == "sync" for queue in found.queues):
+        if all(counted.queue.kind == "sync" for counted in found.queues):
             click.echo("No queue is configured, so jobs run at once.")
         if workers:
             click.echo()

@@ -69,7 +69,7 @@ class FailedRow:
 
 def read_again(runtime: Runtime, queue: str, body: bytes) -> Job:
     runtime.modules.load()
-    return read_job(runtime, runtime.queues.place(queue), body)
+    return read_job(runtime, runtime.queues.named(queue), body)
 
 
 def list_failed(runtime: Runtime, selection: Selection, most: int) -> list[FailedRow]:

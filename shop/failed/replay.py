@@ -62,7 +62,7 @@ def _queue_again(
     """Move the jobs to the SQL table, whatever the broker, so that no outage can lose one."""
     outcomes: Counter[Replay] = Counter()
     moved, to_run = [], []
-    places = runtime.places()
+    queues = runtime.all_queues()
     # The databases are locked in the order in which a worker locks them to set a job aside.
     with writing_to(runtime.failure_database, runtime.database, target) as source:
         for job_id in ids:
@@ -75,7 +75,7 @@ def _queue_again(
                 outcomes[Replay.UNREADABLE] += 1
                 continue
             queue, body = row.queue, row.body
-            if queue not in places:
+            if queue not in queues:
                 # Its actor has moved, and no worker reads the old queue.
                 queue = job.actor.queue_name
                 body = codec.encode(codec.decode(body)._replace(queue_name=queue))
@@ -85,7 +85,7 @@ def _queue_again(
             digest = hashlib.sha256(repr((job_id, row.origin, row.failed_at)).encode()).hexdigest()
             table.insert_once(
                 target,
-                runtime.queues.place(queue).row_name,
+                runtime.queues.named(queue).row_name,
                 REPLAY_PREFIX + digest[:32],
                 body=body,
                 **lane_columns(runtime, job, body),
@@ -110,7 +110,7 @@ def lane_columns(runtime: Runtime, job: Job, body: bytes) -> dict[str, Any]:
 def _run_again(runtime: Runtime, job_id: int) -> Replay:
     """The row stays until the job has succeeded. A lease keeps a second replay off it."""
     database = runtime.failure_database
-    terms = runtime.queues.place("async").terms
+    terms = runtime.queues.named("async").terms
     change = sa.update(failed_jobs).where(_c.id == job_id)
     hold = change.values(replaying_until=now() + terms.length)
     with database.write() as connection:

@@ -59,18 +59,18 @@ def examine(
 def incidents(runtime: Runtime, stats: Stats, max_wait: float | None) -> Iterator[Finding]:
     """What is worth an alert."""
     seconds = longest_wait(runtime) if max_wait is None else max_wait
-    for server in dict.fromkeys(queue.place.server for queue in stats.queues if queue.outage):
+    for server in dict.fromkeys(counted.queue.server for counted in stats.queues if counted.outage):
         yield critical("broker", server=str(server))
-    for queue in stats.queues:
-        name, age = queue.place.queue, queue.counts.oldest_seconds
-        if queue.paused or not queue.counts.waiting or (age is not None and age <= seconds):
+    for counted in stats.queues:
+        name, age = counted.queue.name, counted.counts.oldest_seconds
+        if counted.paused or not counted.counts.waiting or (age is not None and age <= seconds):
             continue
         if age is None:
             with runtime.database.read() as connection:
                 if was_served(connection, name, within=seconds):
                     continue
         facts = {"queue": name, "seconds": f"{seconds:g}"}
-        yield warning("behind", **facts) if queue.workers else critical("unserved", **facts)
+        yield warning("behind", **facts) if counted.workers else critical("unserved", **facts)
     if stats.failed:
         yield warning(
             "failed-jobs", count=f"{COUNT_CAP}+" if stats.failed > COUNT_CAP else stats.failed
@@ -123,14 +123,16 @@ def _surroundings(runtime: Runtime) -> Iterator[Finding]:
 
 
 def _queues(runtime: Runtime, stats: Stats) -> Iterator[Finding]:
-    for queue in stats.queues:
-        if queue.paused:
-            yield warning("paused", queue=queue.place.queue)
-    reachable = {queue.place.server: queue.place for queue in stats.queues if not queue.outage}
-    for server, place in reachable.items():
+    for counted in stats.queues:
+        if counted.paused:
+            yield warning("paused", queue=counted.queue.name)
+    reachable = {
+        counted.queue.server: counted.queue for counted in stats.queues if not counted.outage
+    }
+    for server, queue in reachable.items():
         # Hosted servers often forbid the question.
         with suppress(Unavailable):
-            if server and runtime.queues.transport(place).may_evict():
+            if server and runtime.queues.transport(queue).may_evict():
                 yield warning("eviction", server=str(server))
     for name, count in stats.strays.items():
         if count:
@@ -139,7 +141,7 @@ def _queues(runtime: Runtime, stats: Stats) -> Iterator[Finding]:
 
 def _workers(runtime: Runtime, stats: Stats) -> Iterator[Finding]:
     here = current_setup(runtime)
-    places = json.loads(here.transports)
+    dsns = json.loads(here.transports)
     for worker, _ in stats.workers:
         name = f"{worker.host}:{worker.process}"
         pairs = [
@@ -148,9 +150,9 @@ def _workers(runtime: Runtime, stats: Stats) -> Iterator[Finding]:
             ("mailer", worker.mailer, here.mailer),
         ]
         pairs += [
-            ("DSN", place, places[queue])
-            for queue, place in json.loads(worker.transports).items()
-            if worker.serves(queue) and places.get(queue, place) != place
+            ("DSN", dsn, dsns[queue])
+            for queue, dsn in json.loads(worker.transports).items()
+            if worker.serves(queue) and dsns.get(queue, dsn) != dsn
         ][:1]
         for what, theirs, ours in pairs:
             if theirs != ours:
@@ -160,13 +162,13 @@ def _workers(runtime: Runtime, stats: Stats) -> Iterator[Finding]:
 
 
 def _unreadable_jobs(runtime: Runtime, most: int | None) -> Iterator[Finding]:
-    places = {place.row_name: place for place in runtime.places().values()}
+    queues = {queue.row_name: queue for queue in runtime.all_queues().values()}
     counts: Counter[tuple[str, str]] = Counter()
     with runtime.database.read() as connection:
         for row_name, body in stored_bodies(connection, most=most):
             try:
-                if row_name in places:
-                    read_job(runtime, places[row_name], body)
+                if row_name in queues:
+                    read_job(runtime, queues[row_name], body)
             except Unreadable as error:
                 counts[actor_named_in(body), str(error)] += 1
     for (actor, cause), count in counts.most_common(10):

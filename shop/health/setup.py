@@ -26,7 +26,7 @@ def current_setup(runtime: Runtime) -> Setup:
     return Setup(
         runtime.config.release,
         f"Python {sys.version.split()[0]} in {sys.prefix}",
-        json.dumps({name: str(place) for name, place in runtime.places().items()}),
+        json.dumps({name: str(queue) for name, queue in runtime.all_queues().items()}),
         " and ".join(mailers),
         _data_folder_id(runtime),
     )

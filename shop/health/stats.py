@@ -5,7 +5,7 @@ from dataclasses import asdict, dataclass
 from typing import Any
 
 from shop.brokers.claims import Counts
-from shop.brokers.dsn import Place, Server
+from shop.brokers.dsn import Queue, Server
 from shop.brokers.sql.polling import count_jobs
 from shop.db.presence import WorkerInfo, live_workers
 from shop.db.switches import Switches, read_switches
@@ -16,7 +16,7 @@ from shop.jobs.runtime import Runtime
 
 @dataclass(frozen=True)
 class QueueStats:
-    place: Place
+    queue: Queue
     counts: Counts
     workers: int
     paused: bool
@@ -45,32 +45,32 @@ class Stats:
 def gather_stats(
     runtime: Runtime, names: Sequence[str] = (), failed_cap: int | None = None
 ) -> Stats:
-    places = runtime.places_named(names or list(runtime.places()))
+    queues = runtime.queues_named(names or list(runtime.all_queues()))
     try:
         with runtime.database.read() as connection:
             rows, workers = count_jobs(connection), live_workers(connection)
         switches = read_switches(runtime.database)
         failed = count_failed(runtime, Selection(), failed_cap)
     except SchemaError:
-        if any(place.kind != "sync" for place in places):
+        if any(queue.kind != "sync" for queue in queues):
             raise
         rows, workers, switches, failed = {}, [], Switches(), 0
     outages: dict[Server | None, Unavailable] = {}
-    queues = []
-    for place in places:
-        counts = rows.get(place.row_name, Counts())
+    counted = []
+    for queue in queues:
+        counts = rows.get(queue.row_name, Counts())
         # A silent server is waited for once, and not once for each of its queues.
-        if place.server and place.server not in outages:
+        if queue.server and queue.server not in outages:
             try:
-                counts = _sum(counts, runtime.queues.transport(place).counts())
+                counts = _sum(counts, runtime.queues.transport(queue).counts())
             except Unavailable as error:
-                outages[place.server] = error
-        serving = sum(worker.serves(place.queue) for worker, _ in workers)
-        paused = place.queue in switches.paused
-        queues.append(QueueStats(place, counts, serving, paused, outages.get(place.server)))
-    known = {place.row_name for place in runtime.places().values()}
+                outages[queue.server] = error
+        serving = sum(worker.serves(queue.name) for worker, _ in workers)
+        paused = queue.name in switches.paused
+        counted.append(QueueStats(queue, counts, serving, paused, outages.get(queue.server)))
+    known = {queue.row_name for queue in runtime.all_queues().values()}
     strays = {name: each.waiting + each.delayed for name, each in rows.items() if name not in known}
-    return Stats(queues, failed, workers, strays)
+    return Stats(counted, failed, workers, strays)
 
 
 def _sum(rows: Counts, broker: Counts) -> Counts:
@@ -97,8 +97,8 @@ def as_prometheus(stats: Stats) -> str:
     }
     for field, (name, meaning) in gauges.items():
         gauge = Gauge(name, meaning, ["queue"], registry=metrics)
-        for queue in stats.queues:
-            if (value := queue.as_json()[field]) is not None:
-                gauge.labels(queue.place.queue).set(value)
+        for counted in stats.queues:
+            if (value := counted.as_json()[field]) is not None:
+                gauge.labels(counted.queue.name).set(value)
     Gauge("shop_jobs_failed", "Jobs in the failed table.", registry=metrics).set(stats.failed)
     return generate_latest(metrics).decode()

@@ -3,7 +3,7 @@
 from typing import TYPE_CHECKING, Any, NamedTuple
 
 from shop.brokers import codec
-from shop.brokers.dsn import Place
+from shop.brokers.dsn import Queue
 from shop.errors import Unreadable
 from shop.jobs import registry
 from shop.jobs.runtime import Runtime
@@ -26,9 +26,9 @@ class Job(NamedTuple):
         return f"<job of {self.actor.actor_name}>"
 
 
-def read_job(runtime: Runtime, place: Place, body: bytes) -> Job:
+def read_job(runtime: Runtime, queue: Queue, body: bytes) -> Job:
     queue_name, actor_name, args, kwargs, message_id = codec.decode(body)
-    if queue_name != place.queue and queue_name != place.name:
+    if queue_name != queue.name and queue_name != queue.stored_as:
         raise Unreadable("it names another queue")
     entry = registry.actors.get(actor_name)
     if entry is None:

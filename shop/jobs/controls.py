@@ -37,7 +37,7 @@ def clear_cache() -> None:
 
 
 def pause_queue(runtime: Runtime, queue: str, paused: bool) -> None:
-    runtime.places_named([queue])
+    runtime.queues_named([queue])
     _flip(runtime, switches.PAUSED, queue, paused)
 
 
@@ -69,8 +69,8 @@ def jobs_waiting_for(runtime: Runtime, module: str) -> tuple[int, int]:
     ]
     with runtime.database.read() as connection:
         stored = Counter(actor_named_in(body) for _, body in stored_bodies(connection))
-    places = {runtime.queues.place(actor.queue_name) for actor in actors}
+    queues = {runtime.queues.named(actor.queue_name) for actor in actors}
     return (
         sum(stored[actor.actor_name] for actor in actors),
-        sum(runtime.queues.transport(place).counts().waiting for place in places if place.server),
+        sum(runtime.queues.transport(queue).counts().waiting for queue in queues if queue.server),
     )

@@ -147,8 +147,8 @@ def _import(python_module: str, listed: str) -> ModuleType:
         elif any(frame.name == "get_broker" for frame in frames):
             problem = _PLAIN_ACTOR
         else:
-            place = f"{frames[-1].filename}:{frames[-1].lineno}"
-            problem = f"cannot be imported: {type(error).__name__}: {error} ({place})"
+            location = f"{frames[-1].filename}:{frames[-1].lineno}"
+            problem = f"cannot be imported: {type(error).__name__}: {error} ({location})"
         raise ConfigurationError(f'The module "{listed}" of SHOP_MODULES {problem}') from error
 
 

@@ -10,7 +10,7 @@ from flask import Flask, current_app, has_app_context
 from flask.cli import NoAppException, ScriptInfo
 from sqlalchemy import Engine
 
-from shop.brokers.dsn import HEAVY, MAIN, Place, check_distinct, failure_url
+from shop.brokers.dsn import HEAVY, MAIN, Queue, check_distinct, failure_url
 from shop.brokers.queues import Queues
 from shop.config import CATALOG, Config
 from shop.db import schema
@@ -85,11 +85,11 @@ class Runtime:
         return Modules(names, allowed, self.config.folder, self.switch_cache)
 
     @cached_property
-    def checked_places(self) -> dict[str, Place]:
+    def checked_queues(self) -> dict[str, Queue]:
         """Looked at before the first job is queued, so that a clash is met at once."""
-        return self.places()
+        return self.all_queues()
 
-    def places(self) -> dict[str, Place]:
+    def all_queues(self) -> dict[str, Queue]:
         """Every queue, `async` first. A module that is off keeps its queues."""
         self.modules.load()
         named = {
@@ -98,19 +98,19 @@ class Runtime:
             if self.modules.lists(name, entry.python_module)
         }
         names = [MAIN, HEAVY, *sorted(named - {MAIN, HEAVY})]
-        places = {name: self.queues.place(name) for name in names}
-        check_distinct(places.values())
-        return places
+        queues = {name: self.queues.named(name) for name in names}
+        check_distinct(queues.values())
+        return queues
 
-    def places_named(self, names: Sequence[str], also_known: Sequence[str] = ()) -> list[Place]:
-        places = self.places()
+    def queues_named(self, names: Sequence[str], also_known: Sequence[str] = ()) -> list[Queue]:
+        queues = self.all_queues()
         for name in names:
-            if name not in places:
-                raise WrongName(unknown_name("queue", name, [*places, *also_known]))
-        return [places[name] for name in dict.fromkeys(names)]
+            if name not in queues:
+                raise WrongName(unknown_name("queue", name, [*queues, *also_known]))
+        return [queues[name] for name in dict.fromkeys(names)]
 
     def is_queued(self, queue: str = MAIN) -> bool:
-        return self.queues.place(queue).kind != "sync"
+        return self.queues.named(queue).kind != "sync"
 
 
 def current_runtime() -> Runtime:

@@ -35,7 +35,7 @@ class Sender:
         self._actor = actor
         self._runtime = runtime = current_runtime()
         self._owner = enclosing_session(runtime) if using is None else checked_owner(runtime, using)
-        self._place = runtime.queues.place(actor.queue_name)
+        self._queue = runtime.queues.named(actor.queue_name)
         self._queued = has_queue(runtime, actor.queue_name)
         self._check_allowed()
         self._flow = actor.flow_in(runtime) if self._queued else None
@@ -43,7 +43,7 @@ class Sender:
     def _check_allowed(self) -> None:
         actor, modules = self._actor, self._runtime.modules
         if self._queued:
-            _ = self._runtime.checked_places
+            _ = self._runtime.checked_queues
         owner = modules.owner_of(actor.python_module)
         if (owner or self._queued) and (
             why := modules.refusal(actor.actor_name, actor.python_module)
@@ -77,11 +77,11 @@ class Sender:
         return count
 
     def send(self, batch: Sequence[Outgoing]) -> None:
-        runtime, place, owner = self._runtime, self._place, self._owner
+        runtime, queue, owner = self._runtime, self._queue, self._owner
         if interceptors or not self._queued:
             for job in batch:
                 if interceptors:
-                    action = partial(interceptors[-1], runtime, place.queue, job)
+                    action = partial(interceptors[-1], runtime, queue.name, job)
                 else:
                     action = partial(self._run_now, job.body)
                 if owner is None:
@@ -89,12 +89,12 @@ class Sender:
                 else:
                     after_commit(owner, action)
         elif owner is None:
-            runtime.queues.send(place, batch)
+            runtime.queues.send(queue, batch)
         else:
             runtime.database.require_schema()
-            runtime.queues.store(connection_of(runtime.database, owner), place, batch)
-            if is_for_broker(place, batch[0]):
-                after_commit(owner, partial(runtime.queues.forward, place, len(batch)))
+            runtime.queues.store(connection_of(runtime.database, owner), queue, batch)
+            if is_for_broker(queue, batch[0]):
+                after_commit(owner, partial(runtime.queues.forward, queue, len(batch)))
 
     def _run_now(self, body: bytes) -> None:
         # Through the bytes, so that the actor gets the same copies as it would from a queue.

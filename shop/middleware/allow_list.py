@@ -23,10 +23,10 @@ class AllowList(dramatiq.Middleware):
         if message.claim.crashes >= MAX_CRASHES:
             return self._convict(message)
         try:
-            job = message.job = read_job(self._runtime, message.place, message.claim.body)
+            job = message.job = read_job(self._runtime, message.queue, message.claim.body)
         except Unreadable as error:
             log.error("Job %s is unreadable, and is set aside: %s", message, error)
-            message.outcome = unreadable(message.place.queue, message.claim.body, error)
+            message.outcome = unreadable(message.queue.name, message.claim.body, error)
             return
         message.actor_name, message.args, message.kwargs = (
             job.actor.actor_name,
@@ -36,10 +36,10 @@ class AllowList(dramatiq.Middleware):
         message.failed = False
 
     def _convict(self, message: Any) -> None:
-        queue, body = message.place.queue, message.claim.body
+        name, body = message.queue.name, message.claim.body
         try:
-            message.job = read_job(self._runtime, message.place, body)
-            message.outcome = failure_of(queue, message.job, None, KILLED_REASON)
+            message.job = read_job(self._runtime, message.queue, body)
+            message.outcome = failure_of(name, message.job, None, KILLED_REASON)
         except Unreadable as error:
-            message.outcome = unreadable(queue, body, error)
+            message.outcome = unreadable(name, body, error)
         log.error("Job %s keeps killing its worker, and is set aside.", message)

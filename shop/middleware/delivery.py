@@ -7,7 +7,7 @@ from typing import Any, NamedTuple
 import dramatiq
 
 from shop.brokers.claims import Claim
-from shop.brokers.dsn import Place
+from shop.brokers.dsn import Queue
 from shop.failed.store import Failure
 from shop.jobs.allow_list import Job
 from shop.jobs.context import JobContext
@@ -53,10 +53,10 @@ class Delivery(dramatiq.MessageProxy):
     started_at = 0.0
     ended_at = 0.0
 
-    def __init__(self, claim: Claim, place: Place, consumer: str = "") -> None:
+    def __init__(self, claim: Claim, queue: Queue, consumer: str = "") -> None:
         self.failed = True
         self.claim = claim
-        self.place = place
+        self.queue = queue
         # The key by which Dramatiq finds the consumer that acknowledges it.
         self.queue_name = consumer
 
@@ -67,7 +67,7 @@ class Delivery(dramatiq.MessageProxy):
         # A row's own origin, and never an id from the body, which could be any text.
         job_id = self.claim.row_id or self.claim.origin
         actor = f" ({self.job.actor.actor_name})" if self.job else ""
-        return f"{job_id}{actor} on {self.place.queue}"
+        return f"{job_id}{actor} on {self.queue.name}"
 
     __repr__ = __str__
     __eq__ = object.__eq__

@@ -54,14 +54,14 @@ class DeadLetters(dramatiq.Middleware):
         assert delivery.job
         if isinstance(error, Postponed):
             return Retry(error.seconds)
-        queue, waits = delivery.place.queue, delivery.job.actor.retry_delays
+        name, waits = delivery.queue.name, delivery.job.actor.retry_delays
         if waits is None:
-            waits = () if queue == HEAVY else self._default_waits
+            waits = () if name == HEAVY else self._default_waits
         attempt = delivery.claim.attempts + 1
         wait = RetryPolicy(waits).seconds_after(attempt, error)
         details = (delivery, attempt, summary_of(error))
         if wait is None:
             log.error("Job %s failed for good at attempt %d: %s", *details)
-            return failure_of(queue, delivery.job, error)
+            return failure_of(name, delivery.job, error)
         log.warning("Job %s failed at attempt %d: %s. Retrying in %.1f s.", *details, wait)
         return Retry(wait, {"attempts": attempt})

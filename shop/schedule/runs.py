@@ -90,7 +90,7 @@ def seconds_until_due(runtime: Runtime) -> dict[str, float]:
 
 
 def run_task(runtime: Runtime, task: Task, *, only_if_due: bool, reset: bool = True) -> Result:
-    terms = runtime.queues.place("async").terms
+    terms = runtime.queues.named("async").terms
     lease = RowLease(runtime.database, tasks, _c.name == task.name, terms)
     starting = False
 

@@ -64,7 +64,7 @@ class Jobs:
         self._clock = 0.0
 
     def _receive(self, runtime: Runtime, queue: str, outgoing: Outgoing) -> None:
-        job = read_job(runtime, runtime.queues.place(queue), outgoing.body)
+        job = read_job(runtime, runtime.queues.named(queue), outgoing.body)
         sent = SentJob(job.actor.actor_name, queue, job.arguments, outgoing.delay)
         self._sent.append(sent)
         due = self._clock + outgoing.delay
@@ -155,7 +155,7 @@ class Jobs:
     def _deliver(self, waiting: _Waiting) -> Delivery:
         job = waiting.outgoing
         claim = Claim(job.body, 0, waiting.number, attempts=waiting.attempts, lane=job.lane)
-        delivery = Delivery(claim, waiting.runtime.queues.place(waiting.job.queue))
+        delivery = Delivery(claim, waiting.runtime.queues.named(waiting.job.queue))
         Chain(waiting.runtime).process_here(delivery)
         # Ctrl-C, and pytest's own outcomes, are no failure of the job.
         if delivery.error and not isinstance(delivery.error, Exception | SystemExit):

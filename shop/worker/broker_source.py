@@ -15,7 +15,7 @@ from sqlalchemy import Connection
 
 from shop.brokers.claims import Claim, Subscription
 from shop.brokers.codec import MAX_BYTES
-from shop.brokers.dsn import Place
+from shop.brokers.dsn import Queue
 from shop.brokers.sql import table
 from shop.jobs.runtime import Runtime
 from shop.middleware.delivery import DONE, Delivery
@@ -29,16 +29,16 @@ _REMEMBERED = 2000
 
 
 class BrokerSource(Source):
-    def __init__(self, runtime: Runtime, place: Place, buffer: JobBuffer, rows: SqlSource) -> None:
-        super().__init__(str(place), buffer)
+    def __init__(self, runtime: Runtime, queue: Queue, buffer: JobBuffer, rows: SqlSource) -> None:
+        super().__init__(str(queue), buffer)
         self._database = runtime.database
-        self._place = place
-        self._transport = runtime.queues.transport(place)
-        self._feed = buffer.add_feed(place, self)
+        self._queue = queue
+        self._transport = runtime.queues.transport(queue)
+        self._feed = buffer.add_feed(queue, self)
         self._rows = rows
         self._subscription: Subscription | None = None
         self._alive_at = 0.0
-        self._move_after = min(1.0, place.terms.timeout / 4)
+        self._move_after = min(1.0, queue.terms.timeout / 4)
         # Held on the subscription; cut off from it; and given up, though still running.
         self._held: set[Delivery] = set()
         self._stranded: set[Delivery] = set()
@@ -95,7 +95,7 @@ class BrokerSource(Source):
     def _give_up_if_out_of_touch(self) -> None:
         """After so long a silence another worker may have the jobs, and has the last word."""
         silent_for = time.monotonic() - self._alive_at
-        if (self._held or self._stranded) and silent_for > self._place.terms.length * 0.75:
+        if (self._held or self._stranded) and silent_for > self._queue.terms.length * 0.75:
             self.close()
             log.warning("This worker lost its hold on %d job(s).", len(self._stranded))
             self._lost |= self._stranded
@@ -112,7 +112,7 @@ class BrokerSource(Source):
         orphans = list(self._orphans)
         if not (moving or orphans):
             return
-        row_name, terms = self._place.row_name, self._place.terms
+        row_name, terms = self._queue.row_name, self._queue.terms
 
         def write(connection: Connection) -> list[int]:
             for orphan in orphans:
@@ -164,7 +164,7 @@ class BrokerSource(Source):
             # Still too large to be read, and no longer too large for MariaDB to keep.
             claim.body = claim.body[: MAX_BYTES + 1]
         self._orphans = [claim for claim in claims if claim.crashes]
-        deliveries = self.deliveries_of(fresh, self._place, asked_at)
+        deliveries = self.deliveries_of(fresh, self._queue, asked_at)
         self._held.update(deliveries)
         self.add_to_buffer(deliveries)
         self._buffer.report(self._feed, asked_at, quiet=len(claims) < room, empty=not claims)

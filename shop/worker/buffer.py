@@ -14,7 +14,7 @@ from dataclasses import dataclass, field
 from queue import Empty
 from typing import Any, Protocol
 
-from shop.brokers.dsn import HEAVY, Place
+from shop.brokers.dsn import HEAVY, Queue
 from shop.middleware.delivery import Delivery, Released
 from shop.worker.pace import Pace
 
@@ -34,7 +34,7 @@ class JobSource(Protocol):
 class BufferedQueue:
     """One queue. `held` counts what is reserved, lined up, running or not yet settled."""
 
-    place: Place
+    queue: Queue
     pace: Pace
     waiting: deque[Any] = field(default_factory=deque)
     held: int = 0
@@ -42,7 +42,7 @@ class BufferedQueue:
 
     @property
     def is_shut(self) -> bool:
-        return self.paused or (self.held > 0 and self.place.queue == HEAVY)
+        return self.paused or (self.held > 0 and self.queue.name == HEAVY)
 
 
 @dataclass(eq=False)
@@ -57,8 +57,8 @@ class Feed:
 
 
 class JobBuffer:
-    def __init__(self, places: Sequence[Place], threads: int, limit: int | None) -> None:
-        self.queues = {place.queue: BufferedQueue(place, Pace(threads)) for place in places}
+    def __init__(self, queues: Sequence[Queue], threads: int, limit: int | None) -> None:
+        self.queues = {queue.name: BufferedQueue(queue, Pace(threads)) for queue in queues}
         self.sources: dict[str, JobSource] = {}
         self.closed = False
         # Set while a suspect waits for, or has, the process to itself.
@@ -73,8 +73,8 @@ class JobBuffer:
         self._books = threading.Lock()
         self._arrival = threading.Condition()
 
-    def add_feed(self, place: Place, source: JobSource) -> Feed:
-        feed = Feed(self.queues[place.queue], source)
+    def add_feed(self, queue: Queue, source: JobSource) -> Feed:
+        feed = Feed(self.queues[queue.name], source)
         order = list(self.queues.values())
         self._feeds = sorted([*self._feeds, feed], key=lambda each: order.index(each.buffered))
         return feed
@@ -82,7 +82,7 @@ class JobBuffer:
     # Dramatiq's side.
 
     def put(self, item: Any) -> None:
-        self.queues[item.message.place.queue].waiting.append(item)
+        self.queues[item.message.queue.name].waiting.append(item)
 
     def get(self, timeout: float) -> Any:
         for waiting in self._deques:
@@ -147,7 +147,7 @@ class JobBuffer:
         # What later queues have lined up can be overtaken, as can their next threads.
         overtaken = sum(len(later.waiting) for later in queues[queues.index(buffered) + 1 :])
         room = self._threads - self.held + overtaken + min(overtaken, self._threads)
-        room = min(room, 1) if buffered.place.queue == HEAVY else room + buffered.pace.spare(moment)
+        room = min(room, 1) if buffered.queue.name == HEAVY else room + buffered.pace.spare(moment)
         return int(min(room, self._attempts_left))
 
     def keep(self, feed: Feed, reserved: int, taken: int) -> None:
@@ -174,7 +174,7 @@ class JobBuffer:
         with self._books:
             self._settled_at = moment
             for buffered in self.queues.values():
-                ours = [each for each in deliveries if each.place is buffered.place]
+                ours = [each for each in deliveries if each.queue is buffered.queue]
                 started = [each for each in ours if each.started_at]
                 buffered.held -= len(ours)
                 self._attempts_left += len(ours) - len(started)

@@ -13,7 +13,7 @@ import dramatiq
 import psutil
 
 from shop.actors.mail.settings import describe_mailer, is_null_mailer
-from shop.brokers.dsn import MAIN_VARIABLE, Place
+from shop.brokers.dsn import MAIN_VARIABLE, Queue
 from shop.db.database import replace_closed_connections
 from shop.errors import SchemaError
 from shop.health import alerts
@@ -56,11 +56,11 @@ class Worker:
         self._options = options
         self._launched_at = launched_at
         named = [name for name in options.queues if name != SCHEDULER]
-        self._places = runtime.places_named(
-            named if options.queues else [*runtime.places()], [SCHEDULER]
+        self._queues = runtime.queues_named(
+            named if options.queues else [*runtime.all_queues()], [SCHEDULER]
         )
         self._scheduler = Scheduler(runtime, options.reset) if SCHEDULER in options.queues else None
-        self._buffer = JobBuffer(self._places, options.threads, options.limit)
+        self._buffer = JobBuffer(self._queues, options.threads, options.limit)
         self._buffer.on_settled = self._note_settled
         self._monitor: Monitor | None = None
         self._process = psutil.Process()
@@ -117,10 +117,10 @@ class Worker:
         return self._exit_code
 
     def _start_up(self, running: ExitStack) -> list[Source]:
-        runtime, places = self._runtime, self._places
-        queues = [place.queue for place in places] + ([SCHEDULER] if self._scheduler else [])
+        runtime, queues = self._runtime, self._queues
+        names = [queue.name for queue in queues] + ([SCHEDULER] if self._scheduler else [])
         has_tables = self._has_tables()
-        _introduce(runtime, queues, places)
+        _introduce(runtime, names, queues)
         alerts.check_urls(runtime)
         if not has_tables:
             return []
@@ -128,12 +128,12 @@ class Worker:
             replace_closed_connections(engine)
         started_at = runtime.database.clock() - (time.monotonic() - self._launched_at)
         sources: list[Source] = []
-        if places:
-            rows = SqlSource(runtime, places, self._buffer)
+        if queues:
+            rows = SqlSource(runtime, queues, self._buffer)
             sources = [rows] + [
-                BrokerSource(runtime, place, self._buffer, rows) for place in places if place.server
+                BrokerSource(runtime, queue, self._buffer, rows) for queue in queues if queue.server
             ]
-        self._monitor = Monitor(runtime, queues, started_at, self._buffer, self.stop)
+        self._monitor = Monitor(runtime, names, started_at, self._buffer, self.stop)
         running.enter_context(self._monitor.watching())
         return sources
 
@@ -143,7 +143,7 @@ class Worker:
             self._runtime.database.require_schema()
             self._runtime.failure_database.require_schema()
         except SchemaError:
-            if self._scheduler or any(place.kind != "sync" for place in self._places):
+            if self._scheduler or any(queue.kind != "sync" for queue in self._queues):
                 raise
             return False
         return True
@@ -226,17 +226,17 @@ def _is_in_a_long_outage(sources: list[Source]) -> bool:
     return any(moment - (each.failing_since or moment) > _OUTAGE_WAIT for each in sources)
 
 
-def _introduce(runtime: Runtime, queues: Sequence[str], places: Sequence[Place]) -> None:
+def _introduce(runtime: Runtime, names: Sequence[str], queues: Sequence[Queue]) -> None:
     config = runtime.config
-    where = {place.queue: f"{place.queue} ({place})" for place in places}
+    where = {queue.name: f"{queue.name} ({queue})" for queue in queues}
     log.info(
         "Worker started. Environment: %s. Settings files: %s. Queues: %s. Mailer: %s.",
         config.environment,
         ", ".join(config.files) or "none",
-        ", ".join(where.get(queue, queue) for queue in queues),
+        ", ".join(where.get(name, name) for name in names),
         describe_mailer(runtime),
     )
-    if places and all(place.kind == "sync" for place in places):
+    if queues and all(queue.kind == "sync" for queue in queues):
         log.warning(
             "No queue is configured: %s is empty, so jobs run at once in the process that sends "
             "them. If that is a surprise, look for a lost .env.local in %s.",

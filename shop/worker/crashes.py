@@ -54,7 +54,7 @@ class Suspects:
     def _start_next(self) -> None:
         suspect = self._waiting[0]
         still_ours = self._database.atomically(
-            lambda connection: table.mark_alone(connection, suspect.claim, suspect.place.terms),
+            lambda connection: table.mark_alone(connection, suspect.claim, suspect.queue.terms),
             SHORT_LOCK_WAIT,
         )
         log.warning("Job %s was held in two deaths of a worker, and now runs alone.", suspect)

@@ -5,7 +5,7 @@ import time
 from collections.abc import Iterable, Sequence
 
 from shop.brokers.claims import Claim
-from shop.brokers.dsn import Place
+from shop.brokers.dsn import Queue
 from shop.brokers.sql.limits import Flow, Rate, claim_lane, report_starts
 from shop.errors import Unreadable
 from shop.jobs import registry
@@ -37,20 +37,20 @@ class LaneLimits:
         waits = (until - moment for until in self._closed_until.values() if until > moment)
         return min(waits, default=math.inf)
 
-    def claim(self, place: Place, lane: str, room: int) -> list[Claim]:
+    def claim(self, queue: Queue, lane: str, room: int) -> list[Claim]:
         entry = registry.actors.get(lane)
         flow = self._flows[lane] = (entry and entry.value.flow_in(self._runtime)) or Flow()
 
         def is_readable(claim: Claim) -> bool:
             try:
-                read_job(self._runtime, place, claim.body)
+                read_job(self._runtime, queue, claim.body)
             except Unreadable:
                 return False
             return True
 
         claims, closed_for = self._runtime.database.atomically(
             lambda connection: claim_lane(
-                connection, place.row_name, lane, flow, room, place.terms, is_readable
+                connection, queue.row_name, lane, flow, room, queue.terms, is_readable
             ),
             SHORT_LOCK_WAIT,
         )

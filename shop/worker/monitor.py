@@ -42,7 +42,7 @@ class Monitor:
             started_at=started_at,
             **current_setup(runtime)._asdict(),
         )
-        self._alive_for = min(20, runtime.queues.place("async").terms.timeout)
+        self._alive_for = min(20, runtime.queues.named("async").terms.timeout)
         self._done = self._failed = 0
         self._counting = threading.Lock()
 

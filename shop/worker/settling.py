@@ -10,7 +10,7 @@ from sqlalchemy import Connection
 
 from shop.brokers.claims import Claim
 from shop.brokers.codec import actor_named_in
-from shop.brokers.dsn import Place
+from shop.brokers.dsn import Queue
 from shop.brokers.sql import table
 from shop.db.database import Database
 from shop.failed.reasons import announce_set_aside
@@ -31,7 +31,7 @@ def undecided(delivery: Delivery) -> Outcome:
     if attempts < _UNDECIDED_ATTEMPTS:
         return Retry(30, {"attempts": attempts})
     actor = actor_named_in(delivery.claim.body)
-    return Failure(delivery.place.queue, actor, actor, GENERIC_REASON)
+    return Failure(delivery.queue.name, actor, actor, GENERIC_REASON)
 
 
 def write_outcomes(connection: Connection, deliveries: Sequence[Delivery]) -> None:
@@ -49,15 +49,15 @@ def write_outcomes(connection: Connection, deliveries: Sequence[Delivery]) -> No
 
 
 def renew_leases(database: Database, deliveries: Iterable[Delivery]) -> None:
-    by_place: dict[Place, list[Claim]] = {}
+    by_queue: dict[Queue, list[Claim]] = {}
     for delivery in deliveries:
-        by_place.setdefault(delivery.place, []).append(delivery.claim)
+        by_queue.setdefault(delivery.queue, []).append(delivery.claim)
 
     def renew_all(connection: Connection) -> None:
-        for place, claims in by_place.items():
-            table.renew(connection, claims, place.terms)
+        for queue, claims in by_queue.items():
+            table.renew(connection, claims, queue.terms)
 
-    if by_place:
+    if by_queue:
         database.atomically(renew_all, SHORT_LOCK_WAIT)
 
 
@@ -109,7 +109,7 @@ def _write_failures(runtime: Runtime, deliveries: Sequence[Delivery]) -> None:
             runtime.database,
             runtime.failure_database,
             list(failures.items()),
-            deliveries[0].place.terms,
+            deliveries[0].queue.terms,
         ),
         SHORT_LOCK_WAIT,
     )

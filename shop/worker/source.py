@@ -15,7 +15,7 @@ from typing import Any
 import dramatiq
 
 from shop.brokers.claims import Claim
-from shop.brokers.dsn import Place
+from shop.brokers.dsn import Queue
 from shop.errors import summary_of
 from shop.middleware.delivery import Delivery
 from shop.worker.buffer import JobBuffer
@@ -94,12 +94,12 @@ class Source(dramatiq.Consumer):
         self._next_turn_in = max(0, min(self._next_turn_in, seconds))
 
     def deliveries_of(
-        self, claims: Sequence[Claim], place: Place, asked_at: float
+        self, claims: Sequence[Claim], queue: Queue, asked_at: float
     ) -> list[Delivery]:
         moment = time.monotonic()
         # An answer that took half a lease to come may be about jobs that are no longer ours.
-        start_by = min(moment + _START_WITHIN, asked_at + place.terms.length * 0.75)
-        deliveries = [Delivery(claim, place, self.name) for claim in claims]
+        start_by = min(moment + _START_WITHIN, asked_at + queue.terms.length * 0.75)
+        deliveries = [Delivery(claim, queue, self.name) for claim in claims]
         for delivery in deliveries:
             delivery.claimed_at, delivery.start_by = moment, start_by
         return deliveries

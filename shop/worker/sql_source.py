@@ -6,7 +6,7 @@ from collections.abc import Callable, Iterable, Sequence
 from functools import partial
 
 from shop.brokers.claims import SUSPECT_CRASHES
-from shop.brokers.dsn import Place
+from shop.brokers.dsn import Queue
 from shop.brokers.sql import table
 from shop.brokers.sql.polling import QueuePoller, due_lanes
 from shop.failed.store import Failure
@@ -22,12 +22,12 @@ _FAILURES_AT_ONCE = 100
 
 
 class SqlSource(Source):
-    def __init__(self, runtime: Runtime, places: Sequence[Place], buffer: JobBuffer) -> None:
+    def __init__(self, runtime: Runtime, queues: Sequence[Queue], buffer: JobBuffer) -> None:
         super().__init__("the database", buffer)
         self._runtime = runtime
         self._database = runtime.database
-        self._feeds = [buffer.add_feed(place, self) for place in places]
-        self._poller = QueuePoller([place.row_name for place in places])
+        self._feeds = [buffer.add_feed(queue, self) for queue in queues]
+        self._poller = QueuePoller([queue.row_name for queue in queues])
         self._lanes = LaneLimits(runtime)
         self._suspects = Suspects(self._database, buffer, self)
         self._held: set[Delivery] = set()
@@ -38,7 +38,7 @@ class SqlSource(Source):
         # The lanes of each queue that were last seen to have due jobs. "" is the plain one.
         self._due: dict[Feed, deque[str]] = {feed: deque() for feed in self._feeds}
         self._polled_at = self._renewed_at = 0.0
-        self._renew_every = min(place.terms.renew_every for place in places)
+        self._renew_every = min(queue.terms.renew_every for queue in queues)
 
     def steps(self) -> Iterable[Callable[[], None]]:
         return self._settle, self._renew, self._write_failures, self._take
@@ -108,7 +108,7 @@ class SqlSource(Source):
         began = time.monotonic()
         results = self._poller.poll(self._database)
         for feed in self._feeds:
-            row_name = feed.buffered.place.row_name
+            row_name = feed.buffered.queue.row_name
             found = [""] if results[row_name].due else []
             if results[row_name].lanes:
                 with self._database.read() as connection:
@@ -117,10 +117,10 @@ class SqlSource(Source):
             waiting = [lane for lane in self._due[feed] if lane in found]
             self._due[feed] = deque(dict.fromkeys([*waiting, *found]))
         for feed, due in self._due.items():
-            place = feed.buffered.place
-            seen = results[place.row_name]
+            queue = feed.buffered.queue
+            seen = results[queue.row_name]
             if seen.expired:
-                recover = partial(table.recover, row_name=place.row_name, terms=place.terms)
+                recover = partial(table.recover, row_name=queue.row_name, terms=queue.terms)
                 self._database.atomically(recover, SHORT_LOCK_WAIT)
             empty = not (due or seen.expired or seen.lapsed)
             self._buffer.report(feed, began, quiet=self._lanes.all_closed(due), empty=empty)
@@ -134,7 +134,7 @@ class SqlSource(Source):
                 break
             taken = 0
             try:
-                taken = self._claim(feed.buffered.place, lane, room)
+                taken = self._claim(feed.buffered.queue, lane, room)
             finally:
                 self._buffer.keep(feed, room, taken)
             # To the back, so that a full lane and the plain jobs take turns.
@@ -146,16 +146,16 @@ class SqlSource(Source):
                 self._polled_at = min(self._polled_at, time.monotonic() - POLL * 0.9)
         self._buffer.report(feed, 0, quiet=self._lanes.all_closed(due), empty=False)
 
-    def _claim(self, place: Place, lane: str, room: int) -> int:
+    def _claim(self, queue: Queue, lane: str, room: int) -> int:
         asked_at = time.monotonic()
         if lane:
-            claims = self._lanes.claim(place, lane, room)
+            claims = self._lanes.claim(queue, lane, room)
         else:
             claims = self._database.atomically(
-                lambda connection: table.claim_due(connection, place.row_name, room, place.terms),
+                lambda connection: table.claim_due(connection, queue.row_name, room, queue.terms),
                 SHORT_LOCK_WAIT,
             )
-        deliveries = self.deliveries_of(claims, place, asked_at)
+        deliveries = self.deliveries_of(claims, queue, asked_at)
         self._held.update(deliveries)
         self._lanes.watch(lane, deliveries)
         self._suspects.add([each for each in deliveries if each.claim.crashes == SUSPECT_CRASHES])

@@ -55,7 +55,7 @@ def test_the_claim_and_the_poll_stay_on_their_index_with_no_sort(sql_site):
 
 def test_a_stale_holder_can_neither_finish_retry_nor_renew(sql_site):
     work.send("a")
-    terms = sql_site.runtime.queues.place("async").terms
+    terms = sql_site.runtime.queues.named("async").terms
     with sql_site.runtime.database.write() as connection:
         (stale,) = table.claim_due(connection, "async", 1, terms)
         table.release(connection, [stale])

@@ -150,7 +150,7 @@ class Site:
         """As anyone who can write to the queue could."""
         queues = self.runtime.queues
         raw = body if isinstance(body, bytes) else json.dumps(body).encode()
-        queues.send(queues.place(queue), [Outgoing(new_id(), raw)])
+        queues.send(queues.named(queue), [Outgoing(new_id(), raw)])
 
     def declare(self, code, **settings):
         """Make that code the shop's one module, `host`, for the processes that start later."""

@@ -1,13 +1,13 @@
 from unittest.mock import Mock
 
-from shop.brokers.dsn import Place
+from shop.brokers.dsn import Queue
 from shop.worker.buffer import JobBuffer
 
 
 def test_a_queue_that_asked_during_an_empty_poll_of_another_is_called_back():
-    places = [Place(name, "redis", name) for name in ("async", "mailing")]
-    buffer = JobBuffer(places, threads=8, limit=None)
-    first, second = (buffer.add_feed(place, Mock()) for place in places)
+    queues = [Queue(name, "redis", name) for name in ("async", "mailing")]
+    buffer = JobBuffer(queues, threads=8, limit=None)
+    first, second = (buffer.add_feed(queue, Mock()) for queue in queues)
     buffer.report(first, 0, quiet=True, empty=True)
 
     reserved = buffer.reserve(second)

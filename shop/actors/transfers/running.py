@@ -40,7 +40,7 @@ def run(transfer_id: int) -> None:
 
 
 def perform(runtime: Runtime, transfer_id: int, watcher: Watcher | None = None) -> None:
-    terms = runtime.queues.place(HEAVY).terms
+    terms = runtime.queues.named(HEAVY).terms
     lease = RowLease(runtime.database, transfers, _c.id == transfer_id, terms)
     if not lease.acquire(_start_unless_over):
         return _stand_back(runtime, transfer_id, look_again_in=min(30, terms.timeout / 2))
