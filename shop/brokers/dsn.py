@@ -1,4 +1,4 @@
-"""From the transport settings to the place where each queue's jobs wait."""
+"""From the transport settings to each queue: where its jobs wait, and its limits."""
 
 import re
 from collections.abc import Iterable, Mapping
@@ -62,6 +62,10 @@ class Queue:
     stored_as: str
     server: Server | None = None
     terms: LeaseTerms = field(default=LeaseTerms(60))
+    # Seconds before each retry, for the actors that set none. None stands for the shop's setting.
+    retry_delays: tuple[float, ...] | None = None
+    # How many of its jobs one worker may hold. None leaves that to the worker's threads.
+    per_worker: int | None = None
 
     @property
     def row_name(self) -> str:
@@ -166,6 +170,11 @@ def _server(url: SplitResult, space: str, options: Mapping[str, str]) -> Server:
 
 
 def queue_from_settings(name: str, config: Config) -> Queue:
+    queue = _located(name, config)
+    return replace(queue, retry_delays=(), per_worker=1) if name == HEAVY else queue
+
+
+def _located(name: str, config: Config) -> Queue:
     if name != MAIN:
         variable = f"MESSENGER_{'HEAVY' if name == HEAVY else variable_part(name)}_TRANSPORT_DSN"
         if own := config.get(variable):

@@ -7,7 +7,6 @@ from typing import Any
 
 import dramatiq
 
-from shop.brokers.dsn import HEAVY
 from shop.errors import Postponed, RetryLater, UnrecoverableError, summary_of
 from shop.failed.reasons import failure_of
 from shop.jobs.runtime import Runtime
@@ -56,7 +55,9 @@ class DeadLetters(dramatiq.Middleware):
             return Retry(error.seconds)
         name, waits = delivery.queue.name, delivery.job.actor.retry_delays
         if waits is None:
-            waits = () if name == HEAVY else self._default_waits
+            waits = delivery.queue.retry_delays
+        if waits is None:
+            waits = self._default_waits
         attempt = delivery.claim.attempts + 1
         wait = RetryPolicy(waits).seconds_after(attempt, error)
         details = (delivery, attempt, summary_of(error))

@@ -14,7 +14,7 @@ from dataclasses import dataclass, field
 from queue import Empty
 from typing import Any, Protocol
 
-from shop.brokers.dsn import HEAVY, Queue
+from shop.brokers.dsn import Queue
 from shop.middleware.delivery import Delivery, Released
 from shop.worker.pace import Pace
 
@@ -42,7 +42,7 @@ class BufferedQueue:
 
     @property
     def is_shut(self) -> bool:
-        return self.paused or (self.held > 0 and self.queue.name == HEAVY)
+        return self.paused or self.held >= (self.queue.per_worker or math.inf)
 
 
 @dataclass(eq=False)
@@ -147,7 +147,10 @@ class JobBuffer:
         # What later queues have lined up can be overtaken, as can their next threads.
         overtaken = sum(len(later.waiting) for later in queues[queues.index(buffered) + 1 :])
         room = self._threads - self.held + overtaken + min(overtaken, self._threads)
-        room = min(room, 1) if buffered.queue.name == HEAVY else room + buffered.pace.spare(moment)
+        if most := buffered.queue.per_worker:
+            room = min(room, most - buffered.held)
+        else:
+            room += buffered.pace.spare(moment)
         return int(min(room, self._attempts_left))
 
     def keep(self, feed: Feed, reserved: int, taken: int) -> None:

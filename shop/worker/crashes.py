@@ -4,7 +4,6 @@ import logging
 import time
 from collections.abc import Sequence
 
-from shop.brokers.dsn import HEAVY
 from shop.brokers.sql import table
 from shop.db.database import Database
 from shop.middleware.delivery import Delivery, Outcome, Released, Retry
@@ -64,8 +63,7 @@ class Suspects:
         self._source.add_to_buffer([suspect])
 
     def _step_back(self) -> None:
-        heavy = self._buffer.queues.get(HEAVY)
-        if not (heavy and heavy.held):
+        if not any(each.queue.per_worker and each.held for each in self._buffer.queues.values()):
             # Otherwise a queue of jobs that are all a little too long would starve them.
             self._longest_wait *= 2
         self._let_go(Retry(_STEP_BACK))
