@@ -1,21 +1,16 @@
 """`shop.actor`: a Dramatiq actor that finds its queue only when a job is sent."""
 
-import inspect
-import logging
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from datetime import timedelta
 from typing import Any, Generic, NoReturn, ParamSpec, Protocol, TypeVar, Unpack, overload
 
 import dramatiq
 
-from shop.brokers.dsn import MAIN
-from shop.brokers.sql.limits import Flow
 from shop.errors import ConfigurationError, InvalidJob
 from shop.jobs import options as checks
 from shop.jobs import registry
-from shop.jobs.arguments import Arguments
+from shop.jobs.declaration import DeclaredActor, dotted_path, require_plain_function
 from shop.jobs.options import ActorOptions
-from shop.jobs.runtime import Runtime
 from shop.jobs.sending import Sender
 
 P = ParamSpec("P")
@@ -63,7 +58,7 @@ class _CurrentShop(dramatiq.Broker):
 class Sending(Generic[P, R]):
     """The ways to send an actor's jobs, on their own or in a caller's transaction."""
 
-    def __init__(self, actor: "Actor[P, R]", using: object) -> None:
+    def __init__(self, actor: DeclaredActor[P, R], using: object) -> None:
         self._actor = actor
         self._using = using
 
@@ -97,41 +92,10 @@ class Sending(Generic[P, R]):
         return sender.send_all(sender.prepare(*_split(call), seconds) for call in calls)
 
 
-class Actor(Sending[P, R], dramatiq.Actor[P, R]):
-    # Set by the core's own actors. `subject` names what a failed job must keep from the
-    # purge, and `when_set_aside` hears of a job that has failed for good.
-    subject: str | None = None
-    when_set_aside: Callable[[Mapping[str, Any], str], None] | None = None
-    flow_from_settings: Callable[[Runtime], Flow | None] | None = None
-
+class Actor(Sending[P, R], DeclaredActor[P, R]):
     def __init__(self, function: Callable[P, R], options: ActorOptions) -> None:
-        name = options.get("actor_name") or registry.dotted_path(function)
-        queue_name = options.get("queue_name", MAIN)
-        checks.check_names(options, name, queue_name)
-        schema = options.get("schema")
-        self.arguments = Arguments(function, name, schema() if isinstance(schema, type) else schema)
-        self.python_module = function.__module__
-        self.describe = checks.checked_description(options.get("describe"), self.arguments.names)
-        self.unique_on = checks.unique_parameters(options.get("unique"), self.arguments.names)
-        self.retry_delays = checks.retry_waits(options.get("retry_delays"))
-        self.seconds_allowed = checks.seconds_allowed(options.get("time_limit"))
-        self._flow = checks.flow_of(options)
-        self.__doc__ = function.__doc__
         Sending.__init__(self, self, None)
-        dramatiq.Actor.__init__(
-            self,
-            function,
-            broker=_CurrentShop(),
-            actor_name=name,
-            queue_name=queue_name,
-            priority=0,
-            options=dict(options),
-        )
-        self.logger = logging.getLogger(name)
-
-    def __call__(self, *args: P.args, **kwargs: P.kwargs) -> R:
-        # Dramatiq's version logs the arguments.
-        return self.fn(*args, **kwargs)
+        DeclaredActor.__init__(self, function, options, _CurrentShop())
 
     def using(self, session: Any) -> Sending[P, R]:
         """Send in that Session's or Connection's transaction: no commit, no job."""
@@ -145,9 +109,6 @@ class Actor(Sending[P, R], dramatiq.Actor[P, R]):
         if options:
             _refuse_options(options)
         return _Message(self.queue_name, self.actor_name, args, kwargs or {}, {})
-
-    def flow_in(self, runtime: Runtime) -> Flow | None:
-        return self.flow_from_settings(runtime) if self.flow_from_settings else self._flow
 
 
 def _seconds_of(delay: object) -> float:
@@ -188,17 +149,8 @@ def actor(function: Callable[P, R] | None = None, /, **options: Unpack[ActorOpti
         try:
             declared = Actor(function, options)
         except ConfigurationError as error:
-            raise ConfigurationError(f"{registry.dotted_path(function)}: {error}") from None
+            raise ConfigurationError(f"{dotted_path(function)}: {error}") from None
         registry.actors.add(declared.actor_name, declared, function)
         return declared
 
     return declare if function is None else declare(function)
-
-
-def require_plain_function(function: Callable[..., Any]) -> None:
-    lazy = (inspect.iscoroutinefunction, inspect.isgeneratorfunction, inspect.isasyncgenfunction)
-    if any(test(function) for test in lazy):
-        raise ConfigurationError(
-            f"Calling {registry.dotted_path(function)} would not run it, as it is async or a "
-            "generator. Declare a plain function, which may call asyncio.run()."
-        )

@@ -1,20 +1,18 @@
 """From a queue's bytes to a call that may be made: the one check that every job passes."""
 
-from typing import TYPE_CHECKING, Any, NamedTuple
+from typing import Any, NamedTuple
 
 from shop.brokers import codec
 from shop.brokers.dsn import Queue
 from shop.errors import Unreadable
 from shop.jobs import registry
+from shop.jobs.declaration import DeclaredActor
 from shop.jobs.runtime import Runtime
-
-if TYPE_CHECKING:
-    from shop.jobs.actors import Actor
 
 
 class Job(NamedTuple):
     id: str
-    actor: "Actor[Any, Any]"
+    actor: DeclaredActor[Any, Any]
     args: list[Any]
     kwargs: dict[str, Any]
 

@@ -4,7 +4,7 @@ from collections.abc import Callable
 from typing import Any, NamedTuple, TypeVar
 
 from shop.errors import ConfigurationError
-from shop.jobs.actors import require_plain_function
+from shop.jobs.declaration import require_plain_function
 from shop.jobs.runtime import current_runtime
 
 E = TypeVar("E")

@@ -16,6 +16,7 @@ import dramatiq
 from shop.config import CATALOG
 from shop.errors import ConfigurationError
 from shop.jobs import registry
+from shop.jobs.declaration import DeclaredActor
 from shop.jobs.registry import Declared
 from shop.jobs.switch_cache import SwitchCache
 
@@ -165,6 +166,7 @@ def _import_if_there(python_module: str) -> None:
 def _warn_of_plain_actors(module: ModuleType) -> None:
     for name, value in list(getattr(module, "__dict__", {}).items()):
         # `type`, since `isinstance` would wake lazy proxies such as `flask.request`.
-        is_plain = issubclass(type(value), dramatiq.Actor) and not hasattr(value, "send_many")
+        kind = type(value)
+        is_plain = issubclass(kind, dramatiq.Actor) and not issubclass(kind, DeclaredActor)
         if is_plain and value.fn.__module__ == module.__name__:
             log.warning("%s.%s %s", module.__name__, name, _PLAIN_ACTOR)

@@ -4,11 +4,10 @@ from collections.abc import Callable
 from typing import TYPE_CHECKING, Any, Generic, NamedTuple, TypeVar
 
 from shop.errors import ConfigurationError
+from shop.jobs.declaration import DeclaredActor, dotted_path
 
 if TYPE_CHECKING:
     import click
-
-    from shop.jobs.actors import Actor
 
 T = TypeVar("T")
 F = TypeVar("F", bound=Callable[[], object])
@@ -18,10 +17,6 @@ class Declared(NamedTuple, Generic[T]):
     value: T
     python_module: str
     path: str
-
-
-def dotted_path(function: Callable[..., Any]) -> str:
-    return f"{function.__module__}.{function.__qualname__}"
 
 
 class Register(dict[str, Declared[T]]):
@@ -51,7 +46,7 @@ class Hooks(dict[tuple[str, int], Declared[Callable[[], object]]]):
         return function
 
 
-actors: "Register[Actor[Any, Any]]" = Register("actor")
+actors: Register[DeclaredActor[Any, Any]] = Register("actor")
 commands: "Register[click.Command]" = Register("command")
 reset_hooks = Hooks()
 cache_hooks = Hooks()

@@ -3,7 +3,7 @@
 import hashlib
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from functools import partial
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 from shop.brokers import codec
 from shop.brokers.claims import Outgoing
@@ -11,11 +11,9 @@ from shop.brokers.queues import is_for_broker
 from shop.db.after_commit import after_commit
 from shop.errors import InvalidJob
 from shop.jobs.context import RunInfo, clean_slate
+from shop.jobs.declaration import DeclaredActor
 from shop.jobs.runtime import Runtime, current_runtime
 from shop.jobs.transactions import checked_owner, connection_of, enclosing_session
-
-if TYPE_CHECKING:
-    from shop.jobs.actors import Actor
 
 _BATCH_JOBS = 1000
 _BATCH_BYTES = 2**20
@@ -31,7 +29,7 @@ def has_queue(runtime: Runtime, queue: str) -> bool:
 class Sender:
     """Sends one actor's jobs in the current shop, in the given transaction or the enclosing one."""
 
-    def __init__(self, actor: "Actor[Any, Any]", using: object = None) -> None:
+    def __init__(self, actor: DeclaredActor[Any, Any], using: object = None) -> None:
         self._actor = actor
         self._runtime = runtime = current_runtime()
         self._owner = enclosing_session(runtime) if using is None else checked_owner(runtime, using)
@@ -105,7 +103,9 @@ class Sender:
             self._actor.fn(*args, **kwargs)
 
 
-def unique_key(actor: "Actor[Any, Any]", call: tuple[list[Any], dict[str, Any]]) -> str | None:
+def unique_key(
+    actor: DeclaredActor[Any, Any], call: tuple[list[Any], dict[str, Any]]
+) -> str | None:
     if actor.unique_on is None:
         return None
     arguments = actor.arguments.fingerprint(call, actor.unique_on)

@@ -8,8 +8,8 @@ from typing import Any, NamedTuple, TypeVar
 from shop.config import variable_part
 from shop.db.tables import NAME_LENGTH
 from shop.errors import ConfigurationError
-from shop.jobs.actors import require_plain_function
-from shop.jobs.registry import Register, dotted_path
+from shop.jobs.declaration import DeclaredActor, dotted_path, require_plain_function
+from shop.jobs.registry import Register
 from shop.jobs.runtime import Runtime
 
 F = TypeVar("F", bound=Callable[[], object])
@@ -37,7 +37,7 @@ def recurring(
         raise ConfigurationError("every= is a timedelta of one second or more.")
 
     def declare(function: F) -> F:
-        if hasattr(function, "send_many"):
+        if isinstance(function, DeclaredActor):
             raise ConfigurationError("A task is no actor. Let a plain function send the job.")
         require_plain_function(function)
         task_name = (name or dotted_path(function))[-NAME_LENGTH:]

@@ -6,7 +6,7 @@ from typing import Any
 from dramatiq.middleware import SkipMessage
 
 from shop.jobs import registry
-from shop.jobs.actors import Actor
+from shop.jobs.declaration import DeclaredActor
 from shop.jobs.runtime import Runtime
 from shop.middleware.chain import Chain
 from shop.worker.source import Source
@@ -19,7 +19,7 @@ class _Runner:
     priority = 0
     options: dict[str, Any] = {}  # noqa: RUF012
 
-    def __init__(self, actor: Actor[Any, Any] | None, time_limits: TimeLimits) -> None:
+    def __init__(self, actor: DeclaredActor[Any, Any] | None, time_limits: TimeLimits) -> None:
         self._actor = actor
         self._time_limits = time_limits
 
