@@ -12,6 +12,7 @@ from shop.extension import Shop
 from shop.jobs.actors import actor
 from shop.jobs.controls import clear_cache, stop_workers
 from shop.jobs.events import Event, dispatch, has_listeners, listen
+from shop.jobs.job import Job, current_job
 from shop.jobs.registry import command, on_cache_clear, on_reset
 from shop.jobs.settings import set_setting, setting
 from shop.jobs.transactions import transaction
@@ -21,6 +22,7 @@ from shop.worker.sql_broker import SqlBroker
 __all__ = [
     "Admin",
     "Event",
+    "Job",
     "RetryLater",
     "Shop",
     "ShopError",
@@ -30,6 +32,7 @@ __all__ = [
     "actor",
     "clear_cache",
     "command",
+    "current_job",
     "dispatch",
     "has_listeners",
     "listen",

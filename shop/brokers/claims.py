@@ -12,6 +12,9 @@ MAX_CRASHES = 3
 # One take stops at this size, unless its first job is larger.
 TAKE_BYTES = 8 * 2**20
 
+# How the `origin` of a replayed job begins.
+REPLAY_PREFIX = "replay-"
+
 _OUR_ID = re.compile(rb"[0-9a-z-]{32,64}")
 
 
@@ -44,6 +47,10 @@ class Claim:
     lane: str = ""
     # What the broker needs for the acknowledgement.
     receipt: object = None
+
+    @property
+    def is_replay(self) -> bool:
+        return self.origin is not None and self.origin.startswith(REPLAY_PREFIX)
 
     @property
     def identity(self) -> str:

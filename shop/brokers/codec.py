@@ -4,11 +4,14 @@ Decoding trusts nothing. It gives plain data or `Unreadable`, and drops the
 message's options, so that they cannot change how the job is handled.
 """
 
+import hashlib
 import json
 import os
 import re
 import time
+from contextlib import suppress
 from typing import Any, NamedTuple
+from uuid import UUID
 
 from shop.db.tables import NAME_LENGTH
 from shop.errors import InvalidJob, Unreadable
@@ -17,7 +20,11 @@ MAX_BYTES = 15 * 2**20
 MAX_DEPTH = 32
 TOO_DEEP = f"nested more than {MAX_DEPTH} levels deep"
 ACTOR_NAME = re.compile(rf"[\w.<>:/-]{{1,{NAME_LENGTH}}}")
+# A job's id is found in this much of the end of its body.
+TAIL_BYTES = 16384
 
+_UUID = "[0-9a-f]{8}(?:-[0-9a-f]{4}){3}-[0-9a-f]{12}"
+_ID_AT_THE_END = re.compile(rf'"message_id": ?"({_UUID})", ?"message_timestamp": ?\d+}}$'.encode())
 _to_json = json.JSONEncoder(separators=(",", ":"), allow_nan=False).encode
 
 
@@ -81,6 +88,21 @@ def decode(body: bytes) -> Envelope:
     if _is_too_deep(body, envelope):
         raise Unreadable(f"it is {TOO_DEEP}")
     return envelope
+
+
+def job_id_in(body: bytes) -> str:
+    """Its `message_id`, if that is a UUID. Any other text could quote a customer in a log.
+
+    A body with none gets an id that is made from its bytes, and so is the same each time.
+    """
+    if found := _ID_AT_THE_END.search(body[-100:]):
+        return found[1].decode()
+    tail = body[-TAIL_BYTES:]
+    with suppress(Unreadable):
+        stated = _fields_of(tail).get("message_id")
+        if isinstance(stated, str) and re.fullmatch(_UUID, stated):
+            return stated
+    return str(UUID(bytes=hashlib.sha256(tail).digest()[:16], version=5))
 
 
 def actor_named_in(body: bytes) -> str:

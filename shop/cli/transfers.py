@@ -20,7 +20,7 @@ from shop.cli.output import format_option, print_json, print_list, print_table, 
 from shop.cli.root import cli, the_shop
 from shop.errors import ShopError, summary_of
 from shop.failed.reasons import shown_reason
-from shop.jobs.context import RunInfo, clean_slate
+from shop.jobs.runner import in_job_context
 
 _MARKS = {".": ".", "point": ".", "dot": ".", ",": ",", "comma": ","}
 _background = click.option("--background", is_flag=True, help="Queue it for a worker.")
@@ -54,8 +54,8 @@ def _launch(draft: launching.Draft, background: bool) -> Transfer:
     runtime = the_shop()
     transfer_id = launching.record(draft, here=True)
     try:
-        with _progress_bar() as watcher, clean_slate(runtime, RunInfo()):
-            perform(runtime, transfer_id, watcher)
+        with _progress_bar() as watcher:
+            in_job_context(runtime, lambda: perform(runtime, transfer_id, watcher), reset=True)
     except (ShopError, OSError):
         raise
     except Exception as error:

@@ -8,6 +8,7 @@ from typing import Any
 
 import sqlalchemy as sa
 
+from shop.brokers.claims import REPLAY_PREFIX
 from shop.brokers.codec import decode
 from shop.brokers.sql.polling import stored_bodies
 from shop.db.dialects import as_bytes
@@ -16,10 +17,10 @@ from shop.errors import Unreadable
 from shop.failed.reasons import subject_of
 from shop.failed.store import UNREADABLE_PREFIX, storable
 from shop.jobs import registry
-from shop.jobs.allow_list import Job, read_job
+from shop.jobs.allow_list import AllowedJob, read_job
+from shop.jobs.runner import check_arguments
 from shop.jobs.runtime import Runtime
 
-REPLAY_PREFIX = "replay-"
 # Pages count this far, and say "more than" beyond it.
 COUNT_CAP = 1000
 CHUNK = 200
@@ -67,9 +68,11 @@ class FailedRow:
     replayable: bool
 
 
-def read_again(runtime: Runtime, queue: str, body: bytes) -> Job:
+def read_again(runtime: Runtime, queue: str, body: bytes) -> AllowedJob:
     runtime.modules.load()
-    return read_job(runtime, runtime.queues.named(queue), body)
+    job = read_job(runtime, runtime.queues.named(queue), body)
+    check_arguments(runtime, job)
+    return job
 
 
 def list_failed(runtime: Runtime, selection: Selection, most: int) -> list[FailedRow]:

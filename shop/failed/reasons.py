@@ -3,6 +3,7 @@
 import logging
 import traceback
 from collections.abc import Callable
+from functools import partial
 
 from shop.brokers.codec import actor_named_in
 from shop.errors import UserFacingError, chain_of, summary_of
@@ -14,8 +15,8 @@ from shop.failed.store import (
     Failure,
     storable,
 )
-from shop.jobs.allow_list import Job
-from shop.jobs.context import RunInfo, clean_slate
+from shop.jobs.allow_list import AllowedJob
+from shop.jobs.runner import in_job_context
 from shop.jobs.runtime import Runtime
 
 log = logging.getLogger("shop.failed")
@@ -42,11 +43,11 @@ def full_exception(error: BaseException) -> str:
     return storable(parts[-EXCEPTION_BYTES:], EXCEPTION_BYTES) or summary_of(error)
 
 
-def failure_of(queue: str, job: Job, error: BaseException | None, reason: str = "") -> Failure:
-    actor = job.actor
+def failure_of(job: AllowedJob, error: BaseException | None, reason: str = "") -> Failure:
+    actor = job.declared
     return Failure(
-        queue,
-        actor.actor_name,
+        job.queue,
+        job.actor,
         description=_or_nothing(lambda: (actor.describe or "").format(**job.arguments)),
         reason=reason if error is None else shown_reason(error),
         exception="" if error is None else full_exception(error),
@@ -55,9 +56,10 @@ def failure_of(queue: str, job: Job, error: BaseException | None, reason: str = 
     )
 
 
-def subject_of(job: Job) -> str | None:
+def subject_of(job: AllowedJob) -> str | None:
     return (
-        storable(_or_nothing(lambda: (job.actor.subject or "").format(**job.arguments)), 64) or None
+        storable(_or_nothing(lambda: (job.declared.subject or "").format(**job.arguments)), 64)
+        or None
     )
 
 
@@ -66,14 +68,11 @@ def unreadable(queue: str, body: bytes, error: BaseException) -> Failure:
     return Failure(queue, actor, actor, f"{UNREADABLE_PREFIX}{error}", full_exception(error))
 
 
-def announce_set_aside(runtime: Runtime, job: Job, reason: str) -> None:
+def announce_set_aside(runtime: Runtime, job: AllowedJob, reason: str) -> None:
     """Let a mailing or a transfer show that its job has failed, even one that never got to say."""
-    if job.actor.when_set_aside is None:
+    if job.declared.when_set_aside is None:
         return
     try:
-        with clean_slate(runtime, RunInfo(), reset=False):
-            job.actor.when_set_aside(job.arguments, reason)
+        in_job_context(runtime, partial(job.declared.when_set_aside, job.arguments, reason))
     except Exception as error:
-        log.warning(
-            "A failure of %s was not passed on: %s", job.actor.actor_name, summary_of(error)
-        )
+        log.warning("A failure of %s was not passed on: %s", job.actor, summary_of(error))

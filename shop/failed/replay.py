@@ -9,18 +9,20 @@ from typing import Any
 import sqlalchemy as sa
 
 from shop.brokers import codec
+from shop.brokers.claims import REPLAY_PREFIX
 from shop.brokers.sql import table
 from shop.db.dialects import as_bytes, delete_by_id, now
 from shop.db.leases import heartbeat
 from shop.db.tables import failed_jobs
 from shop.errors import Unreadable, summary_of
-from shop.failed.listing import REPLAY_PREFIX, Selection, chunks_of, read_again
+from shop.failed.listing import Selection, chunks_of, read_again
 from shop.failed.reasons import failure_of
 from shop.failed.store import writing_to
-from shop.jobs.allow_list import Job
-from shop.jobs.context import RunInfo, clean_slate
+from shop.jobs.allow_list import AllowedJob
+from shop.jobs.job import Run
+from shop.jobs.runner import run_job
 from shop.jobs.runtime import Runtime
-from shop.jobs.sending import unique_key
+from shop.jobs.sending import lane_columns
 
 log = logging.getLogger("shop.failed")
 
@@ -77,8 +79,8 @@ def _queue_again(
             queue, body = row.queue, row.body
             if queue not in queues:
                 # Its actor has moved, and no worker reads the old queue.
-                queue = job.actor.queue_name
-                body = codec.encode(codec.decode(body)._replace(queue_name=queue))
+                queue = job.declared.queue_name
+                body = codec.encode(job.envelope._replace(queue_name=queue))
             if not runtime.is_queued(queue):
                 to_run.append(job_id)
                 continue
@@ -88,7 +90,7 @@ def _queue_again(
                 runtime.queues.named(queue).row_name,
                 REPLAY_PREFIX + digest[:32],
                 body=body,
-                **lane_columns(runtime, job, body),
+                **_lane_if_known(runtime, job),
             )
             moved.append(job_id)
         if source is not target:
@@ -98,13 +100,9 @@ def _queue_again(
     return outcomes, to_run
 
 
-def lane_columns(runtime: Runtime, job: Job, body: bytes) -> dict[str, Any]:
-    """Where a stored job belongs under its actor's present flow control."""
-    if job.actor.flow_in(runtime) is None:
-        return {"lane": "", "unique_key": None}
-    envelope = codec.decode(body)
-    key = unique_key(job.actor, (envelope.args, envelope.kwargs))
-    return {"lane": job.actor.actor_name, "unique_key": key}
+def _lane_if_known(runtime: Runtime, job: AllowedJob) -> dict[str, Any]:
+    """Arguments that could not be loaded now give no key. The worker then finds the lane."""
+    return {} if job.call is None else lane_columns(runtime, job)
 
 
 def _run_again(runtime: Runtime, job_id: int) -> Replay:
@@ -120,19 +118,13 @@ def _run_again(runtime: Runtime, job_id: int) -> Replay:
         connection.execute(hold)
     ending: sa.Executable = change.values(replaying_until=None)
     try:
-        info = RunInfo(replayed=True, queued_at=runtime.database.clock())
-        with (
-            heartbeat(lambda: database.atomically(lambda c: c.execute(hold)), terms.renew_every),
-            clean_slate(runtime, info),
-        ):
-            job.actor.fn(*job.args, **job.kwargs)
+        with heartbeat(lambda: database.atomically(lambda c: c.execute(hold)), terms.renew_every):
+            run_job(runtime, job, Run(job, replayed=True, queued_at=runtime.database.clock()))
         ending = sa.delete(failed_jobs).where(_c.id == job_id)
         return Replay.DONE
     except Exception as error:
-        log.warning(
-            "Failed job %s (%s) failed again: %s", job_id, job.actor.actor_name, summary_of(error)
-        )
-        again = failure_of(row.queue, job, error).as_row()
+        log.warning("Job %s failed again: %s", job, summary_of(error))
+        again = failure_of(job, error).as_row()
         ending = change.values(**again, attempts=_c.attempts + 1, replaying_until=None)
         return Replay.FAILED_AGAIN
     finally:

@@ -19,6 +19,7 @@ from shop.health.findings import Finding, critical, warning
 from shop.health.setup import current_setup
 from shop.health.stats import Stats, gather_stats
 from shop.jobs.allow_list import read_job
+from shop.jobs.runner import check_arguments
 from shop.jobs.runtime import Runtime
 from shop.schedule.runs import statuses
 
@@ -168,7 +169,7 @@ def _unreadable_jobs(runtime: Runtime, most: int | None) -> Iterator[Finding]:
         for row_name, body in stored_bodies(connection, most=most):
             try:
                 if row_name in queues:
-                    read_job(runtime, queues[row_name], body)
+                    check_arguments(runtime, read_job(runtime, queues[row_name], body))
             except Unreadable as error:
                 counts[actor_named_in(body), str(error)] += 1
     for (actor, cause), count in counts.most_common(10):

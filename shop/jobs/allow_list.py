@@ -1,36 +1,46 @@
-"""From a queue's bytes to a call that may be made: the one check that every job passes."""
+"""From a queue's bytes to a job that may run: the one check that every job passes."""
 
-from typing import Any, NamedTuple
+from dataclasses import dataclass
+from typing import Any
 
 from shop.brokers import codec
 from shop.brokers.dsn import Queue
 from shop.errors import Unreadable
 from shop.jobs import registry
+from shop.jobs.arguments import Call
 from shop.jobs.declaration import DeclaredActor
+from shop.jobs.job import Job
 from shop.jobs.runtime import Runtime
 
 
-class Job(NamedTuple):
-    id: str
-    actor: DeclaredActor[Any, Any]
-    args: list[Any]
-    kwargs: dict[str, Any]
+@dataclass(slots=True, eq=False, repr=False)
+class AllowedJob(Job):
+    """The only thing that the runner takes. Its `repr` leaves the arguments out."""
+
+    declared: DeclaredActor[Any, Any]
+    envelope: codec.Envelope
+    # None until `load_arguments`, which needs the job's Flask context.
+    call: Call | None = None
+
+    def load_arguments(self) -> Call:
+        self.call = self.declared.arguments.load(self.envelope.args, self.envelope.kwargs)
+        return self.call
 
     @property
     def arguments(self) -> dict[str, Any]:
-        return self.actor.arguments.by_name(self.args, self.kwargs)
+        """By name. If they could not be loaded, as JSON has them."""
+        call = self.call or (self.envelope.args, self.envelope.kwargs)
+        return self.declared.arguments.by_name(*call)
 
-    def __repr__(self) -> str:
-        return f"<job of {self.actor.actor_name}>"
 
-
-def read_job(runtime: Runtime, queue: Queue, body: bytes) -> Job:
-    queue_name, actor_name, args, kwargs, message_id = codec.decode(body)
-    if queue_name != queue.name and queue_name != queue.stored_as:
+def read_job(runtime: Runtime, queue: Queue, body: bytes, attempt: int = 1) -> AllowedJob:
+    envelope = codec.decode(body)
+    if envelope.queue_name != queue.name and envelope.queue_name != queue.stored_as:
         raise Unreadable("it names another queue")
-    entry = registry.actors.get(actor_name)
+    name = envelope.actor_name
+    entry = registry.actors.get(name)
     if entry is None:
         raise Unreadable("its actor is unknown to this release")
-    if refusal := runtime.modules.refusal(actor_name, entry.python_module):
+    if refusal := runtime.modules.refusal(name, entry.python_module):
         raise Unreadable(refusal)
-    return Job(message_id, entry.value, *entry.value.arguments.load(args, kwargs))
+    return AllowedJob(codec.job_id_in(body), name, queue.name, attempt, entry.value, envelope)

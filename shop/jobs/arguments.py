@@ -15,6 +15,8 @@ from shop.jobs.fields import PASS_ITS_ID, Hinted, field_for
 
 Call = tuple[list[Any], dict[str, Any]]
 
+_MISFIT = "its arguments no longer fit the actor"
+
 
 class Arguments:
     def __init__(self, function: Callable[..., Any], name: str, schema: Schema | None) -> None:
@@ -72,8 +74,11 @@ class Arguments:
     def _refusal(self, name: str, error: ValidationError) -> InvalidJob:
         return InvalidJob(f'The argument "{name}" of {self._name} {error.messages[0]}.')
 
+    def are_plain(self, args: Sequence[Any], kwargs: Mapping[str, Any]) -> bool:
+        return not kwargs and tuple(map(type, args)) == self._plain_types
+
     def dump(self, args: Sequence[Any], kwargs: Mapping[str, Any]) -> Call:
-        if not kwargs and tuple(map(type, args)) == self._plain_types:
+        if self.are_plain(args, kwargs):
             return list(args), {}
         try:
             bound = self._signature.bind(*args, **kwargs)
@@ -108,23 +113,35 @@ class Arguments:
         return dumped
 
     def load(self, args: list[Any], kwargs: dict[str, Any]) -> Call:
+        """Raises `Unreadable` if they do not fit. Any other error is a schema's, and may pass."""
         try:
-            if not kwargs and tuple(map(type, args)) == self._plain_types:
+            if self.are_plain(args, kwargs):
                 return args, kwargs
             if self._custom:
-                named = dict(zip(self.names[: len(args)], args, strict=True)) | kwargs
-                bound = self._signature.bind(**self._custom.load(named))
+                by_position = self._fitting(self._signature.bind_partial, args, {}).arguments
+                bound = self._fitting(
+                    self._signature.bind, [], self._custom.load(by_position | kwargs)
+                )
             else:
-                bound = self._signature.bind(*args, **kwargs)
+                bound = self._fitting(self._signature.bind, args, kwargs)
                 bound.arguments.update(self._schema.load(bound.arguments))
         except ValidationError as error:
             # Only names that we know: a message, or a key from the body, may quote a customer.
             misfits = [name for name in self.names if name in error.normalized_messages()]
             which = f" ({', '.join(misfits)})" if misfits else ""
-            raise Unreadable(f"its arguments no longer fit the actor{which}") from error
-        except Exception as error:
-            raise Unreadable("its arguments no longer fit the actor") from error
+            raise Unreadable(f"{_MISFIT}{which}") from error
+        except InvalidJob as error:
+            raise Unreadable(_MISFIT) from error
         return list(bound.args), bound.kwargs
+
+    @staticmethod
+    def _fitting(
+        bind: Callable[..., inspect.BoundArguments], args: list[Any], kwargs: dict[str, Any]
+    ) -> inspect.BoundArguments:
+        try:
+            return bind(*args, **kwargs)
+        except TypeError as error:
+            raise Unreadable(_MISFIT) from error
 
     def by_name(self, args: Sequence[Any], kwargs: Mapping[str, Any]) -> dict[str, Any]:
         bound = self._signature.bind(*args, **kwargs)

@@ -10,8 +10,10 @@ from shop.brokers.claims import Outgoing
 from shop.brokers.queues import is_for_broker
 from shop.db.after_commit import after_commit
 from shop.errors import InvalidJob
-from shop.jobs.context import RunInfo, clean_slate
+from shop.jobs.allow_list import AllowedJob
 from shop.jobs.declaration import DeclaredActor
+from shop.jobs.job import Run
+from shop.jobs.runner import in_job_context, run_job
 from shop.jobs.runtime import Runtime, current_runtime
 from shop.jobs.transactions import checked_owner, connection_of, enclosing_session
 
@@ -81,7 +83,7 @@ class Sender:
                 if interceptors:
                     action = partial(interceptors[-1], runtime, queue.name, job)
                 else:
-                    action = partial(self._run_now, job.body)
+                    action = partial(self._run_now, job)
                 if owner is None:
                     action()
                 else:
@@ -94,13 +96,21 @@ class Sender:
             if is_for_broker(queue, batch[0]):
                 after_commit(owner, partial(runtime.queues.forward, queue, len(batch)))
 
-    def _run_now(self, body: bytes) -> None:
+    def _run_now(self, outgoing: Outgoing) -> None:
         # Through the bytes, so that the actor gets the same copies as it would from a queue.
-        envelope = codec.decode(body)
-        args, kwargs = self._actor.arguments.load(envelope.args, envelope.kwargs)
+        actor, envelope = self._actor, codec.decode(outgoing.body)
+        job = AllowedJob(outgoing.id, actor.actor_name, actor.queue_name, 1, actor, envelope)
         self._runtime.modules.load()
-        with clean_slate(self._runtime, RunInfo()):
-            self._actor.fn(*args, **kwargs)
+        run_job(self._runtime, job, Run(job))
+
+
+def lane_columns(runtime: Runtime, job: AllowedJob) -> dict[str, Any]:
+    """Where a stored job belongs under its actor's present flow control."""
+    if job.declared.flow_in(runtime) is None:
+        return {"lane": "", "unique_key": None}
+    call = (job.envelope.args, job.envelope.kwargs)
+    key = in_job_context(runtime, partial(unique_key, job.declared, call))
+    return {"lane": job.actor, "unique_key": key}
 
 
 def unique_key(

@@ -4,17 +4,17 @@ from decimal import Decimal
 from typing import Any, TypeVar, overload
 
 import sqlalchemy as sa
+from flask import has_request_context, request
 
 from shop.db.dialects import upsert
 from shop.db.tables import NAME_LENGTH, settings
 from shop.errors import ConfigurationError, SchemaError
-from shop.jobs.context import scope_memory
+from shop.jobs.job import running
 from shop.jobs.runtime import Runtime, current_runtime
 from shop.jobs.transactions import transaction
 
 T = TypeVar("T")
 
-_MEMORY = "_shop_settings"
 _BOOLEANS = dict.fromkeys(("1", "true", "yes", "on"), True) | dict.fromkeys(
     ("0", "false", "no", "off", ""), False
 )
@@ -45,10 +45,17 @@ def as_bool(text: str) -> bool | None:
 
 
 def setting_of(runtime: Runtime, name: str) -> str | None:
-    known: dict[str, str | None] = scope_memory(_MEMORY)
+    known = _known_here()
     if name not in known:
         known[name] = _stored(runtime, name)
     return known[name]
+
+
+def _known_here() -> dict[str, str | None]:
+    """What the current job or request has read."""
+    if run := running.get():
+        return run.settings
+    return request.environ.setdefault("shop.settings", {}) if has_request_context() else {}
 
 
 def _stored(runtime: Runtime, name: str) -> str | None:
@@ -70,4 +77,4 @@ def set_setting(name: str, value: object) -> None:
     current_runtime().database.require_schema()
     with transaction() as session:
         upsert(session.connection(), settings, {"name": name, "value": text})
-    scope_memory(_MEMORY).pop(name, None)
+    _known_here().pop(name, None)

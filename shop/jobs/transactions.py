@@ -2,6 +2,7 @@
 
 from collections.abc import Iterator
 from contextlib import contextmanager
+from contextvars import ContextVar
 from typing import Any
 
 from sqlalchemy import Connection, event
@@ -10,10 +11,14 @@ from sqlalchemy.orm import Session, scoped_session
 from shop.config import hide_passwords
 from shop.db.database import Database
 from shop.errors import InvalidJob
-from shop.jobs.context import open_transaction
 from shop.jobs.runtime import Runtime, current_runtime
 
 Owner = Session | Connection
+
+# The Session of the enclosing `shop.transaction()`, with its shop.
+open_transaction: ContextVar[tuple[Runtime, Session] | None] = ContextVar(
+    "shop.transaction", default=None
+)
 
 
 @contextmanager

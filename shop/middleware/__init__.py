@@ -1,7 +1,6 @@
-"""What becomes of a job, decided by Dramatiq middleware.
+"""The guards between a queue and the runner, which decide what becomes of each attempt.
 
-Dramatiq logs and swallows a middleware's errors, so these fail closed. A job
-arrives marked as failed, and runs only once the allow-list has cleared it. They
-write nothing: they leave an outcome, and the consumer settles the job when that
-outcome is safely stored.
+They are plain calls and not Dramatiq middleware, whose errors Dramatiq would swallow
+before it acknowledged the job. They write nothing: they give an outcome, and the job
+stays held until that is safely stored. A host's own middleware run inside them.
 """

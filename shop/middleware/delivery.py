@@ -1,16 +1,15 @@
-"""A job on its way through a worker, and the outcomes that it can leave with."""
+"""A claimed job on its way through a worker, and the outcomes that it can leave with."""
 
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass
 from types import MappingProxyType
 from typing import Any, NamedTuple
 
-import dramatiq
-
 from shop.brokers.claims import Claim
+from shop.brokers.codec import job_id_in
 from shop.brokers.dsn import Queue
 from shop.failed.store import Failure
-from shop.jobs.allow_list import Job
-from shop.jobs.context import JobContext
+from shop.jobs.allow_list import AllowedJob
 
 
 class Done:
@@ -30,45 +29,25 @@ class Retry(NamedTuple):
 
 Outcome = Done | Released | Retry | Failure
 DONE = Done()
+RELEASED = Released()
 
 
-class Delivery(dramatiq.MessageProxy):
-    """All that Dramatiq sees of a job. No option, and no text, comes from the body."""
-
-    # Dramatiq looks the actor up before any middleware runs, so the name starts as a blank.
-    actor_name = ""
-    message_id = ""
-    args: Any = ()
-    kwargs: Any = MappingProxyType({})
-    options: Any = MappingProxyType({})
-    _exception = None
-
-    job: Job | None = None
-    outcome: Outcome | None = None
+@dataclass(slots=True, eq=False, repr=False)
+class Delivery:
+    claim: Claim
+    queue: Queue
+    # Gives it, with its outcome, to the source that will settle it.
+    report: Callable[["Delivery"], None] = lambda _: None
+    # On the monotonic clock. It is released if no thread has come for it by `start_by`.
+    claimed_at: float = 0
+    start_by: float = 0
+    started_at: float = 0
+    ended_at: float = 0
+    # Once it has passed the allow-list.
+    job: AllowedJob | None = None
     error: BaseException | None = None
-    context: JobContext | None = None
-    # On the monotonic clock. It is handed back if no thread has come for it by `start_by`.
-    claimed_at = 0.0
-    start_by = 0.0
-    started_at = 0.0
-    ended_at = 0.0
-
-    def __init__(self, claim: Claim, queue: Queue, consumer: str = "") -> None:
-        self.failed = True
-        self.claim = claim
-        self.queue = queue
-        # The key by which Dramatiq finds the consumer that acknowledges it.
-        self.queue_name = consumer
-
-    def __getattr__(self, name: str) -> Any:
-        raise AttributeError(name)
+    outcome: Outcome | None = None
 
     def __str__(self) -> str:
-        # A row's own origin, and never an id from the body, which could be any text.
-        job_id = self.claim.row_id or self.claim.origin
-        actor = f" ({self.job.actor.actor_name})" if self.job else ""
-        return f"{job_id}{actor} on {self.queue.name}"
-
-    __repr__ = __str__
-    __eq__ = object.__eq__
-    __hash__ = object.__hash__
+        """All that a log may say of it."""
+        return str(self.job or f"{job_id_in(self.claim.body)} on {self.queue.name}")

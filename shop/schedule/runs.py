@@ -19,7 +19,7 @@ from shop.db.leases import RowLease, heartbeat
 from shop.db.tables import tasks
 from shop.errors import Unavailable, WrongName, summary_of, unknown_name
 from shop.failed.reasons import full_exception, shown_reason
-from shop.jobs.context import RunInfo, clean_slate
+from shop.jobs.runner import run_task_function
 from shop.jobs.runtime import Runtime
 from shop.schedule.tasks import Task, tasks_of
 
@@ -134,8 +134,7 @@ def _record(runtime: Runtime, lease: RowLease, ending: dict[str, Any]) -> None:
 
 def _call(runtime: Runtime, task: Task, reset: bool) -> tuple[Result, dict[str, Any]]:
     try:
-        with clean_slate(runtime, RunInfo(in_worker=True), reset):
-            task.function()
+        run_task_function(runtime, task.function, reset)
     except BaseException as error:
         log.error("The task %s failed: %s", task.name, summary_of(error))
         failure = {"reason": shown_reason(error), "exception": full_exception(error)}

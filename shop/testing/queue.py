@@ -1,4 +1,4 @@
-"""A queue for one test. Its jobs go through the real encoding, checks and middleware."""
+"""A queue for one test. Its jobs go through the real encoding, guards and runner."""
 
 from dataclasses import dataclass, field
 from email import message_from_bytes, policy
@@ -12,8 +12,9 @@ from shop.failed.reasons import announce_set_aside
 from shop.failed.store import Failure
 from shop.jobs.actors import Actor
 from shop.jobs.allow_list import read_job
+from shop.jobs.runner import check_arguments
 from shop.jobs.runtime import Runtime
-from shop.middleware.chain import Chain
+from shop.middleware.attempt import attempt
 from shop.middleware.delivery import DONE, Delivery, Retry
 
 _MOST_RUNS = 10_000
@@ -65,7 +66,8 @@ class Jobs:
 
     def _receive(self, runtime: Runtime, queue: str, outgoing: Outgoing) -> None:
         job = read_job(runtime, runtime.queues.named(queue), outgoing.body)
-        sent = SentJob(job.actor.actor_name, queue, job.arguments, outgoing.delay)
+        check_arguments(runtime, job)
+        sent = SentJob(job.actor, queue, job.arguments, outgoing.delay)
         self._sent.append(sent)
         due = self._clock + outgoing.delay
         self._waiting.append(_Waiting(due, next(self._numbers), runtime, outgoing, sent))
@@ -156,7 +158,7 @@ class Jobs:
         job = waiting.outgoing
         claim = Claim(job.body, 0, waiting.number, attempts=waiting.attempts, lane=job.lane)
         delivery = Delivery(claim, waiting.runtime.queues.named(waiting.job.queue))
-        Chain(waiting.runtime).process_here(delivery)
+        delivery.outcome = attempt(waiting.runtime, delivery)
         # Ctrl-C, and pytest's own outcomes, are no failure of the job.
         if delivery.error and not isinstance(delivery.error, Exception | SystemExit):
             raise delivery.error

@@ -1,1 +1,1 @@
-"""`shop consume`: Dramatiq's worker, fed in batches and in the order of the queues."""
+"""`shop consume`: sources that claim and settle, a buffer, and the threads that run jobs."""

@@ -78,7 +78,7 @@ class BrokerSource(Source):
     def _acknowledge(self) -> None:
         for delivery in self.collect_finished():
             if delivery.claim.row_id:
-                self._rows.ack(delivery)
+                self._rows.report(delivery)
             else:
                 self._ended.add(delivery)
         self._give_up_if_out_of_touch()
@@ -142,7 +142,7 @@ class BrokerSource(Source):
         self._rows.take_over(delivery)
         if delivery in self._ended:
             self._ended.remove(delivery)
-            self._rows.ack(delivery)
+            self._rows.report(delivery)
 
     def _take(self) -> None:
         if self._buffer.closed and self._subscription is None:
@@ -166,6 +166,6 @@ class BrokerSource(Source):
         self._orphans = [claim for claim in claims if claim.crashes]
         deliveries = self.deliveries_of(fresh, self._queue, asked_at)
         self._held.update(deliveries)
-        self.add_to_buffer(deliveries)
+        self._buffer.add(deliveries)
         self._buffer.report(self._feed, asked_at, quiet=len(claims) < room, empty=not claims)
         self.come_back_in(0 if self._orphans else POLL)

@@ -1,8 +1,7 @@
 """The jobs that a worker holds, the order in which they start, and how many more it may take.
 
-It stands in for the priority queue of Dramatiq's worker, which orders only what
-was prefetched. Here a later queue is not even claimed from while an earlier one
-has work. The path of a job through it takes no lock.
+A later queue is not even claimed from while an earlier one has work. The path of a
+job through the buffer takes no lock.
 """
 
 import math
@@ -11,11 +10,10 @@ import time
 from collections import deque
 from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass, field
-from queue import Empty
-from typing import Any, Protocol
+from typing import Protocol
 
 from shop.brokers.dsn import Queue
-from shop.middleware.delivery import Delivery, Released
+from shop.middleware.delivery import RELEASED, Delivery
 from shop.worker.pace import Pace
 
 # How long "there was nothing to take" lets later queues go first.
@@ -23,8 +21,6 @@ _QUIET_SECONDS = 0.5
 
 
 class JobSource(Protocol):
-    def ack(self, message: Any) -> None: ...
-
     def wake(self, urgent: bool = False) -> None: ...
 
     def is_out_of_reach(self) -> bool: ...
@@ -32,11 +28,11 @@ class JobSource(Protocol):
 
 @dataclass(eq=False)
 class BufferedQueue:
-    """One queue. `held` counts what is reserved, lined up, running or not yet settled."""
+    """One queue. `held` counts what is reserved, buffered, running or not yet settled."""
 
     queue: Queue
     pace: Pace
-    waiting: deque[Any] = field(default_factory=deque)
+    waiting: deque[Delivery] = field(default_factory=deque)
     held: int = 0
     paused: bool = False
 
@@ -59,7 +55,7 @@ class Feed:
 class JobBuffer:
     def __init__(self, queues: Sequence[Queue], threads: int, limit: int | None) -> None:
         self.queues = {queue.name: BufferedQueue(queue, Pace(threads)) for queue in queues}
-        self.sources: dict[str, JobSource] = {}
+        self._sources: list[JobSource] = []
         self.closed = False
         # Set while a suspect waits for, or has, the process to itself.
         self.exclusive = False
@@ -70,45 +66,40 @@ class JobBuffer:
         self._feeds: list[Feed] = []
         self._turned_away: set[JobSource] = set()
         self._settled_at = 0.0
-        self._books = threading.Lock()
+        self._counting = threading.Lock()
         self._arrival = threading.Condition()
 
     def add_feed(self, queue: Queue, source: JobSource) -> Feed:
         feed = Feed(self.queues[queue.name], source)
+        if source not in self._sources:
+            self._sources.append(source)
         order = list(self.queues.values())
         self._feeds = sorted([*self._feeds, feed], key=lambda each: order.index(each.buffered))
         return feed
 
-    # Dramatiq's side.
+    # The job threads' side.
 
-    def put(self, item: Any) -> None:
-        self.queues[item.message.queue.name].waiting.append(item)
-
-    def get(self, timeout: float) -> Any:
-        for waiting in self._deques:
-            while waiting:
-                try:
-                    item = waiting.popleft()
-                except IndexError:
-                    break
-                moment = time.monotonic()
-                # A worker that was frozen no longer holds what it had lined up.
-                if moment < item.message.start_by and not self.closed:
-                    item.message.started_at = moment
-                    return item
-                self._hand_back(item.message)
-        for source in self.sources.values():
-            source.wake()
-        with self._arrival:
-            if not self.has_waiting:
-                self._arrival.wait(timeout)
-        raise Empty
-
-    def get_nowait(self) -> Any:
-        raise Empty
-
-    def task_done(self) -> None:
-        pass
+    def take(self) -> Delivery | None:
+        """Waits for the next job to start. None once the buffer is closed."""
+        while not self.closed:
+            for waiting in self._deques:
+                while waiting:
+                    try:
+                        delivery = waiting.popleft()
+                    except IndexError:
+                        break
+                    moment = time.monotonic()
+                    # A worker that was frozen no longer holds what it had buffered.
+                    if moment < delivery.start_by and not self.closed:
+                        delivery.started_at = moment
+                        return delivery
+                    _release(delivery)
+            for source in self._sources:
+                source.wake()
+            with self._arrival:
+                if not (self.has_waiting or self.closed):
+                    self._arrival.wait()
+        return None
 
     # The sources' side.
 
@@ -120,13 +111,15 @@ class JobBuffer:
     def held(self) -> int:
         return sum(buffered.held for buffered in self.queues.values())
 
-    def announce(self, count: int) -> None:
+    def add(self, deliveries: Sequence[Delivery]) -> None:
+        for delivery in deliveries:
+            self.queues[delivery.queue.name].waiting.append(delivery)
         with self._arrival:
-            self._arrival.notify(count)
+            self._arrival.notify(len(deliveries))
 
     def reserve(self, feed: Feed) -> int:
         """How many jobs the feed may take now. `keep` must follow."""
-        with self._books:
+        with self._counting:
             room = max(0, self._room_for(feed))
             if room:
                 feed.buffered.held += room
@@ -144,7 +137,7 @@ class JobBuffer:
             if has_work and not earlier.source.is_out_of_reach():
                 return 0
         queues = list(self.queues.values())
-        # What later queues have lined up can be overtaken, as can their next threads.
+        # What later queues have buffered can be overtaken, as can their next threads.
         overtaken = sum(len(later.waiting) for later in queues[queues.index(buffered) + 1 :])
         room = self._threads - self.held + overtaken + min(overtaken, self._threads)
         if most := buffered.queue.per_worker:
@@ -154,7 +147,7 @@ class JobBuffer:
         return int(min(room, self._attempts_left))
 
     def keep(self, feed: Feed, reserved: int, taken: int) -> None:
-        with self._books:
+        with self._counting:
             feed.buffered.held -= reserved - taken
             self._attempts_left += reserved - taken
         if taken < reserved:
@@ -174,7 +167,7 @@ class JobBuffer:
         moment = time.monotonic()
         # First, so that a limit which trips here is heeded before more is claimed.
         self.on_settled(deliveries)
-        with self._books:
+        with self._counting:
             self._settled_at = moment
             for buffered in self.queues.values():
                 ours = [each for each in deliveries if each.queue is buffered.queue]
@@ -188,7 +181,7 @@ class JobBuffer:
         self._call_back(by)
 
     def _call_back(self, caller: JobSource) -> None:
-        with self._books:
+        with self._counting:
             others = self._turned_away - {caller}
             self._turned_away -= others
         for source in others:
@@ -199,16 +192,10 @@ class JobBuffer:
         moment = time.monotonic()
         for buffered in self.queues.values():
             try:
-                while (
-                    self.closed or buffered.paused or buffered.waiting[0].message.start_by < moment
-                ):
-                    self._hand_back(buffered.waiting.popleft().message)
+                while self.closed or buffered.paused or buffered.waiting[0].start_by < moment:
+                    _release(buffered.waiting.popleft())
             except IndexError:
                 continue
-
-    def _hand_back(self, delivery: Delivery) -> None:
-        delivery.outcome = Released()
-        self.sources[delivery.queue_name].ack(delivery)
 
     # The main thread's side.
 
@@ -217,18 +204,25 @@ class JobBuffer:
             buffered.paused = name in queues
 
     def close(self) -> None:
-        with self._books:
+        with self._counting:
             self.closed = True
-        for source in self.sources.values():
+        with self._arrival:
+            self._arrival.notify_all()
+        for source in self._sources:
             source.wake(urgent=True)
 
     def has_reached_its_limit(self) -> bool:
-        with self._books:
+        with self._counting:
             return self._attempts_left <= 0 and not self.held
 
     def is_drained(self) -> bool:
         """Nothing is held, and every source was found empty since the last job ended."""
-        with self._books:
+        with self._counting:
             return not self.held and all(
                 each.buffered.paused or each.empty_at > self._settled_at for each in self._feeds
             )
+
+
+def _release(delivery: Delivery) -> None:
+    delivery.outcome = RELEASED
+    delivery.report(delivery)

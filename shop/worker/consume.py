@@ -7,9 +7,7 @@ import time
 from collections.abc import Sequence
 from contextlib import ExitStack
 from dataclasses import dataclass
-from typing import Any
 
-import dramatiq
 import psutil
 
 from shop.actors.mail.settings import describe_mailer, is_null_mailer
@@ -18,17 +16,18 @@ from shop.db.database import replace_closed_connections
 from shop.errors import SchemaError
 from shop.health import alerts
 from shop.jobs.runtime import Runtime
-from shop.jobs.sessions import search_for_scoped_sessions
+from shop.jobs.sessions import find_scoped_sessions
+from shop.jobs.time_limits import TimeLimitReached
+from shop.middleware.attempt import outcome_after
 from shop.middleware.delivery import DONE, Delivery
 from shop.schedule.scheduler import Scheduler
-from shop.worker.broker import WorkerBroker
 from shop.worker.broker_source import BrokerSource
 from shop.worker.buffer import JobBuffer
 from shop.worker.monitor import Monitor
 from shop.worker.signals import StopSignals
 from shop.worker.source import Source
 from shop.worker.sql_source import SqlSource
-from shop.worker.time_limits import Blocked
+from shop.worker.threads import JobThread
 
 log = logging.getLogger("shop.worker")
 
@@ -62,6 +61,9 @@ class Worker:
         self._scheduler = Scheduler(runtime, options.reset) if SCHEDULER in options.queues else None
         self._buffer = JobBuffer(self._queues, options.threads, options.limit)
         self._buffer.on_settled = self._note_settled
+        self._threads = [
+            JobThread(runtime, self._buffer, options.reset) for _ in range(options.threads)
+        ]
         self._monitor: Monitor | None = None
         self._process = psutil.Process()
         self._stop_reason: str | None = None
@@ -89,28 +91,19 @@ class Worker:
         signals.forward_to(self._note_signal)
         with ExitStack() as running:
             sources = self._start_up(running)
-            broker = WorkerBroker(self._runtime, sources, self._options.reset)
-            worker = dramatiq.Worker(
-                broker, worker_threads=self._options.threads, worker_timeout=30_000
-            )
-            worker.work_queue = self._buffer  # type: ignore[assignment]
-            search_for_scoped_sessions()
+            find_scoped_sessions()
             # What is loaded by now stays for good, and need not be walked by each collection.
             gc.freeze()
-            worker.start()
+            for thread in [*self._threads, *sources]:
+                thread.start()
             if self._scheduler:
                 self._scheduler.start(after_each_run=self._heed_memory_limit)
-            self._watch(worker, broker, sources)
-            self._drain(broker)
-            threads: list[Any] = [*worker.workers, *worker.consumers.values()]
-            for thread in threads:
-                thread.stop()
-            self._buffer.announce(self._options.threads)
-            self._buffer.close()
-            for consumer in worker.consumers.values():
-                consumer.join(2)
-                if not consumer.is_alive():
-                    consumer.close()
+            self._watch(sources)
+            self._drain()
+            for source in sources:
+                source.stop()
+            for source in sources:
+                source.join(2)
         log.log(
             logging.ERROR if self._exit_code else logging.INFO, "Stopped: %s.", self._stop_reason
         )
@@ -164,9 +157,9 @@ class Worker:
         if limit and self._process.memory_info().rss > limit:
             self._wind_down("the memory limit was reached")
 
-    def _watch(self, worker: dramatiq.Worker, broker: WorkerBroker, sources: list[Source]) -> None:
+    def _watch(self, sources: list[Source]) -> None:
         options, buffer = self._options, self._buffer
-        threads: list[threading.Thread] = [*worker.workers, *worker.consumers.values()]
+        threads: list[threading.Thread] = [*self._threads, *sources]
         deadline = self._launched_at + (options.time_limit or float("inf"))
         while not self._stop_reason:
             self._changed.wait(
@@ -177,9 +170,9 @@ class Worker:
                 source.warn_of_silence()
             if time.monotonic() >= deadline:
                 self._wind_down("the time limit was reached")
-            elif not all(thread.is_alive() for thread in threads):
+            elif not all(thread.is_alive() for thread in threads) and not buffer.closed:
                 self.stop("one of its threads died", exit_code=1)
-            elif broker.time_limits.interrupt_overdue():
+            elif self._blocked_jobs():
                 self.stop("a job stayed blocked past its time limit", exit_code=1)
             elif buffer.has_reached_its_limit():
                 self._wind_down("the limit of jobs was reached")
@@ -188,10 +181,13 @@ class Worker:
             elif options.until_empty and buffer.is_drained() and self._tasks_are_idle():
                 self.stop("nothing more is due")
 
+    def _blocked_jobs(self) -> set[Delivery]:
+        return {delivery for thread in self._threads if (delivery := thread.blocked_job())}
+
     def _tasks_are_idle(self) -> bool:
         return self._scheduler is None or self._scheduler.is_idle()
 
-    def _drain(self, broker: WorkerBroker) -> None:
+    def _drain(self) -> None:
         """Let running jobs finish. The sources go on renewing leases and settling meanwhile."""
         buffer = self._buffer
         buffer.close()
@@ -200,14 +196,15 @@ class Worker:
         given_up: set[Delivery] = set()
         idle_since = time.monotonic()
         while buffer.held or not self._tasks_are_idle():
-            blocked = set(broker.time_limits.interrupt_overdue())
-            if broker.time_limits.running() - blocked or not self._tasks_are_idle():
+            blocked = self._blocked_jobs()
+            running = {thread.current for thread in self._threads if thread.current}
+            if running - blocked or not self._tasks_are_idle():
                 idle_since = time.monotonic()
             else:
                 # Last of all, so that a retry cannot start while this process still runs the job.
                 for delivery in blocked - given_up:
-                    delivery.outcome = broker.dead_letters.outcome_of(delivery, Blocked())
-                    buffer.sources[delivery.queue_name].ack(delivery)
+                    delivery.outcome = outcome_after(self._runtime, delivery, TimeLimitReached())
+                    delivery.report(delivery)
                     self._exit_code = 1
                 given_up |= blocked
                 if time.monotonic() - idle_since > _OUTAGE_WAIT:

@@ -6,7 +6,7 @@ from collections.abc import Sequence
 
 from shop.brokers.sql import table
 from shop.db.database import Database
-from shop.middleware.delivery import Delivery, Outcome, Released, Retry
+from shop.middleware.delivery import RELEASED, Delivery, Outcome, Retry
 from shop.worker.buffer import JobBuffer
 from shop.worker.source import SHORT_LOCK_WAIT, Source
 
@@ -42,7 +42,7 @@ class Suspects:
 
     def advance(self) -> None:
         if self._buffer.closed:
-            self._let_go(Released())
+            self._let_go(RELEASED)
         elif self._waiting and self._running is None:
             if self._buffer.held == len(self._waiting):
                 self._start_next()
@@ -60,7 +60,7 @@ class Suspects:
         self._running = self._waiting.pop(0)
         self._longest_wait = _FIRST_WAIT
         suspect.start_by = time.monotonic() + 0.5 if still_ours else 0
-        self._source.add_to_buffer([suspect])
+        self._buffer.add([suspect])
 
     def _step_back(self) -> None:
         if not any(each.queue.per_worker and each.held for each in self._buffer.queues.values()):
@@ -72,4 +72,4 @@ class Suspects:
         while self._waiting:
             suspect = self._waiting.pop()
             suspect.outcome = outcome
-            self._source.ack(suspect)
+            self._source.report(suspect)

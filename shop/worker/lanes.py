@@ -10,6 +10,7 @@ from shop.brokers.sql.limits import Flow, Rate, claim_lane, report_starts
 from shop.errors import Unreadable
 from shop.jobs import registry
 from shop.jobs.allow_list import read_job
+from shop.jobs.runner import check_arguments
 from shop.jobs.runtime import Runtime
 from shop.middleware.delivery import Delivery
 from shop.worker.source import SHORT_LOCK_WAIT
@@ -43,7 +44,7 @@ class LaneLimits:
 
         def is_readable(claim: Claim) -> bool:
             try:
-                read_job(self._runtime, queue, claim.body)
+                check_arguments(self._runtime, read_job(self._runtime, queue, claim.body))
             except Unreadable:
                 return False
             return True

@@ -59,7 +59,7 @@ def _set_levels(quiet: bool, verbose: bool) -> None:
     level = logging.WARNING if quiet else logging.INFO
     logging.basicConfig(level=level, format="%(asctime)s %(levelname)s %(message)s")
     logging.getLogger("shop").setLevel(logging.DEBUG if verbose and not quiet else level)
-    # All that Dramatiq has to say below this is said by our middleware, by id and actor.
+    # Its middleware print a message with its arguments.
     logging.getLogger("dramatiq").setLevel(logging.CRITICAL)
     for name in _SILENCED:
         logging.getLogger(name).setLevel(logging.CRITICAL + 1)

@@ -9,29 +9,16 @@ from contextlib import suppress
 from sqlalchemy import Connection
 
 from shop.brokers.claims import Claim
-from shop.brokers.codec import actor_named_in
 from shop.brokers.dsn import Queue
 from shop.brokers.sql import table
 from shop.db.database import Database
 from shop.failed.reasons import announce_set_aside
-from shop.failed.store import GENERIC_REASON, Failure, set_aside
+from shop.failed.store import Failure, set_aside
 from shop.jobs.runtime import Runtime
-from shop.middleware.delivery import DONE, Delivery, Outcome, Released, Retry
+from shop.middleware.delivery import DONE, Delivery, Released, Retry
 from shop.worker.source import PAUSE_AFTER_FAILURE, SHORT_LOCK_WAIT, SILENCE
 
 log = logging.getLogger("shop.worker")
-
-_UNDECIDED_ATTEMPTS = 4
-
-
-def undecided(delivery: Delivery) -> Outcome:
-    """For a job that left the middleware with no outcome. It is neither dropped nor looped."""
-    log.error("Job %s could not be handled, and counts as failed.", delivery)
-    attempts = delivery.claim.attempts + 1
-    if attempts < _UNDECIDED_ATTEMPTS:
-        return Retry(30, {"attempts": attempts})
-    actor = actor_named_in(delivery.claim.body)
-    return Failure(delivery.queue.name, actor, actor, GENERIC_REASON)
 
 
 def write_outcomes(connection: Connection, deliveries: Sequence[Delivery]) -> None:

@@ -1,8 +1,8 @@
-"""The consumer that Dramatiq's worker sees, whatever the broker.
+"""What the SQL source and a broker's source share: a thread that takes turns.
 
-Its thread takes turns: settle what has finished, keep what is held, take what
-there is room for. A job counts as held until its outcome is safely written, and
-a turn that fails is simply taken again.
+In a turn it settles what has ended, keeps what is held, and claims what there is room
+for. A job counts as held until its outcome is safely written, and a step that fails is
+taken again at the next turn.
 """
 
 import logging
@@ -10,9 +10,6 @@ import threading
 import time
 from collections import deque
 from collections.abc import Callable, Iterable, Sequence
-from typing import Any
-
-import dramatiq
 
 from shop.brokers.claims import Claim
 from shop.brokers.dsn import Queue
@@ -34,13 +31,12 @@ SILENCE = 10.0
 SHORT_LOCK_WAIT = 1.0
 
 
-class Source(dramatiq.Consumer):
+class Source(threading.Thread):
     def __init__(self, name: str, buffer: JobBuffer) -> None:
-        self.name = name
+        super().__init__(name=name, daemon=True)
+        self._is_stopping = False
         self.failing_since: float | None = None
         self._buffer = buffer
-        self._fresh: deque[Delivery] = deque()
-        self._unannounced = 0
         self._finished: deque[Delivery] = deque()
         self._awake = threading.Event()
         self._urgent = threading.Event()
@@ -48,25 +44,27 @@ class Source(dramatiq.Consumer):
         self._warned_of_turn: float | None = None
         self._next_turn_in = 0.0
         self._failing_steps: set[str] = set()
-        buffer.sources[name] = self
 
     def steps(self) -> Iterable[Callable[[], None]]:
         raise NotImplementedError
 
-    def __next__(self) -> Delivery | None:
-        if self._fresh:
-            return self._fresh.popleft()
-        if self._unannounced:
-            self._buffer.announce(self._unannounced)
-            self._unannounced = 0
-        self._rest()
-        self._turn_began, self._next_turn_in = time.monotonic(), POLL
-        self._buffer.sweep()
-        # Each on its own: failed jobs that cannot be stored must not stop the renewal of leases.
-        for step in self.steps():
-            self._attempt(step)
-        self._turn_began = None
-        return None
+    def run(self) -> None:
+        while not self._is_stopping:
+            self._turn_began, self._next_turn_in = time.monotonic(), POLL
+            self._buffer.sweep()
+            # Each on its own: an outcome that cannot be written must not stop the renewals.
+            for step in self.steps():
+                self._attempt(step)
+            self._turn_began = None
+            self._rest()
+        self.close()
+
+    def close(self) -> None:
+        """Let go of the server, from this thread."""
+
+    def stop(self) -> None:
+        self._is_stopping = True
+        self.wake(urgent=True)
 
     def _rest(self) -> None:
         if self._failing_steps:
@@ -99,25 +97,17 @@ class Source(dramatiq.Consumer):
         moment = time.monotonic()
         # An answer that took half a lease to come may be about jobs that are no longer ours.
         start_by = min(moment + _START_WITHIN, asked_at + queue.terms.length * 0.75)
-        deliveries = [Delivery(claim, queue, self.name) for claim in claims]
-        for delivery in deliveries:
-            delivery.claimed_at, delivery.start_by = moment, start_by
-        return deliveries
-
-    def add_to_buffer(self, deliveries: Sequence[Delivery]) -> None:
-        self._fresh.extend(deliveries)
-        self._unannounced += len(deliveries)
+        return [Delivery(claim, queue, self.report, moment, start_by) for claim in claims]
 
     def collect_finished(self) -> list[Delivery]:
         return [self._finished.popleft() for _ in range(len(self._finished))]
 
-    def ack(self, message: Any) -> None:
-        message.ended_at = time.monotonic()
-        self._finished.append(message)
+    def report(self, delivery: Delivery) -> None:
+        """From any thread, once the job has its outcome."""
+        delivery.ended_at = time.monotonic()
+        self._finished.append(delivery)
         if not self._awake.is_set():
             self._awake.set()
-
-    nack = ack
 
     def wake(self, urgent: bool = False) -> None:
         """Cut the lingering short or, if urgent, the rest too."""

@@ -15,7 +15,7 @@ from shop.middleware.delivery import Delivery
 from shop.worker.buffer import Feed, JobBuffer
 from shop.worker.crashes import Suspects
 from shop.worker.lanes import LaneLimits
-from shop.worker.settling import FailedJobWriter, renew_leases, undecided, write_outcomes
+from shop.worker.settling import FailedJobWriter, renew_leases, write_outcomes
 from shop.worker.source import POLL, SHORT_LOCK_WAIT, Source
 
 _FAILURES_AT_ONCE = 100
@@ -46,7 +46,7 @@ class SqlSource(Source):
     def take_over(self, delivery: Delivery) -> None:
         """From a broker's source, once the job is a row."""
         self._adopted.append(delivery)
-        delivery.queue_name = self.name
+        delivery.report = self.report
 
     def _settle(self) -> None:
         finished = self.collect_finished()
@@ -57,8 +57,6 @@ class SqlSource(Source):
             if delivery not in self._held:
                 continue
             self._held.remove(delivery)
-            if delivery.outcome is None:
-                delivery.outcome = undecided(delivery)
             (
                 self._unwritten_failures if type(delivery.outcome) is Failure else self._unwritten
             ).append(delivery)
@@ -159,5 +157,5 @@ class SqlSource(Source):
         self._held.update(deliveries)
         self._lanes.watch(lane, deliveries)
         self._suspects.add([each for each in deliveries if each.claim.crashes == SUSPECT_CRASHES])
-        self.add_to_buffer([each for each in deliveries if each.claim.crashes != SUSPECT_CRASHES])
+        self._buffer.add([each for each in deliveries if each.claim.crashes != SUSPECT_CRASHES])
         return len(deliveries)

@@ -12,7 +12,7 @@ from jinja2 import TemplatesNotFound
 
 from shop.actors.mail.packing import one_line
 from shop.errors import Refused
-from shop.jobs.context import RunInfo, clean_slate
+from shop.jobs.runner import in_job_context
 from shop.jobs.runtime import current_runtime
 
 
@@ -40,18 +40,17 @@ def compose(
             return None
         return render_template(found, **{"locale": chosen, **(context or {})})
 
-    with ExitStack() as setting:
-        if not has_request_context():
-            setting.enter_context(clean_slate(runtime, RunInfo(), reset=False))
-        if "babel" in runtime.app.extensions:
-            from flask_babel import force_locale
+    def render_all() -> tuple[str | None, str | None, str | None]:
+        with ExitStack() as setting:
+            if "babel" in runtime.app.extensions:
+                from flask_babel import force_locale
 
-            setting.enter_context(force_locale(chosen))
-        subject, text, html = (
-            render("subject", "txt"),
-            render("body", "txt"),
-            render("body", "html"),
-        )
+                setting.enter_context(force_locale(chosen))
+            return render("subject", "txt"), render("body", "txt"), render("body", "html")
+
+    subject, text, html = (
+        render_all() if has_request_context() else in_job_context(runtime, render_all)
+    )
     if subject is None or (text is None and html is None):
         raise Refused(
             f'The mail template "{template}" is incomplete. The app\'s templates need '

@@ -25,8 +25,8 @@ from shop.db.dialects import insert_missing, now
 from shop.db.tables import mail_receipts
 from shop.errors import ShopError, summary_of
 from shop.jobs.actors import actor
-from shop.jobs.context import current_run
 from shop.jobs.events import listeners_of
+from shop.jobs.job import current_run
 from shop.jobs.runtime import Runtime, current_runtime
 
 log = logging.getLogger("shop.mail")

@@ -18,7 +18,7 @@ from shop.db.tables import transfers
 from shop.errors import Postponed, Refused, summary_of
 from shop.failed.reasons import shown_reason
 from shop.jobs.actors import actor
-from shop.jobs.context import current_run
+from shop.jobs.job import current_run
 from shop.jobs.runtime import Runtime, current_runtime
 
 log = logging.getLogger("shop.transfers")

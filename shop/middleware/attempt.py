@@ -1,0 +1,77 @@
+"""One attempt at a claimed job: check it, run it, and decide its outcome."""
+
+import logging
+from contextlib import suppress
+
+from shop.brokers.claims import MAX_CRASHES
+from shop.brokers.codec import actor_named_in
+from shop.errors import Postponed, Unreadable, summary_of
+from shop.failed.reasons import failure_of, unreadable
+from shop.failed.store import GENERIC_REASON, KILLED_REASON, Failure
+from shop.jobs.allow_list import read_job
+from shop.jobs.job import Run
+from shop.jobs.runner import check_arguments, run_job
+from shop.jobs.runtime import Runtime
+from shop.jobs.sending import lane_columns
+from shop.middleware.delivery import DONE, Delivery, Outcome, Retry
+from shop.middleware.retries import RetryPolicy
+
+log = logging.getLogger("shop.worker")
+
+_UNDECIDED_ATTEMPTS = 4
+
+
+def attempt(runtime: Runtime, delivery: Delivery, reset: bool = True) -> Outcome:
+    claim = delivery.claim
+    try:
+        job = delivery.job = read_job(runtime, delivery.queue, claim.body, claim.attempts + 1)
+    except Unreadable as error:
+        return _unreadable(delivery, error)
+    if claim.crashes >= MAX_CRASHES:
+        log.error("Job %s keeps killing its worker, and has failed.", delivery)
+        with suppress(Unreadable):
+            check_arguments(runtime, job)
+        return failure_of(job, None, KILLED_REASON)
+    # A job that was queued before its actor had limits must not pass them.
+    is_in_the_wrong_lane = claim.lane != job.actor and job.declared.flow_in(runtime) is not None
+    try:
+        if is_in_the_wrong_lane:
+            return Retry(None, lane_columns(runtime, job))
+        run_job(runtime, job, Run(job, True, claim.is_replay, claim.queued_at, reset))
+    except BaseException as error:
+        delivery.error = error
+        if isinstance(error, Unreadable) and job.call is None:
+            return _unreadable(delivery, error)
+        return outcome_after(runtime, delivery, error)
+    return DONE
+
+
+def outcome_after(runtime: Runtime, delivery: Delivery, error: BaseException) -> Outcome:
+    job = delivery.job
+    assert job
+    if isinstance(error, Postponed):
+        return Retry(error.seconds)
+    choices = (job.declared.retry_delays, delivery.queue.retry_delays, runtime.config.retry_delays)
+    policy = RetryPolicy(next(waits for waits in choices if waits is not None))
+    wait = policy.seconds_after(job.attempt, error)
+    details = (delivery, job.attempt, summary_of(error))
+    if wait is None:
+        log.error("Job %s failed for good at attempt %d: %s", *details)
+        return failure_of(job, error)
+    log.warning("Job %s failed at attempt %d: %s. Retrying in %.1f s.", *details, wait)
+    return Retry(wait, {"attempts": job.attempt})
+
+
+def undecided(delivery: Delivery, reason: str = GENERIC_REASON) -> Outcome:
+    """For a job that could not even be attempted. It is neither dropped nor looped."""
+    attempts = delivery.claim.attempts + 1
+    if attempts < _UNDECIDED_ATTEMPTS:
+        return Retry(30, {"attempts": attempts})
+    actor = actor_named_in(delivery.claim.body)
+    return Failure(delivery.queue.name, actor, actor, reason)
+
+
+def _unreadable(delivery: Delivery, error: Unreadable) -> Failure:
+    # As text, which the log would otherwise withhold. This one never quotes an argument.
+    log.error("Job %s is unreadable, and has failed: %s.", delivery, str(error))
+    return unreadable(delivery.queue.name, delivery.claim.body, error)

@@ -1,0 +1,47 @@
+"""The threads that run jobs."""
+
+import logging
+import threading
+import time
+
+from shop.errors import summary_of
+from shop.jobs.runtime import Runtime
+from shop.middleware.attempt import attempt, undecided
+from shop.middleware.delivery import Delivery
+from shop.worker.buffer import JobBuffer
+
+log = logging.getLogger("shop.worker")
+
+
+class JobThread(threading.Thread):
+    def __init__(self, runtime: Runtime, buffer: JobBuffer, reset: bool) -> None:
+        super().__init__(name="shop-job", daemon=True)
+        self.current: Delivery | None = None
+        self._runtime = runtime
+        self._buffer = buffer
+        self._reset = reset
+
+    def run(self) -> None:
+        while (delivery := self._buffer.take()) is not None:
+            self.current = delivery
+            try:
+                outcome = attempt(self._runtime, delivery, self._reset)
+            except BaseException as error:
+                log.error("Job %s could not be handled: %s", delivery, summary_of(error))
+                outcome = undecided(delivery)
+            self.current = delivery.error = None
+            # A job that was given up as blocked has its outcome already.
+            if delivery.outcome is None:
+                delivery.outcome = outcome
+                delivery.report(delivery)
+            # An idle thread must not keep its last job's arguments.
+            del delivery, outcome
+
+    def blocked_job(self) -> Delivery | None:
+        """Its job, if that is still there well after it was interrupted, as on a dead socket."""
+        delivery = self.current
+        job = delivery and delivery.job
+        if not (delivery and job and (limit := job.declared.seconds_allowed)):
+            return None
+        grace = min(60, max(5, limit / 2))
+        return delivery if time.monotonic() > delivery.started_at + limit + grace else None
