@@ -145,7 +145,7 @@ def actor(function: Callable[P, R] | None = None, /, **options: Unpack[ActorOpti
     def declare(function: Callable[P, R]) -> Actor[P, R]:
         if not callable(function):
             raise ConfigurationError('Options go by name: @shop.actor(queue_name="...").')
-        require_plain_function(function)
+        require_plain_function(function, may_be_async=True)
         try:
             declared = Actor(function, options)
         except ConfigurationError as error:

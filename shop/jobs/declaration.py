@@ -9,13 +9,17 @@ import dramatiq
 
 from shop.brokers.dsn import MAIN
 from shop.brokers.sql.limits import Flow
-from shop.errors import ConfigurationError
+from shop.errors import ConfigurationError, Refused
 from shop.jobs import options as checks
 from shop.jobs.arguments import Arguments
 from shop.jobs.options import ActorOptions
 
 P = ParamSpec("P")
 R = TypeVar("R")
+
+
+class NeverRan(ConfigurationError, Refused):
+    """A call gave a coroutine or a generator that nothing would run."""
 
 
 class DeclaredActor(dramatiq.Actor[P, R]):
@@ -49,6 +53,8 @@ class DeclaredActor(dramatiq.Actor[P, R]):
             priority=0,
             options=dict(options),
         )
+        # Dramatiq wraps an async function for an event loop that we do not start.
+        self.fn = function
         self.logger = logging.getLogger(name)
 
     def __call__(self, *args: P.args, **kwargs: P.kwargs) -> R:
@@ -63,10 +69,32 @@ def dotted_path(function: Callable[..., Any]) -> str:
     return f"{function.__module__}.{function.__qualname__}"
 
 
-def require_plain_function(function: Callable[..., Any]) -> None:
-    lazy = (inspect.iscoroutinefunction, inspect.isgeneratorfunction, inspect.isasyncgenfunction)
-    if any(test(function) for test in lazy):
-        raise ConfigurationError(
-            f"Calling {dotted_path(function)} would not run it, as it is async or a "
-            "generator. Declare a plain function, which may call asyncio.run()."
-        )
+def require_plain_function(function: Callable[..., Any], may_be_async: bool = False) -> None:
+    is_refused_async = inspect.iscoroutinefunction(function) and not may_be_async
+    if is_refused_async or _is_generator_function(function):
+        raise ConfigurationError(_why_it_would_not_run(function))
+
+
+def refuse_unless_it_ran(function: Callable[..., Any], result: object) -> None:
+    """The same check after the call, for a function that a decorator had hidden."""
+    if inspect.iscoroutine(result):
+        result.close()
+    elif not (
+        (inspect.isgenerator(result) or inspect.isasyncgen(result))
+        and _is_generator_function(inspect.unwrap(function))
+    ):
+        return
+    raise NeverRan(_why_it_would_not_run(function))
+
+
+def _is_generator_function(function: Callable[..., Any]) -> bool:
+    return inspect.isgeneratorfunction(function) or inspect.isasyncgenfunction(function)
+
+
+def _why_it_would_not_run(function: Callable[..., Any]) -> str:
+    is_generator = _is_generator_function(inspect.unwrap(function))
+    return f"Calling {dotted_path(function)} would not run it, as it is " + (
+        "a generator. Take out its `yield`."
+        if is_generator
+        else "async. Declare a plain function, which may send the job of an async actor."
+    )

@@ -4,7 +4,7 @@ from collections.abc import Callable
 from typing import Any, NamedTuple, TypeVar
 
 from shop.errors import ConfigurationError
-from shop.jobs.declaration import require_plain_function
+from shop.jobs.declaration import refuse_unless_it_ran, require_plain_function
 from shop.jobs.runtime import current_runtime
 
 E = TypeVar("E")
@@ -61,7 +61,7 @@ def dispatch(event: E) -> E:
     for listener in listeners_of(type(event)):
         if getattr(event, "stopped", False) is True:
             break
-        listener(event)
+        refuse_unless_it_ran(listener, listener(event))
     return event
 
 

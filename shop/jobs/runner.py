@@ -5,16 +5,20 @@ none of them to the next. What becomes of its exception is the caller's decision
 """
 
 import gc
+import inspect
+import time
 import traceback
-from collections.abc import Callable
+from collections.abc import Callable, Mapping, Sequence
 from contextlib import suppress
 from contextvars import Context, copy_context
 from functools import partial
-from typing import TypeVar
+from typing import Any, TypeVar
 
 from shop.errors import Unreadable, chain_of
 from shop.jobs import registry, sessions
 from shop.jobs.allow_list import AllowedJob
+from shop.jobs.declaration import refuse_unless_it_ran
+from shop.jobs.event_loop import await_on_the_loop
 from shop.jobs.flask_context import contexts_for
 from shop.jobs.job import Run, running
 from shop.jobs.runtime import Runtime
@@ -33,7 +37,7 @@ def run_job(runtime: Runtime, job: AllowedJob, run: Run) -> None:
 
 def run_task_function(runtime: Runtime, function: Callable[[], object], reset: bool) -> None:
     run = Run(in_worker=True, calls_reset_hooks=reset)
-    _isolate(runtime, run, Context(), partial(_call, function, None))
+    _isolate(runtime, run, Context(), partial(_call, function, None, (), {}))
 
 
 def in_job_context(runtime: Runtime, work: Callable[[], T], reset: bool = False) -> T:
@@ -56,14 +60,29 @@ def check_arguments(runtime: Runtime, job: AllowedJob) -> None:
 
 def _load_and_call(job: AllowedJob) -> object:
     args, kwargs = job.load_arguments()
-    return _call(partial(job.declared.fn, *args, **kwargs), job.declared.seconds_allowed)
+    return _call(job.declared.fn, job.declared.seconds_allowed, args, kwargs)
 
 
-def _call(function: Callable[[], object], seconds_allowed: float | None) -> object:
-    if seconds_allowed is None:
-        return function()
-    with interrupted_after(seconds_allowed):
-        return function()
+def _call(
+    function: Callable[..., object],
+    seconds: float | None,
+    args: Sequence[Any],
+    kwargs: Mapping[str, Any],
+) -> object:
+    if seconds is None:
+        result = function(*args, **kwargs)
+    else:
+        deadline = time.monotonic() + seconds
+        with interrupted_after(seconds):
+            result = function(*args, **kwargs)
+        seconds = deadline - time.monotonic()
+    if result is None:
+        return None
+    # By what it gives, since a decorator hides what kind of function it is.
+    if inspect.isawaitable(result):
+        return await_on_the_loop(result, seconds)
+    refuse_unless_it_ran(function, result)
+    return result
 
 
 def _isolate(runtime: Runtime, run: Run, context: Context, work: Callable[[], T]) -> T:

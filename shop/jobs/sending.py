@@ -12,6 +12,7 @@ from shop.db.after_commit import after_commit
 from shop.errors import InvalidJob
 from shop.jobs.allow_list import AllowedJob
 from shop.jobs.declaration import DeclaredActor
+from shop.jobs.event_loop import is_on_the_loop, off_the_loop
 from shop.jobs.job import Run
 from shop.jobs.runner import in_job_context, run_job
 from shop.jobs.runtime import Runtime, current_runtime
@@ -97,6 +98,9 @@ class Sender:
                 after_commit(owner, partial(runtime.queues.forward, queue, len(batch)))
 
     def _run_now(self, outgoing: Outgoing) -> None:
+        if is_on_the_loop():
+            # Waiting for it here would stop the loop that it may need.
+            return off_the_loop(partial(self._run_now, outgoing))
         # Through the bytes, so that the actor gets the same copies as it would from a queue.
         actor, envelope = self._actor, codec.decode(outgoing.body)
         job = AllowedJob(outgoing.id, actor.actor_name, actor.queue_name, 1, actor, envelope)

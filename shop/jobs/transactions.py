@@ -10,7 +10,8 @@ from sqlalchemy.orm import Session, scoped_session
 
 from shop.config import hide_passwords
 from shop.db.database import Database
-from shop.errors import InvalidJob
+from shop.errors import InvalidJob, Refused
+from shop.jobs.event_loop import is_on_the_loop
 from shop.jobs.runtime import Runtime, current_runtime
 
 Owner = Session | Connection
@@ -21,12 +22,22 @@ open_transaction: ContextVar[tuple[Runtime, Session] | None] = ContextVar(
 )
 
 
+class OnTheLoop(Refused):
+    """Its text is shown as the job's reason, and another attempt would not help."""
+
+
 @contextmanager
 def transaction() -> Iterator[Session]:
     """A Session on the shop database. Jobs sent in the block exist if, and only if, it commits.
 
     Nested, it is a savepoint of the outer block.
     """
+    if is_on_the_loop():
+        raise OnTheLoop(
+            "shop.transaction() was called on the event loop, where waiting for a lock would hang "
+            "every async job. Move the block to a plain function, and call that with "
+            "`await asyncio.to_thread(...)`."
+        )
     runtime = current_runtime()
     if outer := enclosing_session(runtime):
         with outer.begin_nested():

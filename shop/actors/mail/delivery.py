@@ -25,6 +25,7 @@ from shop.db.dialects import insert_missing, now
 from shop.db.tables import mail_receipts
 from shop.errors import ShopError, summary_of
 from shop.jobs.actors import actor
+from shop.jobs.declaration import refuse_unless_it_ran
 from shop.jobs.events import listeners_of
 from shop.jobs.job import current_run
 from shop.jobs.runtime import Runtime, current_runtime
@@ -152,6 +153,6 @@ def _record(
 def _announce(event: MailSent) -> None:
     for listener in listeners_of(MailSent):
         try:
-            listener(event)
+            refuse_unless_it_ran(listener, listener(event))
         except Exception as error:
             log.error("Mail %s left, but a listener failed: %s", event.mail_id, summary_of(error))
