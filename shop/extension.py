@@ -3,10 +3,12 @@
 from collections.abc import Callable, Sequence
 from typing import Any
 
+from dramatiq import Middleware
 from flask import Flask
 
 from shop.admin.rights import Admin
 from shop.errors import ConfigurationError
+from shop.jobs.host_middleware import checked_middleware
 from shop.jobs.runtime import EXTENSION, Runtime, hosted
 
 
@@ -21,11 +23,13 @@ class Shop:
         modules: Sequence[str] | None = None,
         current_admin: Callable[[], Admin | None] | None = None,
         url_prefix: str = "/admin",
+        middleware: Sequence[Middleware] = (),
     ) -> None:
         self._engine = engine
         self._modules = modules
         self._current_admin = current_admin
         self._url_prefix = url_prefix
+        self._middleware = checked_middleware(middleware)
         if app is not None:
             self.init_app(app)
 
@@ -37,6 +41,7 @@ class Shop:
         modules: Sequence[str] | None = None,
         current_admin: Callable[[], Admin | None] | None = None,
         url_prefix: str | None = None,
+        middleware: Sequence[Middleware] | None = None,
     ) -> None:
         """What is given here wins over what the constructor was given. Nothing connects."""
         from shop.admin.mounting import mount
@@ -49,7 +54,8 @@ class Shop:
             isinstance(modules, str) or not all(isinstance(name, str) for name in modules)
         ):
             raise ConfigurationError('modules= is a list of names, such as ["myshop.jobs"].')
-        runtime = Runtime(app, engine, modules)
+        middleware = self._middleware if middleware is None else checked_middleware(middleware)
+        runtime = Runtime(app, engine, modules, middleware)
         if engine is not None and (hasattr(engine, "dialect") or "sqlalchemy" in app.extensions):
             # Now, so that the host's first connections are already watched for forks and locks.
             _ = runtime.database

@@ -108,7 +108,7 @@ plain = st.recursive(
 def test_a_body_decodes_to_what_was_encoded_and_a_damaged_one_to_a_job_or_our_own_error(
     args, position, damage
 ):
-    envelope = codec.Envelope("async", "actor", args, {}, "id")
+    envelope = codec.Envelope("async", "actor", args, {}, "id", {}, 0)
     body = codec.encode(envelope)
     assert codec.decode(body) == envelope
 

@@ -1,14 +1,13 @@
 """A job as bytes: Dramatiq's JSON message.
 
-Decoding trusts nothing. It gives plain data or `Unreadable`, and drops the
-message's options, so that they cannot change how the job is handled.
+Decoding trusts nothing. It gives plain data or `Unreadable`. A message's options
+are data for the host's middleware, and never change how we handle the job.
 """
 
 import hashlib
 import json
 import os
 import re
-import time
 from contextlib import suppress
 from typing import Any, NamedTuple
 from uuid import UUID
@@ -41,6 +40,9 @@ class Envelope(NamedTuple):
     args: list[Any]
     kwargs: dict[str, Any]
     message_id: str
+    options: dict[str, Any]
+    # Milliseconds since 1970.
+    message_timestamp: int
 
 
 def new_id() -> str:
@@ -55,15 +57,16 @@ def encode(envelope: Envelope) -> bytes:
         "actor_name": envelope.actor_name,
         "args": envelope.args,
         "kwargs": envelope.kwargs,
-        "options": {},
+        "options": envelope.options,
         "message_id": envelope.message_id,
-        "message_timestamp": int(time.time() * 1000),
+        "message_timestamp": envelope.message_timestamp,
     }
     try:
         body = _to_json(fields).encode()
     except (TypeError, ValueError, RecursionError) as error:
         raise InvalidJob(
-            f"The arguments of {envelope.actor_name} cannot be written as JSON: {error}."
+            f"The arguments of {envelope.actor_name}, or the options that a middleware added, "
+            f"cannot be written as JSON: {error}."
         ) from None
     if len(body) > MAX_BYTES:
         raise InvalidJob(
@@ -78,13 +81,13 @@ def encode(envelope: Envelope) -> bytes:
 def decode(body: bytes) -> Envelope:
     fields = _fields_of(body)
     get = fields.get
-    envelope = Envelope(
-        get("queue_name"), get("actor_name"), get("args"), get("kwargs"), get("message_id")
-    )
-    if tuple(map(type, envelope)) != (str, str, list, dict, str):
+    parts = get("queue_name"), get("actor_name"), get("args"), get("kwargs"), get("message_id")
+    if tuple(map(type, parts)) != (str, str, list, dict, str):
         raise Unreadable("it does not have the shape of a job")
     if type(get("options")) is not dict:
         raise Unreadable("its options are not an object")
+    sent_at = get("message_timestamp")
+    envelope = Envelope(*parts, fields["options"], sent_at if type(sent_at) is int else 0)
     if _is_too_deep(body, envelope):
         raise Unreadable(f"it is {TOO_DEEP}")
     return envelope
@@ -134,7 +137,7 @@ def _fields_of(body: bytes) -> Any:
 def _is_too_deep(body: bytes, envelope: Envelope) -> bool:
     if body.count(b"[") + body.count(b"{") <= MAX_DEPTH:
         return False
-    level = [*envelope.args, *envelope.kwargs.values()]
+    level = [*envelope.args, *envelope.kwargs.values(), *envelope.options.values()]
     for _ in range(MAX_DEPTH):
         level = [
             child

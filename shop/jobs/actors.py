@@ -10,6 +10,7 @@ from shop.errors import ConfigurationError, InvalidJob
 from shop.jobs import options as checks
 from shop.jobs import registry
 from shop.jobs.declaration import DeclaredActor, dotted_path, require_plain_function
+from shop.jobs.host_middleware import ShopBroker
 from shop.jobs.options import ActorOptions
 from shop.jobs.sending import Sender
 
@@ -36,23 +37,6 @@ class _Message(dramatiq.Message[R]):
         if self.options:
             _refuse_options(["a pipeline" if "pipe_target" in self.options else "options"])
         return super().encode()
-
-
-class _CurrentShop(dramatiq.Broker):
-    """An actor's `broker`: whichever shop is current when the job is sent."""
-
-    def __init__(self) -> None:
-        super().__init__(middleware=[])
-
-    def declare_queue(self, queue_name: str) -> None:
-        self.queues[queue_name] = None
-
-    def enqueue(
-        self, message: dramatiq.Message[Any], *, delay: int | None = None
-    ) -> dramatiq.Message[Any]:
-        return self.get_actor(message.actor_name).send_with_options(
-            args=message.args, kwargs=message.kwargs, delay=delay, **message.options
-        )
 
 
 class Sending(Generic[P, R]):
@@ -95,7 +79,7 @@ class Sending(Generic[P, R]):
 class Actor(Sending[P, R], DeclaredActor[P, R]):
     def __init__(self, function: Callable[P, R], options: ActorOptions) -> None:
         Sending.__init__(self, self, None)
-        DeclaredActor.__init__(self, function, options, _CurrentShop())
+        DeclaredActor.__init__(self, function, options, ShopBroker())
 
     def using(self, session: Any) -> Sending[P, R]:
         """Send in that Session's or Connection's transaction: no commit, no job."""

@@ -14,12 +14,15 @@ from contextvars import Context, copy_context
 from functools import partial
 from typing import Any, TypeVar
 
+from dramatiq import Message
+
 from shop.errors import Unreadable, chain_of
 from shop.jobs import registry, sessions
 from shop.jobs.allow_list import AllowedJob
 from shop.jobs.declaration import refuse_unless_it_ran
 from shop.jobs.event_loop import await_on_the_loop
 from shop.jobs.flask_context import contexts_for
+from shop.jobs.host_middleware import HostMiddleware
 from shop.jobs.job import Run, running
 from shop.jobs.runtime import Runtime
 from shop.jobs.time_limits import interrupted_after
@@ -32,7 +35,9 @@ def run_job(runtime: Runtime, job: AllowedJob, run: Run) -> None:
     """Raises what the job raised. If `job.call` is still None, its actor was not reached."""
     # With no queue the job is part of its sender's work, and sees the sender's variables.
     context = Context() if run.is_from_a_queue else copy_context()
-    _isolate(runtime, run, context, partial(_load_and_call, job))
+    if runtime.host_middleware.middleware:
+        runtime.host_middleware.boot_thread()
+    _isolate(runtime, run, context, partial(_load_and_call, runtime.host_middleware, job))
 
 
 def run_task_function(runtime: Runtime, function: Callable[[], object], reset: bool) -> None:
@@ -58,9 +63,17 @@ def check_arguments(runtime: Runtime, job: AllowedJob) -> None:
         return
 
 
-def _load_and_call(job: AllowedJob) -> object:
+def _load_and_call(hooks: HostMiddleware, job: AllowedJob) -> None:
     args, kwargs = job.load_arguments()
-    return _call(job.declared.fn, job.declared.seconds_allowed, args, kwargs)
+    actor, envelope = job.declared, job.envelope
+    if not hooks.middleware:
+        _call(actor.fn, actor.seconds_allowed, args, kwargs)
+        return
+    sent_at = envelope.message_timestamp
+    hooks.process(
+        Message(job.queue, job.actor, tuple(args), {**kwargs}, envelope.options, job.id, sent_at),
+        partial(_call, actor.fn, actor.seconds_allowed),
+    )
 
 
 def _call(

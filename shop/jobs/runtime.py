@@ -6,6 +6,7 @@ from contextvars import copy_context
 from functools import cached_property
 from typing import Any
 
+from dramatiq import Middleware
 from flask import Flask, current_app, has_app_context
 from flask.cli import NoAppException, ScriptInfo
 from sqlalchemy import Engine
@@ -18,6 +19,7 @@ from shop.db.database import Database
 from shop.db.urls import identity_of, parse_url
 from shop.errors import ConfigurationError, WrongName, unknown_name
 from shop.jobs import registry
+from shop.jobs.host_middleware import HostMiddleware
 from shop.jobs.modules import Modules
 from shop.jobs.switch_cache import SwitchCache
 
@@ -31,12 +33,17 @@ _making = threading.RLock()
 
 class Runtime:
     def __init__(
-        self, app: Flask, engine: Any = None, modules: Sequence[str] | None = None
+        self,
+        app: Flask,
+        engine: Any = None,
+        modules: Sequence[str] | None = None,
+        middleware: Sequence[Middleware] = (),
     ) -> None:
         self.app = app
         self.config = Config(app.config)
         self._engine = engine
         self._module_names = modules
+        self._middleware = middleware
         app.extensions[EXTENSION] = self
 
     @cached_property
@@ -71,6 +78,10 @@ class Runtime:
     @cached_property
     def queues(self) -> Queues:
         return Queues(self.config, self.database)
+
+    @cached_property
+    def host_middleware(self) -> HostMiddleware:
+        return HostMiddleware(self._middleware)
 
     @cached_property
     def switch_cache(self) -> SwitchCache:

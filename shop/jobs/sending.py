@@ -1,9 +1,12 @@
 """What `send` does: check the job, then queue it, tie it to a transaction, or run it at once."""
 
 import hashlib
+import time
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from functools import partial
 from typing import Any
+
+from dramatiq import Message
 
 from shop.brokers import codec
 from shop.brokers.claims import Outgoing
@@ -38,6 +41,8 @@ class Sender:
         self._owner = enclosing_session(runtime) if using is None else checked_owner(runtime, using)
         self._queue = runtime.queues.named(actor.queue_name)
         self._queued = has_queue(runtime, actor.queue_name)
+        self._hooks = runtime.host_middleware
+        self._unannounced: list[tuple[Message[Any], int | None]] = []
         self._check_allowed()
         self._flow = actor.flow_in(runtime) if self._queued else None
 
@@ -58,10 +63,26 @@ class Sender:
             raise InvalidJob(f"A job of {actor.actor_name} cannot be sent: {why}. {remedy}.")
 
     def prepare(self, args: Sequence[Any], kwargs: Mapping[str, Any], delay: float = 0) -> Outgoing:
-        actor = self._actor
+        actor, job_id, sent_at = self._actor, codec.new_id(), int(time.time() * 1000)
+        options: dict[str, Any] = {}
+        if self._hooks.middleware:
+            message: Message[Any] = Message(
+                actor.queue_name,
+                actor.actor_name,
+                tuple(args),
+                dict(kwargs),
+                options,
+                job_id,
+                sent_at,
+            )
+            milliseconds = round(delay * 1000) or None
+            self._hooks.before_enqueue(message, milliseconds)
+            self._unannounced.append((message, milliseconds))
+            kwargs = message.kwargs
         call = actor.arguments.dump(args, kwargs)
-        job_id = codec.new_id()
-        body = codec.encode(codec.Envelope(actor.queue_name, actor.actor_name, *call, job_id))
+        body = codec.encode(
+            codec.Envelope(actor.queue_name, actor.actor_name, *call, job_id, options, sent_at)
+        )
         if self._flow is None:
             return Outgoing(job_id, body, delay)
         return Outgoing(job_id, body, delay, actor.actor_name, unique_key(actor, call))
@@ -78,24 +99,33 @@ class Sender:
         return count
 
     def send(self, batch: Sequence[Outgoing]) -> None:
+        if self._queued and not interceptors:
+            self._store(batch)
+            return self._announce()
+        self._announce()
+        for job in batch:
+            if interceptors:
+                action = partial(interceptors[-1], self._runtime, self._queue.name, job)
+            else:
+                action = partial(self._run_now, job)
+            if self._owner is None:
+                action()
+            else:
+                after_commit(self._owner, action)
+
+    def _store(self, batch: Sequence[Outgoing]) -> None:
         runtime, queue, owner = self._runtime, self._queue, self._owner
-        if interceptors or not self._queued:
-            for job in batch:
-                if interceptors:
-                    action = partial(interceptors[-1], runtime, queue.name, job)
-                else:
-                    action = partial(self._run_now, job)
-                if owner is None:
-                    action()
-                else:
-                    after_commit(owner, action)
-        elif owner is None:
-            runtime.queues.send(queue, batch)
-        else:
-            runtime.database.require_schema()
-            runtime.queues.store(connection_of(runtime.database, owner), queue, batch)
-            if is_for_broker(queue, batch[0]):
-                after_commit(owner, partial(runtime.queues.forward, queue, len(batch)))
+        if owner is None:
+            return runtime.queues.send(queue, batch)
+        runtime.database.require_schema()
+        runtime.queues.store(connection_of(runtime.database, owner), queue, batch)
+        if is_for_broker(queue, batch[0]):
+            after_commit(owner, partial(runtime.queues.forward, queue, len(batch)))
+
+    def _announce(self) -> None:
+        for message, delay in self._unannounced:
+            self._hooks.notify("after_enqueue", message, delay)
+        self._unannounced.clear()
 
     def _run_now(self, outgoing: Outgoing) -> None:
         if is_on_the_loop():

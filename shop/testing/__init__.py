@@ -20,6 +20,7 @@ def jobs() -> Iterator[Jobs]:
         yield queue
     finally:
         interceptors.remove(queue._receive)
+        queue._close()
         forget_shops()
 
 

@@ -63,14 +63,20 @@ class Jobs:
         self._waiting: list[_Waiting] = []
         self._numbers = count(1)
         self._clock = 0.0
+        self._shops: set[Runtime] = set()
 
     def _receive(self, runtime: Runtime, queue: str, outgoing: Outgoing) -> None:
         job = read_job(runtime, runtime.queues.named(queue), outgoing.body)
         check_arguments(runtime, job)
         sent = SentJob(job.actor, queue, job.arguments, outgoing.delay)
         self._sent.append(sent)
+        self._shops.add(runtime)
         due = self._clock + outgoing.delay
         self._waiting.append(_Waiting(due, next(self._numbers), runtime, outgoing, sent))
+
+    def _close(self) -> None:
+        for runtime in self._shops:
+            runtime.host_middleware.shut_down()
 
     def sent(self, actor: Actor[Any, Any] | None = None) -> list[SentJob]:
         """What was sent during this test, whether or not it has run."""

@@ -91,6 +91,8 @@ class Worker:
         signals.forward_to(self._note_signal)
         with ExitStack() as running:
             sources = self._start_up(running)
+            hooks = self._runtime.host_middleware
+            hooks.boot(self)
             find_scoped_sessions()
             # What is loaded by now stays for good, and need not be walked by each collection.
             gc.freeze()
@@ -99,11 +101,13 @@ class Worker:
             if self._scheduler:
                 self._scheduler.start(after_each_run=self._heed_memory_limit)
             self._watch(sources)
+            hooks.notify("before_worker_shutdown", self)
             self._drain()
             for source in sources:
                 source.stop()
-            for source in sources:
-                source.join(2)
+            for thread in [*sources, *(each for each in self._threads if not each.current)]:
+                thread.join(2)
+            hooks.notify("after_worker_shutdown", self)
         log.log(
             logging.ERROR if self._exit_code else logging.INFO, "Stopped: %s.", self._stop_reason
         )

@@ -22,6 +22,11 @@ class JobThread(threading.Thread):
         self._reset = reset
 
     def run(self) -> None:
+        self._runtime.host_middleware.boot_thread()
+        self._run_jobs()
+        self._runtime.host_middleware.notify("before_worker_thread_shutdown", self)
+
+    def _run_jobs(self) -> None:
         while (delivery := self._buffer.take()) is not None:
             self.current = delivery
             try:

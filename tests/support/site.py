@@ -108,12 +108,16 @@ class Site:
         self.processes.append(process)
         return process
 
-    def worker(self, *arguments, **changes):
+    def command(self, *arguments, **changes):
+        """`shop` in a process of its own."""
         if not self.forks_workers:
-            return self.python("-m", "shop", "consume", *arguments, **changes)
-        process = ForkedProcess(["consume", *arguments], self.folder, self.environment(**changes))
+            return self.python("-m", "shop", *arguments, **changes)
+        process = ForkedProcess(arguments, self.folder, self.environment(**changes))
         self.processes.append(process)
         return process
+
+    def worker(self, *arguments, **changes):
+        return self.command("consume", *arguments, **changes)
 
     def ready_worker(self, *arguments, **changes):
         worker = self.worker(*arguments, **changes)
