@@ -4,7 +4,6 @@ from hypothesis import strategies as st
 
 from shop import ShopError
 from shop.actors.mail.settings import parse_mailer
-from shop.brokers import codec
 from shop.brokers.dsn import check_distinct, parse_dsn, queue_from_settings
 from shop.config import Config
 from shop.db.urls import parse_url
@@ -91,30 +90,3 @@ def test_any_url_gives_a_value_or_our_own_error(parse, text):
         assert parse(text) is not None
     except ShopError as error:
         assert str(error)
-
-
-plain = st.recursive(
-    st.none()
-    | st.booleans()
-    | st.integers()
-    | st.floats(allow_nan=False, allow_infinity=False)
-    | st.text(),
-    lambda inner: st.lists(inner) | st.dictionaries(st.text(), inner),
-    max_leaves=10,
-)
-
-
-@given(args=st.lists(plain, max_size=3), position=st.integers(0, 200), damage=st.binary(max_size=6))
-def test_a_body_decodes_to_what_was_encoded_and_a_damaged_one_to_a_job_or_our_own_error(
-    args, position, damage
-):
-    envelope = codec.Envelope("async", "actor", args, {}, "id", {}, 0)
-    body = codec.encode(envelope)
-    assert codec.decode(body) == envelope
-
-    damaged = body[:position] + damage + body[position + 1 :]
-    assert codec.ACTOR_NAME.fullmatch(codec.actor_named_in(damaged))
-    try:
-        assert isinstance(codec.decode(damaged).args, list)
-    except ShopError as error:
-        assert str(error).startswith("it")

@@ -1,8 +1,10 @@
 """`shop failed`."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
+from contextlib import suppress
 from dataclasses import asdict, replace
 from typing import Any
+from uuid import UUID
 
 import click
 
@@ -29,13 +31,30 @@ def failed() -> None:
     """Jobs that used up their attempts."""
 
 
+def _either_id(text: str) -> int | str:
+    with suppress(ValueError):
+        return str(UUID(text.strip()))
+    with suppress(ValueError):
+        return int(text)
+    raise click.BadParameter(f"{text!r} is neither a failed job's number nor a job's id.")
+
+
+def _numbers(ids: Iterable[int | str]) -> list[int]:
+    numbers = []
+    for position, each in enumerate(dict.fromkeys(ids), 1):
+        found = [each] if isinstance(each, int) else listing.numbers_of(the_shop(), each)
+        # No job has a negative number, so an id that is not found is reported as any other.
+        numbers += found or [-position]
+    return numbers
+
+
 def _filters(command: Callable[..., None]) -> Callable[..., None]:
     command = click.option("--actor", help="Only this actor's jobs.")(command)
     return click.option("--queue", help="Only this queue's jobs.")(command)
 
 
 def _choosing(command: Callable[..., None]) -> Callable[..., None]:
-    command = click.argument("ids", nargs=-1, type=int, metavar="[ID]...")(command)
+    command = click.argument("ids", nargs=-1, type=_either_id, metavar="[ID]...")(command)
     command = click.option(
         "--all", "everything", is_flag=True, help="All that have failed by now."
     )(command)
@@ -43,7 +62,7 @@ def _choosing(command: Callable[..., None]) -> Callable[..., None]:
 
 
 @failed.command()
-@click.argument("job_id", type=int, required=False, metavar="[ID]")
+@click.argument("job_id", type=_either_id, required=False, metavar="[ID]")
 @click.option(
     "--max", "most", type=click.IntRange(1, 10**9), default=50, show_default=True, metavar="N"
 )
@@ -52,10 +71,12 @@ def _choosing(command: Callable[..., None]) -> Callable[..., None]:
 )
 @_filters
 @format_option()
-def show(job_id: int | None, most: int, verbose: int, output_format: str, **filters: Any) -> None:
-    """List failed jobs, newest first, or show one."""
+def show(
+    job_id: int | str | None, most: int, verbose: int, output_format: str, **filters: Any
+) -> None:
+    """List failed jobs, newest first, or show one by its number or its id."""
     runtime = the_shop()
-    selection = Selection(None if job_id is None else [job_id], **filters)
+    selection = Selection(None if job_id is None else _numbers([job_id]), **filters)
     rows = [asdict(job) for job in listing.list_failed(runtime, selection, most)]
     for row in rows:
         del row["cause"]
@@ -73,7 +94,7 @@ def show(job_id: int | None, most: int, verbose: int, output_format: str, **filt
             f"There is no failed job {job_id}. `shop failed show` lists them."
         )
     if verbose > 1:
-        body, exception = listing.private_details(runtime, job_id)
+        body, exception = listing.private_details(runtime, rows[0]["id"])
         rows[0] |= {"arguments": _arguments_in(body), "exception": exception}
     if output_format == "json":
         return print_json(rows)
@@ -90,13 +111,14 @@ def _arguments_in(body: bytes) -> object:
 
 
 def _chosen(
-    verb: str, ids: tuple[int, ...], everything: bool, force: bool, **filters: Any
+    verb: str, ids: tuple[int | str, ...], everything: bool, force: bool, **filters: Any
 ) -> Selection:
     if ids and everything:
         raise click.UsageError("Give ids or --all, not both.")
     if force and not (ids or everything or any(filters.values())):
         raise click.UsageError("Say which jobs: their ids, --all, --actor or --queue.")
-    selection = Selection(ids or None, **filters)
+    numbers = _numbers(ids)
+    selection = Selection(numbers or None, **filters)
     if force:
         return selection
     runtime = the_shop()
@@ -107,7 +129,7 @@ def _chosen(
             if _is_confirmed(verb, job):
                 accepted.append(job.id)
     # Ids that were not found stay in, so that they are reported.
-    return replace(selection, ids=[*accepted, *(set(ids) - seen)])
+    return replace(selection, ids=[*accepted, *(set(numbers) - seen)])
 
 
 def _is_confirmed(verb: str, job: FailedRow) -> bool:

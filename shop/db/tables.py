@@ -65,6 +65,10 @@ failed_jobs = _table(
     _required("reason", sa.Text),
     _required("exception", LongText),
     _required("body", Bytes),
+    # Empty in a row that the first release wrote. The body has it too.
+    sa.Column("job_id", sa.String(36)),
+    sa.Column("token", sa.BigInteger),
+    sa.Index("shop_failed_jobs_job_id", "job_id"),
     sa.Index("shop_failed_jobs_origin", "origin", unique=True),
     sa.Index("shop_failed_jobs_queue", "queue", "id"),
     sa.Index("shop_failed_jobs_actor", "actor", "id"),

@@ -9,9 +9,9 @@ from typing import Any
 import sqlalchemy as sa
 
 from shop.brokers.claims import REPLAY_PREFIX
-from shop.brokers.codec import decode
+from shop.brokers.codec import TAIL_BYTES, decode, job_id_in
 from shop.brokers.sql.polling import stored_bodies
-from shop.db.dialects import as_bytes
+from shop.db.dialects import Bytes, as_bytes
 from shop.db.tables import failed_jobs, jobs
 from shop.errors import Unreadable
 from shop.failed.reasons import subject_of
@@ -30,6 +30,11 @@ _c = failed_jobs.c
 _SHOWN = sa.select(
     _c.id, _c.queue, _c.actor, _c.description, _c.reason, _c.attempts, _c.failed_at, _c.cause
 )
+_size = sa.func.length(_c.body)
+# A small body whole, and of a large one the end, which has the id.
+_tail = sa.func.substr(
+    as_bytes(_c.body), sa.case((_size > TAIL_BYTES, _size - TAIL_BYTES + 1), else_=1), type_=Bytes
+).label("tail")
 
 
 @dataclass(frozen=True)
@@ -66,6 +71,7 @@ class FailedRow:
     failed_at: datetime
     cause: str
     replayable: bool
+    job_id: str
 
 
 def read_again(runtime: Runtime, queue: str, body: bytes) -> AllowedJob:
@@ -83,22 +89,22 @@ def list_failed(runtime: Runtime, selection: Selection, most: int) -> list[Faile
 def _newest(
     runtime: Runtime, connection: sa.Connection, conditions: list[Any], most: int
 ) -> list[FailedRow]:
-    small_body = sa.case((sa.func.length(_c.body) <= 16384, as_bytes(_c.body)))
-    query = _SHOWN.add_columns(small_body.label("body")).where(*conditions)
+    query = _SHOWN.add_columns(_tail).where(*conditions)
     return [
         FailedRow(
             *row[:6],  # type: ignore[misc]
             failed_at=datetime.fromtimestamp(row.failed_at, UTC),
             cause=row.cause,
             replayable=_is_replayable(runtime, connection, row),
+            job_id=job_id_in(row.tail or b""),
         )
         for row in connection.execute(query.order_by(_c.id.desc()).limit(most)).all()
     ]
 
 
 def _is_replayable(runtime: Runtime, connection: sa.Connection, row: sa.Row[Any]) -> bool:
-    body = row.body
-    if body is None:
+    body = row.tail or b""
+    if len(body) == TAIL_BYTES:
         # Fifty mails with attachments are not fetched to draw a page. The replay itself checks.
         if not row.reason.startswith(UNREADABLE_PREFIX):
             runtime.modules.load()
@@ -112,10 +118,20 @@ def _is_replayable(runtime: Runtime, connection: sa.Connection, row: sa.Row[Any]
     return True
 
 
-def private_details(runtime: Runtime, job_id: int) -> tuple[bytes, str]:
+def numbers_of(runtime: Runtime, job_id: str) -> list[int]:
+    """Usually one. A job that a broker delivered twice may have failed twice."""
+    older = sa.select(_c.id, _tail).where(_c.job_id.is_(None)).execution_options(yield_per=CHUNK)
+    with runtime.failure_database.read() as connection:
+        found = list(connection.scalars(sa.select(_c.id).where(_c.job_id == job_id)))
+        return found or [
+            row.id for row in connection.execute(older) if job_id_in(row.tail or b"") == job_id
+        ]
+
+
+def private_details(runtime: Runtime, number: int) -> tuple[bytes, str]:
     """The body and the exception, which only `shop failed show ID -vv` may print."""
     with runtime.failure_database.read() as connection:
-        query = sa.select(as_bytes(_c.body), _c.exception).where(_c.id == job_id)
+        query = sa.select(as_bytes(_c.body), _c.exception).where(_c.id == number)
         body, exception = connection.execute(query).first() or (b"", "")
     return body, exception
 
@@ -134,8 +150,8 @@ def newest_failure(runtime: Runtime) -> tuple[int, float]:
     """The last id and its time, or zeros."""
     with runtime.failure_database.read() as connection:
         row = connection.execute(sa.select(_c.id, _c.failed_at).order_by(_c.id.desc()).limit(1))
-        job_id, failed_at = row.first() or (0, 0.0)
-    return job_id, failed_at
+        number, failed_at = row.first() or (0, 0.0)
+    return number, failed_at
 
 
 def chunks_of(runtime: Runtime, selection: Selection) -> Iterator[list[int]]:

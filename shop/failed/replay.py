@@ -46,15 +46,15 @@ def replay_jobs(runtime: Runtime, selection: Selection) -> Counter[Replay]:
         queued, to_run = runtime.database.atomically(
             lambda connection, ids=ids: _queue_again(runtime, connection, ids)  # type: ignore[misc]
         )
-        outcomes += queued + Counter(_run_again(runtime, job_id) for job_id in to_run)
+        outcomes += queued + Counter(_run_again(runtime, number) for number in to_run)
     if selection.ids is not None:
         outcomes[Replay.GONE] += len(set(selection.ids)) - outcomes.total()
     return +outcomes
 
 
-def _locked_row(connection: sa.Connection, job_id: int) -> Any:
+def _locked_row(connection: sa.Connection, number: int) -> Any:
     columns = (_c.queue, _c.origin, _c.failed_at, as_bytes(_c.body).label("body"))
-    query = sa.select(*columns).where(_c.id == job_id, not_running).with_for_update()
+    query = sa.select(*columns).where(_c.id == number, not_running).with_for_update()
     return connection.execute(query).first()
 
 
@@ -67,8 +67,8 @@ def _queue_again(
     queues = runtime.all_queues()
     # The databases are locked in the order in which a worker locks them to set a job aside.
     with writing_to(runtime.failure_database, runtime.database, target) as source:
-        for job_id in ids:
-            if (row := _locked_row(source, job_id)) is None:
+        for number in ids:
+            if (row := _locked_row(source, number)) is None:
                 outcomes[Replay.GONE] += 1
                 continue
             try:
@@ -82,9 +82,9 @@ def _queue_again(
                 queue = job.declared.queue_name
                 body = codec.encode(job.envelope._replace(queue_name=queue))
             if not runtime.is_queued(queue):
-                to_run.append(job_id)
+                to_run.append(number)
                 continue
-            digest = hashlib.sha256(repr((job_id, row.origin, row.failed_at)).encode()).hexdigest()
+            digest = hashlib.sha256(repr((number, row.origin, row.failed_at)).encode()).hexdigest()
             table.insert_once(
                 target,
                 runtime.queues.named(queue).row_name,
@@ -92,7 +92,7 @@ def _queue_again(
                 body=body,
                 **_lane_if_known(runtime, job),
             )
-            moved.append(job_id)
+            moved.append(number)
         if source is not target:
             target.commit()
         source.execute(delete_by_id(failed_jobs).where(_c.id.in_(moved)))
@@ -105,14 +105,14 @@ def _lane_if_known(runtime: Runtime, job: AllowedJob) -> dict[str, Any]:
     return {} if job.call is None else lane_columns(runtime, job)
 
 
-def _run_again(runtime: Runtime, job_id: int) -> Replay:
+def _run_again(runtime: Runtime, number: int) -> Replay:
     """The row stays until the job has succeeded. A lease keeps a second replay off it."""
     database = runtime.failure_database
     terms = runtime.queues.named("async").terms
-    change = sa.update(failed_jobs).where(_c.id == job_id)
+    change = sa.update(failed_jobs).where(_c.id == number)
     hold = change.values(replaying_until=now() + terms.length)
     with database.write() as connection:
-        if (row := _locked_row(connection, job_id)) is None:
+        if (row := _locked_row(connection, number)) is None:
             return Replay.GONE
         job = read_again(runtime, row.queue, row.body)
         connection.execute(hold)
@@ -120,7 +120,7 @@ def _run_again(runtime: Runtime, job_id: int) -> Replay:
     try:
         with heartbeat(lambda: database.atomically(lambda c: c.execute(hold)), terms.renew_every):
             run_job(runtime, job, Run(job, replayed=True, queued_at=runtime.database.clock()))
-        ending = sa.delete(failed_jobs).where(_c.id == job_id)
+        ending = sa.delete(failed_jobs).where(_c.id == number)
         return Replay.DONE
     except Exception as error:
         log.warning("Job %s failed again: %s", job, summary_of(error))

@@ -9,6 +9,7 @@ from dataclasses import dataclass
 import sqlalchemy as sa
 
 from shop.brokers.claims import MAX_CRASHES, Claim
+from shop.brokers.codec import job_id_in
 from shop.brokers.sql import table
 from shop.db.database import Database
 from shop.db.dialects import insert_missing, insert_with_body, now
@@ -85,6 +86,7 @@ def set_aside(
     with writing_to(failure_database, database, connection) as target:
         for claim, failure in ours:
             row = {"origin": claim.identity, "attempts": claim.attempts + 1, "body": claim.body}
+            row["job_id"] = job_id_in(claim.body)
             insert_with_body(target, insert_missing(target, failed_jobs), row | failure.as_row())
     moved = [claim for claim, _ in ours]
     table.finish(connection, moved)

@@ -15,6 +15,7 @@ from typing import Any
 
 from shop.config import hide_passwords
 from shop.errors import summary_of
+from shop.jobs.job import current_run
 
 _SILENCED = ("pika", "apprise", "mail.log")
 _WARNINGS_ONLY = ("httpx", "httpcore", "urllib3", "requests", "alembic", "psycopg", "redis")
@@ -35,6 +36,11 @@ def scrub(record: logging.LogRecord) -> logging.LogRecord:
         text = str(record.msg)
     if record.exc_info and record.exc_info[1]:
         text += f" {summary_of(record.exc_info[1])}"
+    # A host's own lines keep their text, which may be JSON. Our format adds this to them.
+    job = current_run().job
+    in_job = f" [job {job.id}]" if job and job.id not in text else ""
+    is_ours = (record.name or "").partition(".")[0] == "shop"
+    text, record.in_job = (text + in_job, "") if is_ours else (text, in_job)
     record.msg, record.args, record.exc_info = hide_passwords(text), (), None
     return record
 
@@ -57,7 +63,7 @@ def _set_levels(quiet: bool, verbose: bool) -> None:
         if name.partition(".")[0] == "shop":
             logging.getLogger(name).disabled = False
     level = logging.WARNING if quiet else logging.INFO
-    logging.basicConfig(level=level, format="%(asctime)s %(levelname)s %(message)s")
+    logging.basicConfig(level=level, format="%(asctime)s %(levelname)s %(message)s%(in_job)s")
     logging.getLogger("shop").setLevel(logging.DEBUG if verbose and not quiet else level)
     # Its middleware print a message with its arguments.
     logging.getLogger("dramatiq").setLevel(logging.CRITICAL)

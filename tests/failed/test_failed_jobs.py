@@ -15,9 +15,18 @@ def failing(site):
 
 def test_only_show_with_an_id_and_vv_prints_the_private_details(failing):
     site = failing
-    assert [list(job) for job in site.failed()] == 3 * [
-        ["id", "queue", "actor", "description", "reason", "attempts", "failed_at", "replayable"]
+    keys = [
+        "id",
+        "queue",
+        "actor",
+        "description",
+        "reason",
+        "attempts",
+        "failed_at",
+        "replayable",
+        "job_id",
     ]
+    assert [list(job) for job in site.failed()] == 3 * [keys]
     assert (
         SECRET
         not in site.shop("failed", "show", "-vv").output + site.shop("failed", "show", 1).output
@@ -36,6 +45,23 @@ def test_replay_and_remove_ask_job_by_job(failing):
     assert [job["description"] for job in site.failed()] == ["Work on b"]
     assert site.stats()["waiting"] == 1
     assert "already" in site.shop("failed", "replay", 1, "--force", code=1).stderr
+
+
+@pytest.mark.parametrize("written_by", ["this release", "the first"])
+def test_a_failed_job_is_shown_replayed_and_removed_by_the_id_that_send_gave(sql_site, written_by):
+    site = sql_site
+    small, large = (work.send("a", "refuse", "x" * size).message_id for size in (1, 50_000))
+    site.drain("--threads", "1")
+    if written_by == "the first":
+        site.sql("UPDATE shop_failed_jobs SET job_id = NULL")
+
+    assert [(job["id"], job["job_id"]) for job in site.failed()] == [(2, large), (1, small)]
+    assert site.json("failed", "show", large.upper())[0]["id"] == 2
+    site.shop("failed", "replay", small, "--force")
+    site.shop("failed", "remove", large, "--force")
+    assert site.failed() == [] and site.stats()["waiting"] == 1
+    assert "Not found" in site.shop("failed", "remove", large, "--force", code=1).stderr
+    assert "neither" in site.shop("failed", "show", "twelve", code=2).stderr
 
 
 def test_the_purge_takes_only_old_jobs(failing):

@@ -52,7 +52,7 @@ def send(*arguments):
 
 
 def test_what_the_first_release_stored_migrates_and_runs(site, old, mailbox):
-    old(*send("failed", "refuse")).finish()
+    job_id = old(*send("failed", "refuse")).finish().strip()
     old("-m", "shop", "consume", "--until-empty").finish()
     old(*send("held", "wait", "go-on")).finish()
     holder = old("-m", "shop", "consume")
@@ -63,7 +63,7 @@ def test_what_the_first_release_stored_migrates_and_runs(site, old, mailbox):
     old("-c", LEAVE_WORK_BEHIND).finish()
 
     site.shop("migrate")
-    assert [(job["id"], job["description"]) for job in site.failed()] == [(1, "Work on failed")]
+    assert [(job["id"], job["job_id"]) for job in site.failed()] == [(1, job_id)]
     site.file("go-on", "")
     site.file("mended", "")
     site.shop("failed", "replay", 1, "--force")
