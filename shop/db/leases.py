@@ -76,16 +76,26 @@ def heartbeat(
 
 
 class RowLease:
-    """The sole right to one row of a table that has `token` and `lease_until`."""
+    """The sole right to one row of a table that has a `token`, and a column for its expiry."""
 
-    def __init__(self, database: Database, table: sa.Table, row: Any, terms: LeaseTerms) -> None:
+    def __init__(
+        self,
+        database: Database,
+        table: sa.Table,
+        row: Any,
+        terms: LeaseTerms,
+        expiry: str = "lease_until",
+    ) -> None:
         self._database = database
         self._table = table
         self._row = row
+        self._expiry = table.c[expiry]
         self.terms = terms
         self._token = new_token()
 
-    def acquire(self, plan: Callable[[sa.Row[Any]], Mapping[str, Any] | None]) -> bool:
+    def acquire(
+        self, plan: Callable[[sa.Row[Any]], Mapping[str, Any] | None] = lambda _: {}
+    ) -> bool:
         """Take the row unless its holder lives. `plan` gives the changes, or None to leave it.
 
         The row that `plan` sees has the clock in `moment`, and a token if its holder died.
@@ -95,28 +105,29 @@ class RowLease:
         while True:
             with self._database.write() as connection:
                 row = connection.execute(query).first()
-                if row is None or (row.token is not None and row.lease_until > row.moment):
+                if row is None or (until := row._mapping[self._expiry] or 0) > row.moment:
                     return False
-                if row.token is None or row.lease_until == lapsed_at:
+                if row.token is None or until == lapsed_at:
                     if (changes := plan(row)) is None:
                         return False
-                    lease = {"token": self._token, "lease_until": now() + self.terms.length}
+                    lease = {"token": self._token, self._expiry.name: now() + self.terms.length}
                     connection.execute(
                         sa.update(self._table).where(self._row).values({**changes, **lease})
                     )
                     return True
-            lapsed_at = row.lease_until
+            lapsed_at = until
             time.sleep(self.terms.grace)
 
     def renew(self, **changes: Any) -> bool:
-        changes["lease_until"] = now() + self.terms.length
+        changes[self._expiry.name] = now() + self.terms.length
         return self._database.atomically(
             lambda connection: self._change(connection, changes), lock_wait=1
         )
 
     def release(self, connection: sa.Connection, **changes: Any) -> bool:
         """False if the row was taken over, and then the caller must not commit its work."""
-        return self._change(connection, {**changes, "token": None, "lease_until": None})
+        unheld = {"token": None, self._expiry.name: None if self._expiry.nullable else 0}
+        return self._change(connection, {**changes, **unheld})
 
     def _change(self, connection: sa.Connection, changes: Mapping[str, Any]) -> bool:
         ours = self._row & (self._table.c.token == self._token)

@@ -141,6 +141,7 @@ alerts = _table(
     _required("is_open", sa.SmallInteger),
     _required("sent_at", Moment),
     _required("busy_until", Moment),
+    sa.Column("token", sa.BigInteger),
 )
 
 mail_receipts = _table(

@@ -17,7 +17,7 @@ from shop.db.tables import failed_jobs
 from shop.errors import Unreadable, summary_of
 from shop.failed.listing import Selection, chunks_of, read_again
 from shop.failed.reasons import failure_of
-from shop.failed.store import writing_to
+from shop.failed.store import lease_on, writing_to
 from shop.jobs.allow_list import AllowedJob
 from shop.jobs.job import Run
 from shop.jobs.runner import run_job
@@ -27,6 +27,7 @@ from shop.jobs.sending import lane_columns
 log = logging.getLogger("shop.failed")
 
 _c = failed_jobs.c
+_JOB = (_c.queue, as_bytes(_c.body).label("body"))
 not_running = _c.replaying_until.is_(None) | (_c.replaying_until < now())
 
 
@@ -53,9 +54,8 @@ def replay_jobs(runtime: Runtime, selection: Selection) -> Counter[Replay]:
 
 
 def _locked_row(connection: sa.Connection, number: int) -> Any:
-    columns = (_c.queue, _c.origin, _c.failed_at, as_bytes(_c.body).label("body"))
-    query = sa.select(*columns).where(_c.id == number, not_running).with_for_update()
-    return connection.execute(query).first()
+    query = sa.select(*_JOB, _c.origin, _c.failed_at).where(_c.id == number, not_running)
+    return connection.execute(query.with_for_update()).first()
 
 
 def _queue_again(
@@ -107,25 +107,25 @@ def _lane_if_known(runtime: Runtime, job: AllowedJob) -> dict[str, Any]:
 
 def _run_again(runtime: Runtime, number: int) -> Replay:
     """The row stays until the job has succeeded. A lease keeps a second replay off it."""
-    database = runtime.failure_database
-    terms = runtime.queues.named("async").terms
-    change = sa.update(failed_jobs).where(_c.id == number)
-    hold = change.values(replaying_until=now() + terms.length)
-    with database.write() as connection:
-        if (row := _locked_row(connection, number)) is None:
-            return Replay.GONE
-        job = read_again(runtime, row.queue, row.body)
-        connection.execute(hold)
-    ending: sa.Executable = change.values(replaying_until=None)
+    database, terms = runtime.failure_database, runtime.queues.named("async").terms
+    lease = lease_on(database, number, terms)
+    if not lease.acquire():
+        return Replay.GONE
+    changes: dict[str, Any] = {}
+    has_succeeded = False
     try:
-        with heartbeat(lambda: database.atomically(lambda c: c.execute(hold)), terms.renew_every):
-            run_job(runtime, job, Run(job, replayed=True, queued_at=runtime.database.clock()))
-        ending = sa.delete(failed_jobs).where(_c.id == number)
-        return Replay.DONE
-    except Exception as error:
-        log.warning("Job %s failed again: %s", job, summary_of(error))
-        again = failure_of(job, error).as_row()
-        ending = change.values(**again, attempts=_c.attempts + 1, replaying_until=None)
-        return Replay.FAILED_AGAIN
+        with database.read() as connection:
+            queue, body = connection.execute(sa.select(*_JOB).where(_c.id == number)).one()
+        job = read_again(runtime, queue, body)
+        try:
+            with heartbeat(lease.renew, terms.renew_every):
+                run_job(runtime, job, Run(job, replayed=True, queued_at=runtime.database.clock()))
+            has_succeeded = True
+        except Exception as error:
+            log.warning("Job %s failed again: %s", job, summary_of(error))
+            changes = {**failure_of(job, error).as_row(), "attempts": _c.attempts + 1}
     finally:
-        database.atomically(lambda connection: connection.execute(ending))
+        with database.write() as connection:
+            if lease.release(connection, **changes) and has_succeeded:
+                connection.execute(delete_by_id(failed_jobs).where(_c.id == number))
+    return Replay.DONE if has_succeeded else Replay.FAILED_AGAIN

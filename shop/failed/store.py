@@ -13,7 +13,7 @@ from shop.brokers.codec import job_id_in
 from shop.brokers.sql import table
 from shop.db.database import Database
 from shop.db.dialects import insert_missing, insert_with_body, now
-from shop.db.leases import LeaseTerms
+from shop.db.leases import LeaseTerms, RowLease
 from shop.db.tables import failed_jobs
 
 GENERIC_REASON = "The job failed unexpectedly. The details are on the server."
@@ -57,6 +57,10 @@ class Failure:
             "subject": self.subject,
             "failed_at": now(),
         }
+
+
+def lease_on(database: Database, number: int, terms: LeaseTerms) -> RowLease:
+    return RowLease(database, failed_jobs, failed_jobs.c.id == number, terms, "replaying_until")
 
 
 @contextmanager

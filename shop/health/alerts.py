@@ -7,14 +7,15 @@ for it, repeat it hourly, and end with one notice of recovery.
 import logging
 import time
 from collections import defaultdict
-from collections.abc import Sequence
+from collections.abc import Collection, Sequence
 from typing import Any
 from urllib.parse import urlsplit
 
 import sqlalchemy as sa
 
 from shop.actors.notify.channels import checked_urls, post
-from shop.db.dialects import insert_missing, now
+from shop.db.dialects import insert_missing, now, upsert
+from shop.db.leases import LeaseTerms, RowLease, heartbeat
 from shop.db.tables import alerts
 from shop.errors import Unavailable
 from shop.failed.listing import COUNT_CAP
@@ -29,6 +30,10 @@ CHECK_EVERY = 10.0
 _HOUR = 3600
 # A problem that comes back within the hour keeps its alert open, or flapping would flood.
 _CLOSED, _OPEN, _REOPENED = 0, 1, 2
+_UNSENT = {"is_open": _CLOSED, "sent_at": 0, "busy_until": 0}
+# The row whose lease is the right to send.
+_SENDING = "(sending)"
+_TERMS = LeaseTerms(30)
 _TOPICS = {
     "broker": "the broker",
     "unserved": "the queue %(queue)s",
@@ -75,30 +80,39 @@ def _update_topics(runtime: Runtime, findings: Sequence[Finding]) -> None:
     for finding in findings:
         if finding.check in _TOPICS:
             problems[_TOPICS[finding.check] % finding.facts].append(finding)
+    if not _due(runtime, problems):
+        return
+    with runtime.database.write(lock_wait=5) as connection:
+        connection.execute(insert_missing(connection, alerts).values(topic=_SENDING, **_UNSENT))
+    lease = RowLease(runtime.database, alerts, alerts.c.topic == _SENDING, _TERMS, "busy_until")
+    if not lease.acquire():
+        return
+    # Again, as the last holder may just have sent them. If sending raises, the lease runs out
+    # and someone tries again.
+    if due := _due(runtime, problems):
+        with heartbeat(lease.renew, _TERMS.renew_every):
+            _send(
+                runtime,
+                [finding for topic in due for finding in problems.get(topic, ())],
+                [topic for topic in due if topic not in problems],
+            )
+    with runtime.database.write() as connection:
+        for topic, state in due.items():
+            changes = {"is_open": state} | ({"sent_at": now()} if state else {})
+            upsert(connection, alerts, {"topic": topic, **_UNSENT, **changes}, changes)
+        lease.release(connection)
+
+
+def _due(runtime: Runtime, problems: Collection[str]) -> dict[str, int]:
+    """The topics that need a message now, each with its state after it."""
     with runtime.database.read() as connection:
         rows = connection.execute(sa.select(alerts, now().label("moment")))
         known = {row.topic: row for row in rows}
-    due = {}
-    for topic in sorted({*problems, *known}):
-        if (state := _next_state(known.get(topic), topic in problems)) is not None:
-            due[topic] = state
-    if not due:
-        return
-    with runtime.database.write(lock_wait=5) as connection:
-        ours = [topic for topic in due if _claim(connection, topic, known.get(topic))]
-    if not ours:
-        return
-    # If this raises, the claims lapse and someone tries again.
-    _send(
-        runtime,
-        [finding for topic in ours for finding in problems.get(topic, ())],
-        [topic for topic in ours if topic not in problems],
-    )
-    with runtime.database.write() as connection:
-        for topic in ours:
-            sent = {"sent_at": now()} if due[topic] else {}
-            change = sa.update(alerts).filter_by(topic=topic)
-            connection.execute(change.values(is_open=due[topic], busy_until=0, **sent))
+    return {
+        topic: state
+        for topic in sorted({*problems, *known})
+        if (state := _next_state(known.get(topic), topic in problems)) is not None
+    }
 
 
 def _next_state(row: sa.Row[Any] | None, is_wrong: bool) -> int | None:
@@ -109,16 +123,6 @@ def _next_state(row: sa.Row[Any] | None, is_wrong: bool) -> int | None:
     if is_wrong:
         return None if is_recent else row.is_open
     return None if is_recent and row.is_open == _REOPENED else _CLOSED
-
-
-def _claim(connection: sa.Connection, topic: str, seen: sa.Row[Any] | None) -> bool:
-    busy = {"busy_until": now() + 30}
-    if seen is None:
-        first = insert_missing(connection, alerts).values(topic=topic, is_open=0, sent_at=0, **busy)
-        return connection.execute(first).rowcount == 1
-    unchanged = sa.update(alerts).filter_by(topic=topic, is_open=seen.is_open)
-    free = unchanged.where(alerts.c.sent_at < seen.sent_at + 1, alerts.c.busy_until < now())
-    return connection.execute(free.values(busy)).rowcount == 1
 
 
 def _send(runtime: Runtime, findings: Sequence[Finding], recovered: Sequence[str]) -> None:
