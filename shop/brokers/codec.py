@@ -118,6 +118,12 @@ def actor_named_in(body: bytes) -> str:
     return name if isinstance(name, str) and ACTOR_NAME.fullmatch(name) else "unknown"
 
 
+def leading_ids_in(body: bytes) -> list[int]:
+    """The whole numbers that the arguments begin with, in a body that may be broken."""
+    found = re.search(rb'"args": ?\[((?:\d{1,9}[,\]] ?)+)', body[:1000])
+    return [int(each) for each in re.findall(rb"\d+", found[1])] if found else []
+
+
 def _fields_of(body: bytes) -> Any:
     if len(body) > MAX_BYTES:
         raise Unreadable("it is larger than 15 MB")

@@ -1,11 +1,11 @@
 """What is kept of a failure, and the part of it that an administrator may see."""
 
-import logging
 import traceback
 from collections.abc import Callable
-from functools import partial
 
-from shop.brokers.codec import actor_named_in
+from sqlalchemy import Connection
+
+from shop.brokers.codec import actor_named_in, leading_ids_in
 from shop.errors import UserFacingError, chain_of, summary_of
 from shop.failed.store import (
     EXCEPTION_BYTES,
@@ -15,11 +15,8 @@ from shop.failed.store import (
     Failure,
     storable,
 )
+from shop.jobs import registry
 from shop.jobs.allow_list import AllowedJob
-from shop.jobs.runner import in_job_context
-from shop.jobs.runtime import Runtime
-
-log = logging.getLogger("shop.failed")
 
 
 def _or_nothing(make_text: Callable[[], str]) -> str:
@@ -68,11 +65,8 @@ def unreadable(queue: str, body: bytes, error: BaseException) -> Failure:
     return Failure(queue, actor, actor, f"{UNREADABLE_PREFIX}{error}", full_exception(error))
 
 
-def announce_set_aside(runtime: Runtime, job: AllowedJob, reason: str) -> None:
-    """Let a mailing or a transfer show that its job has failed, even one that never got to say."""
-    if job.declared.when_set_aside is None:
-        return
-    try:
-        in_job_context(runtime, partial(job.declared.when_set_aside, job.arguments, reason))
-    except Exception as error:
-        log.warning("A failure of %s was not passed on: %s", job.actor, summary_of(error))
+def mark_subject_failed(connection: Connection, body: bytes, failure: Failure) -> None:
+    """Let a mailing or a transfer show that its job has failed, even one that never ran."""
+    entry = registry.actors.get(failure.actor)
+    if entry and entry.value.mark_failed and (ids := leading_ids_in(body)):
+        entry.value.mark_failed(connection, ids, storable(failure.reason, REASON_LENGTH))

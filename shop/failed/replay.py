@@ -4,6 +4,7 @@ import enum
 import hashlib
 import logging
 from collections import Counter
+from contextlib import nullcontext
 from typing import Any
 
 import sqlalchemy as sa
@@ -17,7 +18,7 @@ from shop.db.tables import failed_jobs
 from shop.errors import Unreadable, summary_of
 from shop.failed.listing import Selection, chunks_of, read_again
 from shop.failed.reasons import failure_of
-from shop.failed.store import lease_on, writing_to
+from shop.failed.store import lease_on
 from shop.jobs.allow_list import AllowedJob
 from shop.jobs.job import Run
 from shop.jobs.runner import run_job
@@ -65,8 +66,8 @@ def _queue_again(
     outcomes: Counter[Replay] = Counter()
     moved, to_run = [], []
     queues = runtime.all_queues()
-    # The databases are locked in the order in which a worker locks them to set a job aside.
-    with writing_to(runtime.failure_database, runtime.database, target) as source:
+    is_apart = runtime.failure_database is not runtime.database
+    with runtime.failure_database.write(5) if is_apart else nullcontext(target) as source:
         for number in ids:
             if (row := _locked_row(source, number)) is None:
                 outcomes[Replay.GONE] += 1
@@ -93,7 +94,7 @@ def _queue_again(
                 **_lane_if_known(runtime, job),
             )
             moved.append(number)
-        if source is not target:
+        if is_apart:
             target.commit()
         source.execute(delete_by_id(failed_jobs).where(_c.id.in_(moved)))
     outcomes[Replay.QUEUED] = len(moved)

@@ -1,16 +1,13 @@
-"""The move from the queue to the failed table, which neither loses nor doubles a job."""
+"""What is kept of a job that has failed for good, and its row in the failed table."""
 
 import hashlib
 import re
-from collections.abc import Iterator, Sequence
-from contextlib import contextmanager
 from dataclasses import dataclass
 
 import sqlalchemy as sa
 
 from shop.brokers.claims import MAX_CRASHES, Claim
 from shop.brokers.codec import job_id_in
-from shop.brokers.sql import table
 from shop.db.database import Database
 from shop.db.dialects import insert_missing, insert_with_body, now
 from shop.db.leases import LeaseTerms, RowLease
@@ -59,39 +56,16 @@ class Failure:
         }
 
 
+def store_failure(connection: sa.Connection, claim: Claim, failure: Failure) -> None:
+    """In the transaction that takes the job out of the queue."""
+    row = {
+        "origin": claim.identity,
+        "job_id": job_id_in(claim.body),
+        "attempts": claim.attempts + 1,
+        "body": claim.body,
+    }
+    insert_with_body(connection, insert_missing(connection, failed_jobs), row | failure.as_row())
+
+
 def lease_on(database: Database, number: int, terms: LeaseTerms) -> RowLease:
     return RowLease(database, failed_jobs, failed_jobs.c.id == number, terms, "replaying_until")
-
-
-@contextmanager
-def writing_to(
-    failure_database: Database, database: Database, connection: sa.Connection
-) -> Iterator[sa.Connection]:
-    """The failed table's side of a move: the transaction that is held, or one of its own."""
-    if failure_database is database:
-        yield connection
-    else:
-        with failure_database.write(lock_wait=5) as own:
-            yield own
-
-
-def set_aside(
-    connection: sa.Connection,
-    database: Database,
-    failure_database: Database,
-    failures: Sequence[tuple[Claim, Failure]],
-    terms: LeaseTerms,
-) -> list[Claim]:
-    """Move the jobs that are still ours, and return those."""
-    # Renewing proves the lease and locks the row until the move is over.
-    ours = [
-        (claim, failure) for claim, failure in failures if table.renew(connection, [claim], terms)
-    ]
-    with writing_to(failure_database, database, connection) as target:
-        for claim, failure in ours:
-            row = {"origin": claim.identity, "attempts": claim.attempts + 1, "body": claim.body}
-            row["job_id"] = job_id_in(claim.body)
-            insert_with_body(target, insert_missing(target, failed_jobs), row | failure.as_row())
-    moved = [claim for claim, _ in ours]
-    table.finish(connection, moved)
-    return moved

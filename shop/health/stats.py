@@ -10,6 +10,7 @@ from shop.brokers.sql.polling import count_jobs
 from shop.db.presence import WorkerInfo, live_workers
 from shop.db.switches import Switches, read_switches
 from shop.errors import SchemaError, Unavailable
+from shop.failed.forwarding import count_unforwarded
 from shop.failed.listing import Selection, count_failed
 from shop.jobs.runtime import Runtime
 
@@ -50,7 +51,7 @@ def gather_stats(
         with runtime.database.read() as connection:
             rows, workers = count_jobs(connection), live_workers(connection)
         switches = read_switches(runtime.database)
-        failed = count_failed(runtime, Selection(), failed_cap)
+        failed = count_failed(runtime, Selection(), failed_cap) + count_unforwarded(runtime)
     except SchemaError:
         if any(queue.kind != "sync" for queue in queues):
             raise

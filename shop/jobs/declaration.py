@@ -2,10 +2,11 @@
 
 import inspect
 import logging
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Sequence
 from typing import Any, ParamSpec, TypeVar
 
 import dramatiq
+from sqlalchemy import Connection
 
 from shop.brokers.dsn import MAIN
 from shop.brokers.sql.limits import Flow
@@ -24,9 +25,10 @@ class NeverRan(ConfigurationError, Refused):
 
 class DeclaredActor(dramatiq.Actor[P, R]):
     # Set by the core's own actors. `subject` names what a failed job must keep from the
-    # purge, and `when_set_aside` hears of a job that has failed for good.
+    # purge. `mark_failed` joins the transaction that fails a job, with the ids that its
+    # arguments begin with, and the reason.
     subject: str | None = None
-    when_set_aside: Callable[[Mapping[str, Any], str], None] | None = None
+    mark_failed: Callable[[Connection, Sequence[int], str], None] | None = None
     # Given the shop's Runtime.
     flow_from_settings: Callable[[Any], Flow | None] | None = None
 

@@ -8,7 +8,7 @@ from typing import Any
 
 from shop.actors.mail.packing import PackedMail
 from shop.brokers.claims import Claim, Outgoing
-from shop.failed.reasons import announce_set_aside
+from shop.failed.reasons import mark_subject_failed
 from shop.failed.store import Failure
 from shop.jobs.actors import Actor
 from shop.jobs.allow_list import read_job
@@ -157,8 +157,9 @@ class Jobs:
             self.failed.append(
                 FailedJob(waiting.job, description, outcome.reason, attempts, delivery.error)
             )
-            if delivery.job:
-                announce_set_aside(waiting.runtime, delivery.job, outcome.reason)
+            if delivery.job and delivery.job.declared.mark_failed:
+                with waiting.runtime.database.write() as connection:
+                    mark_subject_failed(connection, delivery.claim.body, outcome)
 
     def _deliver(self, waiting: _Waiting) -> Delivery:
         job = waiting.outgoing

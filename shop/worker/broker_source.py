@@ -6,7 +6,6 @@ first becomes a row that this worker holds, and only then leaves the broker. Fro
 there on it has the table's guarantees, and no broker's time-out can reach it.
 """
 
-import logging
 import time
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import contextmanager
@@ -20,10 +19,9 @@ from shop.brokers.sql import table
 from shop.jobs.runtime import Runtime
 from shop.middleware.delivery import DONE, Delivery
 from shop.worker.buffer import JobBuffer
+from shop.worker.settling import give_up
 from shop.worker.source import POLL, SHORT_LOCK_WAIT, Source
 from shop.worker.sql_source import SqlSource
-
-log = logging.getLogger("shop.worker")
 
 _REMEMBERED = 2000
 
@@ -84,6 +82,8 @@ class BrokerSource(Source):
         self._give_up_if_out_of_touch()
         if forgotten := self._ended & self._lost:
             self._lost -= forgotten
+            for delivery in forgotten:
+                give_up(delivery)
             self._settled(list(forgotten))
         done = [each for each in self._ended if each.outcome is DONE and each in self._held]
         if done:
@@ -97,7 +97,6 @@ class BrokerSource(Source):
         silent_for = time.monotonic() - self._alive_at
         if (self._held or self._stranded) and silent_for > self._queue.terms.length * 0.75:
             self.close()
-            log.warning("This worker lost its hold on %d job(s).", len(self._stranded))
             self._lost |= self._stranded
             self._stranded = set()
 

@@ -5,7 +5,7 @@ import logging
 import threading
 import time
 from collections.abc import Sequence
-from contextlib import ExitStack
+from contextlib import ExitStack, suppress
 from dataclasses import dataclass
 
 import psutil
@@ -13,7 +13,7 @@ import psutil
 from shop.actors.mail.settings import describe_mailer, is_null_mailer
 from shop.brokers.dsn import MAIN_VARIABLE, Queue
 from shop.db.database import replace_closed_connections
-from shop.errors import SchemaError
+from shop.errors import SchemaError, Unavailable
 from shop.health import alerts
 from shop.jobs.runtime import Runtime
 from shop.jobs.sessions import find_scoped_sessions
@@ -138,7 +138,9 @@ class Worker:
         """Without a queue a shop needs none, but they may hold jobs from when it had one."""
         try:
             self._runtime.database.require_schema()
-            self._runtime.failure_database.require_schema()
+            # Failed jobs wait in the shop database while their own is down.
+            with suppress(Unavailable):
+                self._runtime.failure_database.require_schema()
         except SchemaError:
             if self._scheduler or any(queue.kind != "sync" for queue in self._queues):
                 raise

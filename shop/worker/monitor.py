@@ -11,6 +11,7 @@ from shop.brokers.codec import new_id
 from shop.db import presence
 from shop.db.leases import heartbeat
 from shop.errors import summary_of
+from shop.failed.forwarding import forward_failed_jobs
 from shop.failed.store import Failure
 from shop.health import alerts
 from shop.health.setup import current_setup
@@ -62,6 +63,8 @@ class Monitor:
             chores.enter_context(
                 heartbeat(self._show_life, self._alive_for / 4, "Signing in", at_once=True)
             )
+            if self._runtime.failure_database is not self._runtime.database:
+                chores.enter_context(heartbeat(self._forward, 1, "Moving failed jobs on"))
             if alerts.are_wanted(self._runtime):
                 chores.enter_context(heartbeat(self._alert, alerts.CHECK_EVERY, at_once=True))
             yield
@@ -84,6 +87,9 @@ class Monitor:
             self._done -= done
             self._failed -= failed
 
+    def _forward(self) -> None:
+        forward_failed_jobs(self._runtime)
+
     def _alert(self) -> None:
         try:
             alerts.check_and_alert(self._runtime)
@@ -94,6 +100,7 @@ class Monitor:
         def last_words() -> None:
             try:
                 self._show_life(for_seconds=0)
+                self._forward()
             except Exception as error:
                 log.warning("This worker could not sign off: %s", summary_of(error))
             # A worker run by cron may not live until its next check.

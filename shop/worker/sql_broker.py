@@ -20,6 +20,7 @@ from sqlalchemy.exc import SQLAlchemyError
 
 from shop.brokers import codec
 from shop.brokers.claims import MAX_CRASHES, SUSPECT_CRASHES, Claim, Outgoing
+from shop.brokers.dsn import Queue
 from shop.brokers.sql import table
 from shop.brokers.sql.polling import QueuePoller
 from shop.db.database import Database
@@ -32,8 +33,9 @@ from shop.failed.store import (
     KILLED_REASON,
     UNREADABLE_PREFIX,
     Failure,
-    set_aside,
 )
+from shop.middleware.delivery import Delivery
+from shop.worker.settling import settle
 
 T = TypeVar("T")
 _POLL = 0.1
@@ -222,11 +224,12 @@ class _Consumer(dramatiq.Consumer):
 
     def _set_aside(self, claim: Claim, reason: str, details: str = "") -> None:
         actor = codec.actor_named_in(claim.body)
-        failures = [(claim, Failure(self._queue, actor, actor, reason, details))]
-        database = self._broker._database
-        self._write(
-            lambda connection: set_aside(connection, database, database, failures, self._terms)
-        )
+        failure = Failure(self._queue, actor, actor, reason, details)
+        queue = Queue(self._queue, "sql", self._queue, terms=self._terms)
+        try:
+            settle(self._broker._database, [Delivery(claim, queue, outcome=failure)])
+        except (SQLAlchemyError, Unavailable) as error:
+            raise ConnectionClosed(summary_of(error)) from error
         self._forget([claim])
 
     def requeue(self, messages: Iterable[dramatiq.MessageProxy]) -> None:

@@ -14,8 +14,9 @@ from shop.jobs.runtime import Runtime
 from shop.middleware.delivery import Delivery
 from shop.worker.buffer import Feed, JobBuffer
 from shop.worker.crashes import Suspects
+from shop.worker.failure_writer import FailedJobWriter
 from shop.worker.lanes import LaneLimits
-from shop.worker.settling import FailedJobWriter, renew_leases, write_outcomes
+from shop.worker.settling import renew_leases, settle
 from shop.worker.source import POLL, SHORT_LOCK_WAIT, Source
 
 _FAILURES_AT_ONCE = 100
@@ -24,7 +25,6 @@ _FAILURES_AT_ONCE = 100
 class SqlSource(Source):
     def __init__(self, runtime: Runtime, queues: Sequence[Queue], buffer: JobBuffer) -> None:
         super().__init__("the database", buffer)
-        self._runtime = runtime
         self._database = runtime.database
         self._feeds = [buffer.add_feed(queue, self) for queue in queues]
         self._poller = QueuePoller([queue.row_name for queue in queues])
@@ -57,13 +57,12 @@ class SqlSource(Source):
             if delivery not in self._held:
                 continue
             self._held.remove(delivery)
-            (
-                self._unwritten_failures if type(delivery.outcome) is Failure else self._unwritten
-            ).append(delivery)
+            if isinstance(delivery.outcome, Failure):
+                self._unwritten_failures.append(delivery)
+            else:
+                self._unwritten.append(delivery)
         if self._unwritten:
-            self._database.atomically(
-                partial(write_outcomes, deliveries=self._unwritten), SHORT_LOCK_WAIT
-            )
+            settle(self._database, self._unwritten)
             written, self._unwritten = self._unwritten, []
             self._settled(written)
 
@@ -73,7 +72,7 @@ class SqlSource(Source):
             self._settled(written)
         if self._failure_writer is None and (batch := self._unwritten_failures[:_FAILURES_AT_ONCE]):
             self._failure_writer = FailedJobWriter(
-                self._runtime, batch, partial(self.wake, urgent=True)
+                self._database, batch, partial(self.wake, urgent=True)
             )
             del self._unwritten_failures[:_FAILURES_AT_ONCE]
 

@@ -91,3 +91,24 @@ def test_without_a_queue_a_mailing_runs_at_once_and_records_its_failures(inline_
     mailbox.answers = {"a@example.com": ["451 Later"]}
     mailing = start_mailing(["a@example.com", "b@example.com"], subject="News", text="Hi")
     assert (mailing.sent, mailing.failed) == (1, 1)
+
+
+def test_a_mail_that_is_unreadable_counts_as_failed(site):
+    mailing = start_mailing(["a@example.com"], subject="News", text="Hi")
+    site.worker("--limit", "1").finish()
+    site.sql("UPDATE shop_jobs SET body = substr(body, 1, 150) WHERE id = 2")
+    site.drain()
+
+    found = find_mailing(mailing.id)
+    assert (found.state, found.failed) == ("done", 1)
+
+
+def test_the_purge_takes_an_old_mailing_whose_jobs_are_gone(site):
+    mailing = start_mailing(["a@example.com"], subject="News", text="Hi")
+    site.sql("UPDATE shop_mailings SET created_at = 0")
+    site.shop("schedule", "run", "maintenance-purge")
+    assert find_mailing(mailing.id)
+
+    site.sql("DELETE FROM shop_jobs")
+    site.shop("schedule", "run", "maintenance-purge")
+    assert find_mailing(mailing.id) is None

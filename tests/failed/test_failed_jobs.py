@@ -1,6 +1,7 @@
 import pytest
 
 from tests.support.jobs import SECRET, other, work
+from tests.support.proxy import Proxy
 from tests.support.servers import scratch_database
 from tests.support.site import wait_until
 
@@ -82,23 +83,26 @@ def test_without_a_queue_a_replay_runs_at_once_and_stays_listed_if_it_fails(fail
     assert site.keys("end") == ["a"] and len(site.failed()) == 2
 
 
-def test_with_a_failure_database_a_job_stays_in_its_queue_until_it_is_written_there(sql_site):
-    site = sql_site
-    with scratch_database("sqlite", site.folder) as url:
+def test_failed_jobs_move_on_to_their_own_database_and_its_outage_holds_up_no_job(make_site):
+    site = make_site("postgresql")
+    with scratch_database("postgresql", site.folder) as url, Proxy(url) as proxy:
         site.configure(MESSENGER_FAILURE_TRANSPORT_DSN=url)
         site.shop("migrate")
-        worker = site.ready_worker()
-        with site.runtime.failure_database.write():
-            work.send("a", "refuse")
-            wait_until(lambda: "Waiting for" in worker.log)
-            assert site.sql("SELECT count(*) FROM shop_jobs") == [(1,)]
-        wait_until(site.failed)
-        assert site.sql("SELECT count(*) FROM shop_failed_jobs") == [(0,)]
+        proxy.down()
+        worker = site.worker("--threads", "1", MESSENGER_FAILURE_TRANSPORT_DSN=proxy.url)
+        work.send_many([("a", "refuse"), ("sound",)])
+        site.wait_for(1, "end")
+        wait_until(lambda: "Moving failed jobs on failed" in worker.log)
+        assert site.failed() == [] and site.json("stats")["failed"] == 1
+
+        proxy.up()
+        wait_until(lambda: site.sql("SELECT count(*) FROM shop_failed_jobs") == [(0,)])
+        assert [job["description"] for job in site.failed()] == ["Work on a"]
 
         site.file("mended", "")
         site.shop("failed", "replay", "--all", "--force")
-        site.wait_for(1, "end")
-        assert site.keys() == ["a", "a"] and site.failed() == []
+        site.wait_for(2, "end")
+        assert site.keys() == ["a", "sound", "a"] and site.failed() == []
 
 
 @pytest.mark.parametrize("database", ["postgresql", "mysql"])

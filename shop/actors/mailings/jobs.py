@@ -6,7 +6,7 @@ the next chunk, so a death at any point doubles or skips none.
 
 import json
 import logging
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 from functools import partial
 from typing import Any
@@ -37,21 +37,24 @@ _r = mailing_recipients.c
 
 
 @contextmanager
-def _recording_without_a_queue(record: Callable[[str], None]) -> Iterator[None]:
+def _recording_without_a_queue(
+    mark_failed: Callable[[sa.Connection, Sequence[int], str], None], *ids: int
+) -> Iterator[None]:
     try:
         yield
     except Exception as error:
         if current_run().is_from_a_queue:
             raise
         log.error("A mailing's job failed: %s", summary_of(error))
-        record(shown_reason(error))
+        with transaction() as session:
+            mark_failed(session.connection(), ids, shown_reason(error))
 
 
 @actor(queue_name=QUEUE, actor_name="shop.mailing.fan_out", describe="Mailing {mailing_id}")
 def fan_out(mailing_id: int) -> None:
     runtime = current_runtime()
     chained = has_queue(runtime, QUEUE)
-    with _recording_without_a_queue(partial(_mailing_failed, {"mailing_id": mailing_id})):
+    with _recording_without_a_queue(_mailing_failed, mailing_id):
         while _queue_chunk(runtime, mailing_id, chained) and not chained:
             pass
 
@@ -130,9 +133,7 @@ def deliver(mailing_id: int, line: int, mail: PackedMail) -> None:
     if found[0] == records.CANCELLED or found[1] == records.SENT:
         return
     sent = records.marking(mailing_id, line, records.SENT)
-    with _recording_without_a_queue(
-        partial(_mail_failed, {"mailing_id": mailing_id, "line": line})
-    ):
+    with _recording_without_a_queue(_mail_failed, mailing_id, line):
         mailer = usable_mailer(runtime, for_mailing=True)
         deliver_packed(
             runtime,
@@ -143,20 +144,17 @@ def deliver(mailing_id: int, line: int, mail: PackedMail) -> None:
         )
 
 
-def _mailing_failed(arguments: Mapping[str, Any], reason: str) -> None:
-    sending = sa.update(mailings).filter_by(id=arguments["mailing_id"], state=records.SENDING)
-    with transaction() as session:
-        session.execute(sending.values(state=records.FAILED, reason=reason))
+def _mailing_failed(connection: sa.Connection, ids: Sequence[int], reason: str) -> None:
+    sending = sa.update(mailings).filter_by(id=ids[0], state=records.SENDING)
+    connection.execute(sending.values(state=records.FAILED, reason=reason))
 
 
-def _mail_failed(arguments: Mapping[str, Any], reason: str) -> None:
-    with transaction() as session:
-        session.execute(
-            records.marking(arguments["mailing_id"], arguments["line"], records.FAILED, reason)
-        )
+def _mail_failed(connection: sa.Connection, ids: Sequence[int], reason: str) -> None:
+    if len(ids) > 1:
+        connection.execute(records.marking(ids[0], ids[1], records.FAILED, reason))
 
 
 fan_out.subject = deliver.subject = "mailing:{mailing_id}"
-fan_out.when_set_aside = _mailing_failed
-deliver.when_set_aside = _mail_failed
+fan_out.mark_failed = _mailing_failed
+deliver.mark_failed = _mail_failed
 deliver.flow_from_settings = partial(mailer_flow, for_mailing=True)

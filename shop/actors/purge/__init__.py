@@ -2,11 +2,12 @@
 
 import sqlalchemy as sa
 
+from shop.actors.mailings.jobs import QUEUE as MAILING_QUEUE
 from shop.actors.mailings.records import PENDING, QUEUED, delete_mailing
 from shop.actors.transfers.retention import DAY, purge_transfers
 from shop.db.dialects import now
 from shop.db.presence import purge_presence
-from shop.db.tables import mail_receipts, mailing_recipients, mailings, starts, throttles
+from shop.db.tables import jobs, mail_receipts, mailing_recipients, mailings, starts, throttles
 from shop.failed import removal
 from shop.failed.listing import subjects_kept, subjects_waiting
 from shop.jobs.runtime import Runtime, current_runtime
@@ -60,7 +61,10 @@ def _purge_mailings(runtime: Runtime) -> None:
         recipients.mailing_id == mailings.c.id, recipients.state.in_((PENDING, QUEUED))
     )
     age, state = now() - mailings.c.created_at, mailings.c.state
-    is_over = (age > 30 * DAY) & (~waits | (state != "sending"))
+    is_over = age > 30 * DAY
+    # With its queue empty no mail will come, whatever the first release left in its rows.
+    if _has_jobs(runtime, MAILING_QUEUE):
+        is_over &= ~waits | (state != "sending")
     with runtime.database.read() as connection:
         query = sa.select(mailings.c.id).where(is_over | ((state == "preparing") & (age > DAY)))
         ids = list(connection.scalars(query))
@@ -68,3 +72,11 @@ def _purge_mailings(runtime: Runtime) -> None:
         if not subjects_kept(runtime, [f"mailing:{mailing_id}"]):
             with runtime.database.write() as connection:
                 delete_mailing(connection, mailing_id)
+
+
+def _has_jobs(runtime: Runtime, name: str) -> bool:
+    queue = runtime.queues.named(name)
+    with runtime.database.read() as connection:
+        if connection.scalar(sa.select(jobs.c.id).filter_by(queue=queue.row_name).limit(1)):
+            return True
+    return bool(queue.server and runtime.queues.transport(queue).counts().waiting)

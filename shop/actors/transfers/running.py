@@ -1,7 +1,7 @@
 """The transfer's job. One process at a time holds the row, and once done it stays done."""
 
 import logging
-from collections.abc import Mapping
+from collections.abc import Sequence
 from typing import Any
 
 import sqlalchemy as sa
@@ -111,13 +111,12 @@ def _drop_upload(runtime: Runtime, transfer_id: int) -> None:
         transfer.file.unlink(missing_ok=True)
 
 
-def _fail_unless_held(arguments: Mapping[str, Any], reason: str) -> None:
+def _fail_unless_held(connection: sa.Connection, ids: Sequence[int], reason: str) -> None:
     unheld = _c.token.is_(None) | (_c.lease_until <= now())
-    ours = (_c.id == arguments["transfer_id"]) & _c.state.in_((QUEUED, RUNNING)) & unheld
+    ours = (_c.id == ids[0]) & _c.state.in_((QUEUED, RUNNING)) & unheld
     ending = {"state": FAILED, "reason": reason, "finished_at": now(), "token": None}
-    with current_runtime().database.write() as connection:
-        connection.execute(sa.update(transfers).where(ours).values(ending))
+    connection.execute(sa.update(transfers).where(ours).values(ending))
 
 
 run.subject = "transfer:{transfer_id}"
-run.when_set_aside = _fail_unless_held
+run.mark_failed = _fail_unless_held

@@ -66,6 +66,7 @@ _HOLD = update_by_id(jobs).where(_listed).values({**_leased, "token": sa.bindpar
 # Rows with no history that a broker would forget.
 _FORWARDABLE = DUE.where(_c.attempts == 0, _c.deaths == 0, _c.origin.is_not(None))
 _FORWARD = _HOLD.values(state=FORWARDED)
+_LOCK = on_index(sa.select(_c.id).where(_still_ours).with_for_update(), jobs, "PRIMARY")
 _RENEW = update_by_id(jobs).where(_still_ours).values(_leased)
 _FINISH = delete_by_id(jobs).where(_still_ours)
 _RELEASE = update_by_id(jobs).where(_still_ours).values(_unheld)
@@ -149,6 +150,16 @@ def claim_due(
             break
     _apply(connection, hold, claims, seconds=terms.length)
     return claims
+
+
+def lock_held(connection: sa.Connection, claims: Sequence[Claim]) -> set[Claim]:
+    """Those that are still ours. They stay so until the transaction ends."""
+    held = {
+        (row_id, token)
+        for token, ids in _by_token(claims)
+        for row_id in connection.scalars(_LOCK, {"ids": ids, "holder": token})
+    }
+    return {claim for claim in claims if (claim.row_id, claim.token) in held}
 
 
 def renew(connection: sa.Connection, claims: Iterable[Claim], terms: LeaseTerms) -> int:

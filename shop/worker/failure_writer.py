@@ -1,0 +1,47 @@
+"""Settling a batch of failed jobs in a thread of its own.
+
+A failed table that is locked must not stop the renewal of other jobs' leases.
+"""
+
+import threading
+import time
+from collections.abc import Callable, Sequence
+from contextlib import suppress
+
+from shop.db.database import Database
+from shop.errors import Unavailable
+from shop.middleware.delivery import Delivery
+from shop.worker.settling import renew_leases, settle
+from shop.worker.source import PAUSE_AFTER_FAILURE, SILENCE
+
+
+class FailedJobWriter:
+    def __init__(
+        self, database: Database, deliveries: Sequence[Delivery], when_over: Callable[[], None]
+    ) -> None:
+        self.deliveries = deliveries
+        self._database = database
+        self._began = time.monotonic()
+        self._error: Exception | None = None
+        self._over = False
+        threading.Thread(target=self._persist, args=[when_over], daemon=True).start()
+
+    def is_over(self) -> bool:
+        """Raises whatever is holding it up."""
+        if not self._over and self._error is not None:
+            raise self._error
+        if not self._over and time.monotonic() - self._began > SILENCE:
+            raise Unavailable("The table of failed jobs is locked or silent.")
+        return self._over
+
+    def _persist(self, when_over: Callable[[], None]) -> None:
+        while not self._over:
+            try:
+                settle(self._database, self.deliveries)
+                self._over = True
+            except Exception as error:
+                self._error = error
+                with suppress(Exception):
+                    renew_leases(self._database, self.deliveries)
+                time.sleep(PAUSE_AFTER_FAILURE)
+        when_over()
