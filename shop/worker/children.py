@@ -1,0 +1,93 @@
+"""Starting a command as a child process, with a line between the two.
+
+The child is given its orders and can say a few words. It notices its parent's end,
+however sudden, as the line closes.
+"""
+
+import json
+import os
+import socket
+import subprocess
+import sys
+from collections.abc import Mapping
+from contextlib import suppress
+from typing import Any, NamedTuple
+
+_ORDERS = "SHOP_ORDERS_FROM_PARENT"
+
+
+class Command(NamedTuple):
+    arguments: list[str]
+    folder: str
+    environment: dict[str, str]
+
+
+def own_command(environment: Mapping[str, str]) -> Command:
+    """This `shop consume` as it was typed, so that a link to the release is followed afresh."""
+    arguments = sys.orig_argv
+    if "consume" not in arguments:
+        # Another program called the command as a function, and must not be run again.
+        arguments = [sys.executable, "-m", "shop", "consume"]
+    elif _is_interpreter_of(*arguments[:2]):
+        arguments = arguments[1:]
+    kept = {name: value for name, value in environment.items() if name != _ORDERS}
+    return Command(list(arguments), _folder_as_typed(), kept)
+
+
+def _is_interpreter_of(interpreter: str, script: str) -> bool:
+    """If so, nobody typed it: the system took it from the script, and it is this release's."""
+    with suppress(OSError), open(script, "rb") as file:
+        head = file.read(1000)
+        is_named = head.startswith(b"#!") and os.fsencode(interpreter) in head
+        return is_named and os.sep in script and os.access(script, os.X_OK)
+    return False
+
+
+def _folder_as_typed() -> str:
+    with suppress(OSError, KeyError):
+        if os.path.samefile(os.environ["PWD"], "."):
+            return os.environ["PWD"]
+    return os.getcwd()
+
+
+class Child:
+    def __init__(self, command: Command, orders: Mapping[str, Any]) -> None:
+        self._line, theirs = socket.socketpair()
+        self._line.setblocking(False)
+        self._heard = b""
+        with theirs:
+            message = json.dumps([theirs.fileno(), orders])
+            self.process = subprocess.Popen(
+                command.arguments,
+                cwd=command.folder,
+                env=command.environment | {_ORDERS: message},
+                stdin=subprocess.DEVNULL,
+                pass_fds=[theirs.fileno()],
+            )
+
+    def words(self) -> list[str]:
+        """All that it has said so far."""
+        with suppress(OSError):
+            while more := self._line.recv(4096):
+                self._heard += more
+        return self._heard.decode().split()
+
+    def close(self) -> None:
+        self._line.close()
+
+
+class Parent:
+    def __init__(self, descriptor: int, orders: Mapping[str, Any]) -> None:
+        self.orders = orders
+        self._line = socket.socket(fileno=descriptor)
+        self._line.set_inheritable(False)
+
+    @classmethod
+    def find(cls) -> "Parent | None":
+        # Taken out, or a command that a job runs would think that it is the child.
+        message = os.environ.pop(_ORDERS, None)
+        return None if message is None else cls(*json.loads(message))
+
+    def tell(self, word: str) -> None:
+        with suppress(OSError):
+            self._line.sendall(f"{word} ".encode())
