@@ -6,7 +6,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import NamedTuple, Protocol
 
-# A job held in this many deaths next runs alone. Only a death there makes it the next number.
+# A job held in this many crashes is next tried alone. Only a crash there makes it the next number.
 SUSPECT_CRASHES = 2
 MAX_CRASHES = 3
 # One take stops at this size, unless its first job is larger.
@@ -72,7 +72,7 @@ class Subscription(Protocol):
     """A worker's line to one queue of a broker, for one thread. Any call may raise."""
 
     def take(self, limit: int) -> list[Claim]:
-        """Jobs, without waiting for any. One that was delivered before has a death."""
+        """Jobs, without waiting for any. One that was delivered before has a crash."""
 
     def acknowledge(self, claims: Sequence[Claim]) -> None: ...
 

@@ -69,17 +69,20 @@ def migrate() -> None:
 )
 @click.option("--quiet", "-q", is_flag=True, help="Log only warnings and errors.")
 @click.option("--verbose", "-v", count=True, help="Log each job.")
-def consume(quiet: bool, verbose: int, **options: Any) -> None:
+def consume(**typed: Any) -> None:
     """Run jobs from these queues, in this order (by default, all).
 
     The name `scheduler` adds the recurring tasks.
     """
     with StopSignals() as signals:
-        from shop.worker.consume import Worker, WorkerOptions
+        from shop.worker.consume import Worker
+        from shop.worker.launch import Launch, WorkerOptions
         from shop.worker.logs import setting_up_logs
 
-        with setting_up_logs(quiet, bool(verbose)):
-            worker = Worker(the_shop(), WorkerOptions(**options), launched_at())
+        launch = Launch(launched_at())
+        options = launch.options(WorkerOptions(**typed))
+        with setting_up_logs(options.quiet, bool(options.verbose)):
+            worker = Worker(the_shop(), options, launch)
         if exit_code := worker.run(signals):
             # Python waits for a blocked job's own threads, so the process may never end by itself.
             last_resort = threading.Timer(2, os._exit, [exit_code])

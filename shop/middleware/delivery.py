@@ -47,6 +47,12 @@ class Delivery:
     job: AllowedJob | None = None
     error: BaseException | None = None
     outcome: Outcome | None = None
+    # A child process has had it, and has usually settled it.
+    is_tried_apart: bool = False
+
+    def end(self, outcome: Outcome) -> None:
+        self.outcome = outcome
+        self.report(self)
 
     def __str__(self) -> str:
         """All that a log may say of it."""

@@ -57,8 +57,8 @@ class JobBuffer:
         self.queues = {queue.name: BufferedQueue(queue, Pace(threads)) for queue in queues}
         self._sources: list[JobSource] = []
         self.closed = False
-        # Set while a suspect waits for, or has, the process to itself.
-        self.exclusive = False
+        # The held jobs that are tried in child processes, and so take none of our threads.
+        self.on_trial = 0
         self.on_settled: Callable[[Sequence[Delivery]], None] = lambda _: None
         self._threads = threads
         self._attempts_left = math.inf if limit is None else limit
@@ -93,7 +93,7 @@ class JobBuffer:
                     if moment < delivery.start_by and not self.closed:
                         delivery.started_at = moment
                         return delivery
-                    _release(delivery)
+                    delivery.end(RELEASED)
             for source in self._sources:
                 source.wake()
             with self._arrival:
@@ -130,7 +130,7 @@ class JobBuffer:
 
     def _room_for(self, feed: Feed) -> int:
         buffered, moment = feed.buffered, time.monotonic()
-        if self.closed or self.exclusive or buffered.is_shut:
+        if self.closed or buffered.is_shut:
             return 0
         for earlier in self._feeds[: self._feeds.index(feed)]:
             has_work = earlier.quiet_until < moment and not earlier.buffered.is_shut
@@ -139,7 +139,7 @@ class JobBuffer:
         queues = list(self.queues.values())
         # What later queues have buffered can be overtaken, as can their next threads.
         overtaken = sum(len(later.waiting) for later in queues[queues.index(buffered) + 1 :])
-        room = self._threads - self.held + overtaken + min(overtaken, self._threads)
+        room = self._threads + self.on_trial - self.held + overtaken + min(overtaken, self._threads)
         if most := buffered.queue.per_worker:
             room = min(room, most - buffered.held)
         else:
@@ -176,7 +176,7 @@ class JobBuffer:
                 self._attempts_left += len(ours) - len(started)
                 if started:
                     buffered.pace.note(started, moment)
-                if len(started) < len(ours):
+                if len(started) < len(ours) or any(each.claim.crashes for each in ours):
                     buffered.pace.forget()
         self._call_back(by)
 
@@ -193,7 +193,7 @@ class JobBuffer:
         for buffered in self.queues.values():
             try:
                 while self.closed or buffered.paused or buffered.waiting[0].start_by < moment:
-                    _release(buffered.waiting.popleft())
+                    buffered.waiting.popleft().end(RELEASED)
             except IndexError:
                 continue
 
@@ -221,8 +221,3 @@ class JobBuffer:
             return not self.held and all(
                 each.buffered.paused or each.empty_at > self._settled_at for each in self._feeds
             )
-
-
-def _release(delivery: Delivery) -> None:
-    delivery.outcome = RELEASED
-    delivery.report(delivery)

@@ -6,7 +6,7 @@ import threading
 import time
 from collections.abc import Sequence
 from contextlib import ExitStack, suppress
-from dataclasses import dataclass
+from dataclasses import asdict
 
 import psutil
 
@@ -23,11 +23,13 @@ from shop.middleware.delivery import DONE, Delivery
 from shop.schedule.scheduler import Scheduler
 from shop.worker.broker_source import BrokerSource
 from shop.worker.buffer import JobBuffer
+from shop.worker.launch import Launch, WorkerOptions
 from shop.worker.monitor import Monitor
 from shop.worker.signals import StopSignals
 from shop.worker.source import Source
-from shop.worker.sql_source import SqlSource
+from shop.worker.sql_source import SqlSource, TrialSource
 from shop.worker.threads import JobThread
+from shop.worker.trials import ENDED, Trials
 
 log = logging.getLogger("shop.worker")
 
@@ -36,24 +38,12 @@ SCHEDULER = "scheduler"
 _OUTAGE_WAIT = 30.0
 
 
-@dataclass(frozen=True)
-class WorkerOptions:
-    queues: Sequence[str] = ()
-    threads: int = 8
-    time_limit: float | None = None
-    memory_limit: int | None = None
-    limit: int | None = None
-    until_empty: bool = False
-    reset: bool = True
-
-
 class Worker:
-    def __init__(self, runtime: Runtime, options: WorkerOptions, launched_at: float) -> None:
-        """`launched_at`, on the monotonic clock, is from before the shop's code was loaded."""
+    def __init__(self, runtime: Runtime, options: WorkerOptions, launch: Launch) -> None:
         runtime.config.check()
         self._runtime = runtime
         self._options = options
-        self._launched_at = launched_at
+        self._launch = launch
         named = [name for name in options.queues if name != SCHEDULER]
         self._queues = runtime.queues_named(
             named if options.queues else [*runtime.all_queues()], [SCHEDULER]
@@ -111,6 +101,8 @@ class Worker:
         log.log(
             logging.ERROR if self._exit_code else logging.INFO, "Stopped: %s.", self._stop_reason
         )
+        if self._launch.parent:
+            self._launch.parent.tell(ENDED)
         return self._exit_code
 
     def _start_up(self, running: ExitStack) -> list[Source]:
@@ -123,16 +115,23 @@ class Worker:
             return []
         for engine in runtime.engines():
             replace_closed_connections(engine)
-        started_at = runtime.database.clock() - (time.monotonic() - self._launched_at)
-        sources: list[Source] = []
-        if queues:
-            rows = SqlSource(runtime, queues, self._buffer)
-            sources = [rows] + [
-                BrokerSource(runtime, queue, self._buffer, rows) for queue in queues if queue.server
-            ]
-        self._monitor = Monitor(runtime, names, started_at, self._buffer, self.stop)
+        started_at = runtime.database.clock() - (time.monotonic() - self._launch.began_at)
+        sources = self._make_sources() if queues else []
+        served = [] if self._launch.is_trial else names
+        self._monitor = Monitor(runtime, served, started_at, self._buffer, self.stop)
         running.enter_context(self._monitor.watching())
         return sources
+
+    def _make_sources(self) -> list[Source]:
+        runtime, queues, buffer, launch = self._runtime, self._queues, self._buffer, self._launch
+        trials = Trials(launch.command, {"options": asdict(self._options)})
+        if launch.parent and launch.is_trial:
+            return [TrialSource(runtime, queues[0], buffer, trials, launch.parent)]
+        rows = SqlSource(runtime, queues, buffer, trials)
+        return [
+            rows,
+            *(BrokerSource(runtime, each, buffer, rows) for each in queues if each.server),
+        ]
 
     def _has_tables(self) -> bool:
         """Without a queue a shop needs none, but they may hold jobs from when it had one."""
@@ -166,7 +165,7 @@ class Worker:
     def _watch(self, sources: list[Source]) -> None:
         options, buffer = self._options, self._buffer
         threads: list[threading.Thread] = [*self._threads, *sources]
-        deadline = self._launched_at + (options.time_limit or float("inf"))
+        deadline = self._launch.began_at + (options.time_limit or float("inf"))
         while not self._stop_reason:
             self._changed.wait(
                 max(0, min(0.05 if options.until_empty else 0.2, deadline - time.monotonic()))
@@ -204,13 +203,12 @@ class Worker:
         while buffer.held or not self._tasks_are_idle():
             blocked = self._blocked_jobs()
             running = {thread.current for thread in self._threads if thread.current}
-            if running - blocked or not self._tasks_are_idle():
+            if running - blocked or buffer.on_trial or not self._tasks_are_idle():
                 idle_since = time.monotonic()
             else:
                 # Last of all, so that a retry cannot start while this process still runs the job.
                 for delivery in blocked - given_up:
-                    delivery.outcome = outcome_after(self._runtime, delivery, TimeLimitReached())
-                    delivery.report(delivery)
+                    delivery.end(outcome_after(self._runtime, delivery, TimeLimitReached()))
                     self._exit_code = 1
                 given_up |= blocked
                 if time.monotonic() - idle_since > _OUTAGE_WAIT:

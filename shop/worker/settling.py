@@ -32,7 +32,8 @@ def settle(database: Database, deliveries: Sequence[Delivery]) -> None:
         with suppress(_SomeAreLost):
             return database.atomically(partial(_delete_all, deliveries), SHORT_LOCK_WAIT)
     for lost in database.atomically(partial(_take_steps, deliveries), SHORT_LOCK_WAIT):
-        give_up(lost)
+        if not lost.is_tried_apart:
+            give_up(lost)
 
 
 def give_up(delivery: Delivery) -> None:

@@ -13,23 +13,26 @@ from shop.failed.store import Failure
 from shop.jobs.runtime import Runtime
 from shop.middleware.delivery import Delivery
 from shop.worker.buffer import Feed, JobBuffer
-from shop.worker.crashes import Suspects
+from shop.worker.children import Parent
 from shop.worker.failure_writer import FailedJobWriter
 from shop.worker.lanes import LaneLimits
 from shop.worker.settling import renew_leases, settle
 from shop.worker.source import POLL, SHORT_LOCK_WAIT, Source
+from shop.worker.trials import STARTED, Trials
 
 _FAILURES_AT_ONCE = 100
 
 
 class SqlSource(Source):
-    def __init__(self, runtime: Runtime, queues: Sequence[Queue], buffer: JobBuffer) -> None:
+    def __init__(
+        self, runtime: Runtime, queues: Sequence[Queue], buffer: JobBuffer, trials: Trials
+    ) -> None:
         super().__init__("the database", buffer)
         self._database = runtime.database
         self._feeds = [buffer.add_feed(queue, self) for queue in queues]
         self._poller = QueuePoller([queue.row_name for queue in queues])
         self._lanes = LaneLimits(runtime)
-        self._suspects = Suspects(self._database, buffer, self)
+        self._trials = trials
         self._held: set[Delivery] = set()
         self._adopted: deque[Delivery] = deque()
         self._unwritten: list[Delivery] = []
@@ -41,12 +44,16 @@ class SqlSource(Source):
         self._renew_every = min(queue.terms.renew_every for queue in queues)
 
     def steps(self) -> Iterable[Callable[[], None]]:
-        return self._settle, self._renew, self._write_failures, self._take
+        return self._advance_trials, self._settle, self._renew, self._write_failures, self._take
 
     def take_over(self, delivery: Delivery) -> None:
         """From a broker's source, once the job is a row."""
         self._adopted.append(delivery)
         delivery.report = self.report
+
+    def _advance_trials(self) -> None:
+        self._trials.advance(is_stopping=self._buffer.closed)
+        self._buffer.on_trial = len(self._trials)
 
     def _settle(self) -> None:
         finished = self.collect_finished()
@@ -78,7 +85,6 @@ class SqlSource(Source):
 
     def _settled(self, deliveries: Sequence[Delivery]) -> None:
         self._lanes.reopen(deliveries)
-        self._suspects.forget(deliveries)
         self._buffer.settled(deliveries, self)
 
     def _renew(self) -> None:
@@ -90,7 +96,6 @@ class SqlSource(Source):
 
     def _take(self) -> None:
         self.come_back_in(self._lanes.report_starts())
-        self._suspects.advance()
         if self._buffer.closed:
             return
         if time.monotonic() - self._polled_at >= POLL * 0.9:
@@ -155,6 +160,38 @@ class SqlSource(Source):
         deliveries = self.deliveries_of(claims, queue, asked_at)
         self._held.update(deliveries)
         self._lanes.watch(lane, deliveries)
-        self._suspects.add([each for each in deliveries if each.claim.crashes == SUSPECT_CRASHES])
+        for each in deliveries:
+            if each.claim.crashes == SUSPECT_CRASHES:
+                self._trials.add(each)
         self._buffer.add([each for each in deliveries if each.claim.crashes != SUSPECT_CRASHES])
         return len(deliveries)
+
+
+class TrialSource(SqlSource):
+    """In the child that tries a suspect: it takes that job, and no other."""
+
+    def __init__(
+        self, runtime: Runtime, queue: Queue, buffer: JobBuffer, trials: Trials, parent: Parent
+    ) -> None:
+        super().__init__(runtime, [queue], buffer, trials)
+        self._parent = parent
+        self._has_taken = False
+
+    def _take(self) -> None:
+        asked_at, feed, trial = time.monotonic(), self._feeds[0], self._parent.orders["trial"]
+        queue, claims = feed.buffered.queue, []
+        if not self._has_taken and self._buffer.reserve(feed):
+            try:
+                claims = self._database.atomically(
+                    lambda connection: table.claim_for_trial(
+                        connection, trial["row_id"], trial["token"], queue.terms
+                    )
+                )
+            finally:
+                self._buffer.keep(feed, 1, len(claims))
+            self._has_taken = True
+            self._parent.tell(STARTED)
+            deliveries = self.deliveries_of(claims, queue, asked_at)
+            self._held.update(deliveries)
+            self._buffer.add(deliveries)
+        self._buffer.report(feed, asked_at, quiet=True, empty=True)

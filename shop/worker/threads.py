@@ -37,8 +37,7 @@ class JobThread(threading.Thread):
             self.current = delivery.error = None
             # A job that was given up as blocked has its outcome already.
             if delivery.outcome is None:
-                delivery.outcome = outcome
-                delivery.report(delivery)
+                delivery.end(outcome)
             # An idle thread must not keep its last job's arguments.
             del delivery, outcome
 

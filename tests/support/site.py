@@ -6,9 +6,10 @@ import subprocess
 import sys
 import textwrap
 import time
-from contextlib import ExitStack, contextmanager
+from contextlib import ExitStack, contextmanager, suppress
 from pathlib import Path
 
+import psutil
 import sqlalchemy as sa
 from click.testing import CliRunner
 from dramatiq import Message
@@ -25,6 +26,7 @@ from tests.support.servers import DATABASES, scratch_database, scratch_transport
 ROOT = Path(__file__).resolve().parents[2]
 SETTINGS = ("APP_ENV", "DATABASE_URL", "MESSENGER_", "SHOP_", "MAILER_", "MAILING_", "DEFAULT_")
 REDELIVER_TIMEOUT = 4
+_MARKER = "STARTED_FOR_TEST_SITE"
 HOST_IMPORTS = """
 import os, time
 from pathlib import Path
@@ -101,7 +103,8 @@ class Site:
         # Hundreds of processes would each compile the package again.
         clean.pop("PYTHONDONTWRITEBYTECODE", None)
         path = os.pathsep.join([str(ROOT), str(ROOT / "examples")])
-        return clean | {"PYTHONPATH": path} | self.settings | self._of_processes | changes
+        clean |= {"PYTHONPATH": path, _MARKER: str(self.folder)}
+        return clean | self.settings | self._of_processes | changes
 
     def python(self, *arguments, **changes):
         process = Process([sys.executable, *arguments], self.folder, self.environment(**changes))
@@ -190,6 +193,14 @@ class Site:
         return self.ledger(event)
 
 
+def _kill_what_they_started(folder):
+    """A worker's children outlive it. They are known by the marker that they inherit."""
+    for process in psutil.process_iter():
+        with suppress(psutil.Error):
+            if process.environ().get(_MARKER) == str(folder):
+                process.kill()
+
+
 @contextmanager
 def open_site(folder, backend, database=None, **settings):
     """With the backend "none" there is no queue."""
@@ -214,4 +225,5 @@ def open_site(folder, backend, database=None, **settings):
             for process in site.processes:
                 process.kill()
                 process.wait()
+            _kill_what_they_started(folder)
             site.close_shop()

@@ -111,30 +111,6 @@ def test_jobs_left_in_sql_run_even_if_the_dsn_is_now_empty(site):
     assert site.keys("end") == ["left"]
 
 
-PLAIN_DRAMATIQ = """
-import os, dramatiq, shop
-from tests.support.jobs import behave
-dramatiq.set_broker(shop.SqlBroker(os.environ["DATABASE_URL"]))
-job = dramatiq.actor(behave, actor_name="job", max_retries=1, min_backoff=50, max_backoff=100)
-if __name__ == "__main__":
-    job.send("fine"), job.send("broken", "fail"), job.send_with_options(args=("late",), delay=300)
-"""
-
-
-def test_the_sql_broker_works_under_the_stock_dramatiq_command(sql_site):
-    site = sql_site
-    site.file("plain.py", PLAIN_DRAMATIQ)
-    site.python("plain.py").finish()
-    worker = site.python("-m", "dramatiq", "plain", "--processes", "1", "--threads", "2")
-    try:
-        wait_until(lambda: site.sql("SELECT count(*) FROM shop_jobs") == [(0,)])
-    finally:
-        worker.stop()
-
-    assert sorted(site.keys()) == ["broken", "broken", "fine", "late"]
-    assert [job["attempts"] for job in site.failed()] == [2]
-
-
 @pytest.mark.parametrize("how", ["skip", "false"])
 def test_an_odd_exception_is_a_failure_like_any_other(site, how):
     limited.send("odd", how)

@@ -33,6 +33,8 @@ from shop.db.tables import jobs
 WAITING, HELD, LAPSED, FORWARDED = 0, 1, 2, 3
 INDEX = "shop_jobs_claim"
 _SMALL_BODY = 8192
+# Jobs that were held in a crash are taken a few at a time, or all would be in the next too.
+_CRASHED_AT_ONCE = 8
 
 _c = jobs.c
 _seconds = sa.bindparam("seconds", type_=Moment)
@@ -140,13 +142,14 @@ def claim_due(
     due, hold = (_FORWARDABLE, _FORWARD) if to_forward else (DUE, _HOLD)
     rows = connection.execute(due, {"row_name": row_name, "lane_name": lane, "count": limit})
     claims = []
-    room = TAKE_BYTES
+    room, crashed = TAKE_BYTES, 0
     for row_id, body, origin, attempts, deaths, queued_at in rows.all():
         if body is None:
             body = connection.scalar(sa.select(as_bytes(_c.body)).where(_c.id == row_id))
         claims.append(Claim(body, token, row_id, origin, attempts, deaths, queued_at, lane))
         room -= len(body)
-        if room <= 0:
+        crashed += deaths > 0
+        if room <= 0 or crashed == _CRASHED_AT_ONCE:
             break
     _apply(connection, hold, claims, seconds=terms.length)
     return claims
@@ -182,9 +185,17 @@ def reschedule(
     return _apply(connection, _RELEASE.values({**due, **changes}), [claim]) == 1
 
 
-def mark_alone(connection: sa.Connection, claim: Claim, terms: LeaseTerms) -> bool:
-    """From here on, a death of the holder is this job's doing."""
-    return _apply(connection, _RENEW.values(alone=1), [claim], seconds=terms.length) == 1
+def claim_for_trial(
+    connection: sa.Connection, row_id: int, token: int, terms: LeaseTerms
+) -> list[Claim]:
+    """The job, if that claim still holds. From here on, a crash is this job's doing."""
+    if not _apply(
+        connection, _RENEW.values(alone=1), [Claim(b"", token, row_id)], seconds=terms.length
+    ):
+        return []
+    history = (_c.origin, _c.attempts, _c.deaths, _c.queued_at, _c.lane)
+    row = connection.execute(sa.select(as_bytes(_c.body), *history).where(_c.id == row_id)).one()
+    return [Claim(row[0], token, row_id, *row[1:])]
 
 
 def recover(connection: sa.Connection, row_name: str, terms: LeaseTerms) -> None:

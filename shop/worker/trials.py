@@ -1,0 +1,87 @@
+"""Finding out which job crashes a worker, while the other jobs go on.
+
+A job that was running in two crashes is a suspect, and is tried in a child process.
+The child shares this worker's claim, runs the job and settles it. If the child
+crashes, only that job can have done it.
+"""
+
+import logging
+import time
+from collections import deque
+from collections.abc import Mapping
+from typing import Any
+
+from shop.brokers.claims import MAX_CRASHES
+from shop.middleware.attempt import undecided
+from shop.middleware.delivery import RELEASED, Delivery, Outcome, Retry
+from shop.worker.children import Child, Command
+
+log = logging.getLogger("shop.worker")
+
+# What the child says: it has the job, and it is ending of its own accord.
+STARTED, ENDED = "started", "ended"
+MOST_TRIALS = 8
+_STEP_BACK = 5.0
+_NOT_STARTED = (
+    "The job was running in two crashes of a worker, and no process could be started to try it "
+    "alone. The worker's log says why."
+)
+
+
+class Trials:
+    """Each suspect that is added is reported later, with an outcome."""
+
+    def __init__(self, command: Command, orders: Mapping[str, Any]) -> None:
+        self._command = command
+        self._orders = orders
+        self._waiting: deque[Delivery] = deque()
+        self._children: dict[Delivery, Child] = {}
+
+    def __len__(self) -> int:
+        return len(self._waiting) + len(self._children)
+
+    def add(self, suspect: Delivery) -> None:
+        if len(self) < MOST_TRIALS:
+            self._waiting.append(suspect)
+        else:
+            suspect.end(Retry(_STEP_BACK))
+
+    def advance(self, is_stopping: bool) -> None:
+        for suspect, child in list(self._children.items()):
+            has_exited = child.process.poll() is not None
+            if not suspect.started_at and STARTED in child.words():
+                suspect.started_at = time.monotonic()
+            if has_exited:
+                del self._children[suspect]
+                suspect.is_tried_apart = True
+                suspect.end(_verdict(suspect, child, is_stopping))
+                child.close()
+        while is_stopping and self._waiting:
+            self._waiting.pop().end(RELEASED)
+        # One at a time, so that a quick job has ended before the next child needs its memory.
+        if self._waiting and all(suspect.started_at for suspect in self._children):
+            self._start(self._waiting.popleft())
+
+    def _start(self, suspect: Delivery) -> None:
+        log.warning(
+            "Job %s was running in two crashes, and is tried in a process of its own.", suspect
+        )
+        claim = suspect.claim
+        trial = {"queue": suspect.queue.name, "row_id": claim.row_id, "token": claim.token}
+        try:
+            self._children[suspect] = Child(self._command, {**self._orders, "trial": trial})
+        except OSError as error:
+            log.error("No process could be started for job %s: %s.", suspect, error.strerror)
+            suspect.end(undecided(suspect, _NOT_STARTED))
+
+
+def _verdict(suspect: Delivery, child: Child, is_stopping: bool) -> Outcome:
+    """It changes nothing if the child has settled the job, as the claim is then spent."""
+    words, code = child.words(), child.process.returncode
+    if ENDED in words or (is_stopping and STARTED not in words):
+        return RELEASED
+    if STARTED in words:
+        log.error("The process that tried job %s crashed, with the code %d.", suspect, code)
+        return Retry(None, {"deaths": MAX_CRASHES})
+    log.error("The process for job %s ended before it began, with the code %d.", suspect, code)
+    return undecided(suspect, _NOT_STARTED)
