@@ -36,3 +36,12 @@ def test_a_job_exists_if_and_only_if_its_transaction_commits(site):
     assert site.stats()["waiting"] == 2
     site.drain()
     assert sorted(site.keys()) == ["committed", "many"]
+
+
+def test_a_later_commit_leaves_a_replayed_job_in_sql(site):
+    work.send("replayed", "refuse")
+    site.drain()
+    site.shop("failed", "replay", "--all", "--force")
+    with shop.transaction():
+        work.send("later")
+    assert site.sql("SELECT count(*) FROM shop_jobs WHERE origin LIKE 'replay-%'") == [(1,)]

@@ -11,7 +11,14 @@ from typing import Any
 
 import sqlalchemy as sa
 
-from shop.brokers.claims import MAX_CRASHES, SUSPECT_CRASHES, TAKE_BYTES, Claim, Outgoing
+from shop.brokers.claims import (
+    MAX_CRASHES,
+    REPLAY_PREFIX,
+    SUSPECT_CRASHES,
+    TAKE_BYTES,
+    Claim,
+    Outgoing,
+)
 from shop.db.bulk import insert_rows
 from shop.db.database import Database
 from shop.db.dialects import (
@@ -65,8 +72,13 @@ DUE = on_index(
 )
 _leased = {"state": HELD, "lease_until": now() + _seconds}
 _HOLD = update_by_id(jobs).where(_listed).values({**_leased, "token": sa.bindparam("holder")})
-# Rows with no history that a broker would forget.
-_FORWARDABLE = DUE.where(_c.attempts == 0, _c.deaths == 0, _c.origin.is_not(None))
+# Only rows with no history, which a broker would forget: not retried, replayed or put off.
+_FORWARDABLE = DUE.where(
+    _c.attempts == 0,
+    _c.deaths == 0,
+    ~_c.origin.startswith(REPLAY_PREFIX),
+    _c.available_at <= _c.queued_at,
+)
 _FORWARD = _HOLD.values(state=FORWARDED)
 _LOCK = on_index(sa.select(_c.id).where(_still_ours).with_for_update(), jobs, "PRIMARY")
 _RENEW = update_by_id(jobs).where(_still_ours).values(_leased)
