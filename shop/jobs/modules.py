@@ -2,7 +2,6 @@
 
 import importlib
 import logging
-import re
 import sys
 import threading
 import traceback
@@ -17,6 +16,7 @@ from shop.config import CATALOG
 from shop.errors import ConfigurationError
 from shop.jobs import registry
 from shop.jobs.declaration import DeclaredActor
+from shop.jobs.module_files import declaring_files
 from shop.jobs.registry import Declared
 from shop.jobs.switch_cache import SwitchCache
 
@@ -24,11 +24,6 @@ T = TypeVar("T")
 log = logging.getLogger("shop.modules")
 
 _CORE = "shop.actors"
-_DECLARATION = re.compile(
-    rb"^@(?:shop\.command|(?:\w+\.)*"
-    rb"(?:actor|listen|recurring|on_reset|on_cache_clear|importer|exporter))\b",
-    re.MULTILINE,
-)
 _PLAIN_ACTOR = (
     "uses @dramatiq.actor, which binds to Dramatiq's global broker and gets none of the "
     "guarantees of shop-jobs. Decorate it with shop.actor."
@@ -124,16 +119,9 @@ def _import_package(name: str) -> Iterator[ModuleType]:
     """The module, and each of its files that declares something, so that a worker has them all."""
     package = _import(name, name)
     for root in map(Path, getattr(package, "__path__", ())):
-        for path in sorted(root.rglob("*.py")):
-            parts = path.relative_to(root).with_suffix("").parts
-            if all(map(_is_product_code, parts)) and _DECLARATION.search(path.read_bytes()):
-                _import(".".join([name, *parts]).removesuffix(".__init__"), name)
+        for parts in declaring_files(root):
+            _import(".".join([name, *parts]).removesuffix(".__init__"), name)
     yield from [module for key, module in sys.modules.copy().items() if _within(key, name)]
-
-
-def _is_product_code(part: str) -> bool:
-    skipped = ("test_", "tests", "conftest", "migrations", "__main__")
-    return part.isidentifier() and not part.startswith(skipped)
 
 
 def _import(python_module: str, listed: str) -> ModuleType:

@@ -30,6 +30,25 @@ def test_a_module_that_is_off_is_silent_and_its_jobs_can_be_replayed_later(sql_s
     assert site.keys() == ["waiting"]
 
 
+@pytest.mark.parametrize(
+    "alias",
+    [
+        "import shop\nmail_job = shop.actor(queue_name='async')",
+        "import functools, shop\nmail_job = functools.partial(shop.actor)",
+        "from shop import actor\ndef mail_job(function): return actor(function)",
+        "from shop import actor as mail_job",
+    ],
+)
+def test_a_file_whose_decorator_has_another_name_is_imported_and_a_script_is_not(site, alias):
+    site.file("pack/__init__.py", "")
+    site.file("pack/common.py", alias)
+    site.file("pack/mails.py", "from pack.common import mail_job\n@mail_job\ndef greet(): ...\n")
+    site.file("pack/script.py", "import functools\n@functools.cache\ndef main(): ...\nexit(3)")
+    site.send("pack.mails.greet")
+    site.drain(SHOP_MODULES="pack")
+    assert site.failed() == []
+
+
 def test_a_plain_dramatiq_actor_is_pointed_out(site):
     site.file("legacy.py", "import dramatiq\n\n@dramatiq.actor\ndef job(): ...\n")
     assert "shop.actor" in site.drain(SHOP_MODULES="legacy")
