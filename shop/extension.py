@@ -9,7 +9,7 @@ from flask import Flask
 from shop.admin.rights import Admin
 from shop.errors import ConfigurationError
 from shop.jobs.host_middleware import checked_middleware
-from shop.jobs.runtime import EXTENSION, Runtime, hosted
+from shop.jobs.runtime import EXTENSION, Runtime, add_hosted
 
 
 class Shop:
@@ -61,4 +61,4 @@ class Shop:
             _ = runtime.database
         prefix = self._url_prefix if url_prefix is None else url_prefix
         mount(app, current_admin or self._current_admin, prefix)
-        hosted.append(runtime)
+        add_hosted(runtime)

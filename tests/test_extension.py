@@ -1,3 +1,5 @@
+import weakref
+
 """Living inside somebody else's Flask app."""
 
 import httpx
@@ -158,3 +160,14 @@ def test_in_a_worker_the_hosts_session_is_fresh_and_its_logging_silences_nothing
     log = site.drain("--threads", "1", SHOP_MODULES="host")
     assert site.keys() == [[], []]
     assert log.count("failed for good") == 2
+
+
+def test_the_apps_that_a_factory_made_earlier_are_freed_and_the_last_one_serves():
+    def create_app():
+        app = Flask(__name__)
+        shop.Shop(app, modules=["tests.support.jobs"])
+        work.send("while it is made")
+        return weakref.ref(app)
+
+    apps = [create_app() for _ in range(3)]
+    assert [app() is not None for app in apps] == [False, False, True]

@@ -1,10 +1,12 @@
 """One shop as a process sees it: settings, databases, queues, modules and Flask app."""
 
+import gc
 import threading
 from collections.abc import Callable, Sequence
 from contextvars import copy_context
 from functools import cached_property
 from typing import Any
+from weakref import WeakSet
 
 from dramatiq import Middleware
 from flask import Flask, current_app, has_app_context
@@ -25,8 +27,10 @@ from shop.jobs.switch_cache import SwitchCache
 
 EXTENSION = "shop"
 
-# The shops made by `Shop(app)`, and the one that stands in when there is none.
-hosted: list["Runtime"] = []
+# The shops made by `Shop(app)`. Each lives as long as its app, and the newest in any case.
+hosted: WeakSet["Runtime"] = WeakSet()
+_newest: list["Runtime"] = []
+# The one that stands in when there is none.
 _from_environment: list["Runtime"] = []
 _making = threading.RLock()
 
@@ -124,18 +128,26 @@ class Runtime:
         return self.queues.named(queue).kind != "sync"
 
 
+def add_hosted(runtime: Runtime) -> None:
+    hosted.add(runtime)
+    _newest[:] = [runtime]
+
+
 def current_runtime() -> Runtime:
     """The current app's shop, else the only one, else the environment's."""
     runtime: Runtime | None = current_app.extensions.get(EXTENSION) if has_app_context() else None
     if runtime:
         return runtime
     if len(hosted) > 1:
+        # An app is a cycle, so one that a test has dropped is still here until a collection.
+        gc.collect()
+    if len(hosted) > 1:
         raise ConfigurationError(
             "This process has several Shops, and no current app to choose between them. "
             "Wrap the call in `with app.app_context():`."
         )
-    if hosted:
-        return hosted[0]
+    for runtime in hosted:
+        return runtime
     with _making:
         if not _from_environment:
             _from_environment.append(_make_from_environment())
