@@ -55,7 +55,7 @@ def check_urls(runtime: Runtime) -> None:
 
 
 def check_and_alert(runtime: Runtime) -> None:
-    stats = gather_stats(runtime, failed_cap=COUNT_CAP)
+    stats = gather_stats(runtime, failed_cap=COUNT_CAP, exact=False)
     _update_topics(runtime, list(incidents(runtime, stats, None)))
 
 

@@ -4,9 +4,11 @@ from collections.abc import Mapping, Sequence
 from dataclasses import asdict, dataclass
 from typing import Any
 
+from sqlalchemy import Connection
+
 from shop.brokers.claims import Counts
 from shop.brokers.dsn import Queue, Server
-from shop.brokers.sql.polling import count_jobs
+from shop.brokers.sql.polling import count_jobs, oldest_due
 from shop.db.presence import WorkerInfo, live_workers
 from shop.db.switches import Switches, read_switches
 from shop.errors import SchemaError, Unavailable
@@ -44,12 +46,14 @@ class Stats:
 
 
 def gather_stats(
-    runtime: Runtime, names: Sequence[str] = (), failed_cap: int | None = None
+    runtime: Runtime, names: Sequence[str] = (), failed_cap: int | None = None, exact: bool = True
 ) -> Stats:
+    """Unless `exact`, no row is counted: `waiting` only says whether any waits, and how long."""
     queues = runtime.queues_named(names or list(runtime.all_queues()))
     try:
         with runtime.database.read() as connection:
-            rows, workers = count_jobs(connection), live_workers(connection)
+            rows = count_jobs(connection) if exact else _probe(connection, queues)
+            workers = live_workers(connection)
         switches = read_switches(runtime.database)
         failed = count_failed(runtime, Selection(), failed_cap) + count_unforwarded(runtime)
     except SchemaError:
@@ -72,6 +76,11 @@ def gather_stats(
     known = {queue.row_name for queue in runtime.all_queues().values()}
     strays = {name: each.waiting + each.delayed for name, each in rows.items() if name not in known}
     return Stats(counted, failed, workers, strays)
+
+
+def _probe(connection: Connection, queues: Sequence[Queue]) -> dict[str, Counts]:
+    waits = {queue.row_name: oldest_due(connection, queue.row_name) for queue in queues}
+    return {name: Counts(1, oldest_seconds=age) for name, age in waits.items() if age is not None}
 
 
 def _sum(rows: Counts, broker: Counts) -> Counts:

@@ -158,6 +158,21 @@ def test_alerts_are_grouped_repeat_hourly_and_end_with_a_recovery(sql_site, web)
     assert SECRET not in str(web.posts)
 
 
+@pytest.mark.parametrize("stalled", ["lane = ''", "lane = 'a'", "state = 1, lease_until = 1"])
+def test_a_workers_look_for_alerts_finds_a_stalled_queue_and_counts_no_job(
+    sql_site, web, monkeypatch, stalled
+):
+    sql_site.configure(SHOP_ALERT_URLS=f"json://{web.address}")
+    monkeypatch.delattr("shop.health.stats.count_jobs")
+    work.send("a")
+    alerts.check_and_alert(sql_site.runtime)
+    assert web.posts == []
+
+    sql_site.sql(f"UPDATE shop_jobs SET available_at = 1, {stalled}")
+    alerts.check_and_alert(sql_site.runtime)
+    assert "no worker serves it" in web.posts[0]["message"]
+
+
 def test_one_broken_service_does_not_make_the_others_repeat_an_alert(site, web, caplog):
     work.send("a", "refuse")
     site.drain()

@@ -100,6 +100,20 @@ def count_jobs(connection: sa.Connection) -> dict[str, Counts]:
     return counts
 
 
+def oldest_due(connection: sa.Connection, row_name: str) -> float | None:
+    """Of the jobs that are due, if there are any. It reads a few index entries, and counts none."""
+    heads = [
+        _first(_c.available_at, queue=row_name, state=WAITING, lane=lane)
+        for lane in ["", *due_lanes(connection, row_name)]
+    ]
+    abandoned = sa.select(sa.func.min(_c.lease_until)).where(
+        _c.queue == row_name, _c.state > WAITING
+    )
+    moment = read_clock(connection)
+    times = [connection.scalar(query) for query in [*heads, abandoned]]
+    return max((moment - at for at in times if at is not None and at <= moment), default=None)
+
+
 def stored_bodies(
     connection: sa.Connection, *conditions: Any, most: int | None = None
 ) -> Iterator[tuple[str, bytes]]:
