@@ -8,9 +8,9 @@ import os
 import ssl
 import threading
 import time
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from concurrent.futures import Future
-from contextlib import suppress
+from contextlib import contextmanager, suppress
 from queue import Empty, SimpleQueue
 from typing import Any, TypeVar
 
@@ -62,6 +62,13 @@ def _open_broker(queue: Queue, heartbeat: int) -> Any:
 def _declare(channel: Any, name: str) -> int:
     """Make sure of the queue, and count its waiting jobs. It has no dead-letter queue."""
     return int(channel.queue_declare(name, durable=True).method.message_count)
+
+
+def _unavailable(queue: Queue, error: Exception) -> Unavailable:
+    return Unavailable(
+        f"RabbitMQ at {queue.server} cannot be used ({type(error).__name__}). "
+        "Check that it is running, and check the DSN's host, credentials and vhost."
+    )
 
 
 def _disconnect(broker: Any) -> None:
@@ -147,10 +154,7 @@ class RabbitTransport:
                 future.cancel()
                 self._connection = None
                 connection.abandon()
-            raise Unavailable(
-                f"RabbitMQ at {self.queue.server} cannot be used ({type(error).__name__}). "
-                "Check that it is running, and check the DSN's host, credentials and vhost."
-            ) from error
+            raise _unavailable(self.queue, error) from error
 
     def publish(self, jobs: Sequence[Outgoing]) -> None:
         pending = list(reversed(jobs))
@@ -185,18 +189,29 @@ class RabbitTransport:
 
 class RabbitSubscription:
     def __init__(self, queue: Queue) -> None:
-        self._name = queue.stored_as
+        self._queue, self._name = queue, queue.stored_as
         # The server drops a frozen worker after about two silent heartbeats.
         self._broker = _open_broker(queue, heartbeat=max(1, min(20, int(queue.terms.timeout / 3))))
-        self._channel = self._broker.channel
         self._unacknowledged: set[int] = set()
-        _declare(self._channel, self._name)
+        with self._reaching():
+            self._channel = self._broker.channel
+            _declare(self._channel, self._name)
+
+    @contextmanager
+    def _reaching(self) -> Iterator[None]:
+        try:
+            yield
+        except Exception as error:
+            # Pika's errors share no base class, and some are its own assertions.
+            self.close()
+            raise _unavailable(self._queue, error) from error
 
     def take(self, limit: int) -> list[Claim]:
-        first = self._channel.basic_get(self._name)
-        if first[0] is None:
-            return []
-        deliveries = [first, *self._burst(min(limit - 1, first[0].message_count))]
+        with self._reaching():
+            first = self._channel.basic_get(self._name)
+            if first[0] is None:
+                return []
+            deliveries = [first, *self._burst(min(limit - 1, first[0].message_count))]
         self._unacknowledged.update(method.delivery_tag for method, _, _ in deliveries)
         token = new_token()
         return [
@@ -229,14 +244,16 @@ class RabbitSubscription:
         self._unacknowledged.difference_update(tags)
         # One frame covers every job before the oldest that is still out.
         oldest_out = min(self._unacknowledged, default=max(tags) + 1)
-        if covered := [tag for tag in tags if tag < oldest_out]:
-            self._channel.basic_ack(max(covered), multiple=True)
-        for tag in tags:
-            if tag > oldest_out:
-                self._channel.basic_ack(tag)
+        with self._reaching():
+            if covered := [tag for tag in tags if tag < oldest_out]:
+                self._channel.basic_ack(max(covered), multiple=True)
+            for tag in tags:
+                if tag > oldest_out:
+                    self._channel.basic_ack(tag)
 
     def keep_alive(self) -> None:
-        self._broker.connection.process_data_events(0)
+        with self._reaching():
+            self._broker.connection.process_data_events(0)
 
     def close(self) -> None:
         _disconnect(self._broker)

@@ -177,11 +177,15 @@ class Worker:
                 self._wind_down("the time limit was reached")
             elif not all(thread.is_alive() for thread in threads) and not buffer.closed:
                 self.stop("one of its threads died", exit_code=1)
+            elif any(each.trouble.is_a_lasting_bug() for each in sources):
+                self.stop("an unexpected error keeps coming back", exit_code=1)
             elif self._blocked_jobs():
                 self.stop("a job stayed blocked past its time limit", exit_code=1)
             elif buffer.has_reached_its_limit():
                 self._wind_down("the limit of jobs was reached")
-            elif options.until_empty and _is_in_a_long_outage(sources):
+            elif options.until_empty and any(
+                each.trouble.seconds() > _OUTAGE_WAIT for each in sources
+            ):
                 self.stop("a queue stayed out of reach", exit_code=1)
             elif options.until_empty and buffer.is_drained() and self._tasks_are_idle():
                 self.stop("nothing more is due")
@@ -220,11 +224,6 @@ class Worker:
                     return
             self._changed.wait(0.05)
             self._changed.clear()
-
-
-def _is_in_a_long_outage(sources: list[Source]) -> bool:
-    moment = time.monotonic()
-    return any(moment - (each.failing_since or moment) > _OUTAGE_WAIT for each in sources)
 
 
 def _introduce(runtime: Runtime, names: Sequence[str], queues: Sequence[Queue]) -> None:

@@ -13,9 +13,9 @@ from collections.abc import Callable, Iterable, Sequence
 
 from shop.brokers.claims import Claim
 from shop.brokers.dsn import Queue
-from shop.errors import summary_of
 from shop.middleware.delivery import Delivery
 from shop.worker.buffer import JobBuffer
+from shop.worker.trouble import Trouble
 
 log = logging.getLogger("shop.worker")
 
@@ -35,7 +35,7 @@ class Source(threading.Thread):
     def __init__(self, name: str, buffer: JobBuffer) -> None:
         super().__init__(name=name, daemon=True)
         self._is_stopping = False
-        self.failing_since: float | None = None
+        self.trouble = Trouble(name)
         self._buffer = buffer
         self._finished: deque[Delivery] = deque()
         self._awake = threading.Event()
@@ -43,7 +43,6 @@ class Source(threading.Thread):
         self._turn_began: float | None = None
         self._warned_of_turn: float | None = None
         self._next_turn_in = 0.0
-        self._failing_steps: set[str] = set()
 
     def steps(self) -> Iterable[Callable[[], None]]:
         raise NotImplementedError
@@ -67,7 +66,7 @@ class Source(threading.Thread):
         self.wake(urgent=True)
 
     def _rest(self) -> None:
-        if self._failing_steps:
+        if self.trouble:
             time.sleep(PAUSE_AFTER_FAILURE)
         elif self._awake.wait(self._next_turn_in) and self._buffer.has_waiting:
             self._urgent.wait(_LINGER)
@@ -78,15 +77,9 @@ class Source(threading.Thread):
         try:
             step()
         except Exception as error:
-            if not self._failing_steps:
-                self.failing_since = time.monotonic()
-                log.warning("Waiting for %s, which failed: %s", self.name, summary_of(error))
-            self._failing_steps.add(step.__name__)
+            self.trouble.note(step.__name__, error)
         else:
-            if self._failing_steps == {step.__name__}:
-                self.failing_since = None
-                log.warning("%s answers again.", self.name)
-            self._failing_steps.discard(step.__name__)
+            self.trouble.clear(step.__name__)
 
     def come_back_in(self, seconds: float) -> None:
         self._next_turn_in = max(0, min(self._next_turn_in, seconds))
@@ -125,4 +118,4 @@ class Source(threading.Thread):
 
     def is_out_of_reach(self) -> bool:
         began = self._turn_began
-        return bool(self._failing_steps) or (began is not None and time.monotonic() - began > 1.5)
+        return bool(self.trouble) or (began is not None and time.monotonic() - began > 1.5)
