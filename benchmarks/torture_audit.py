@@ -22,7 +22,7 @@ def audit(site, faults, replayed, unreadable):
     senders = dict(site.sql("SELECT batch, sender FROM torture_batches"))
     committed = {batch * BATCH + offset for batch in senders for offset in range(BATCH)}
     faults = faults + [
-        Fault("death", each["process"], each["at"], each["at"]) for each in site.ledger("suicide")
+        Fault("crash", each["process"], each["at"], each["at"]) for each in site.ledger("suicide")
     ]
     runs = defaultdict(list)
     for run in sorted(site.ledger(), key=lambda run: run["at"]):

@@ -78,7 +78,7 @@ def switch_module() -> Any:
     else:
         tell(
             _(
-                "The module %(name)s is off. Its waiting jobs will be set aside as failed.",
+                "The module %(name)s is off. Its waiting jobs will fail.",
                 name=name,
             )
         )

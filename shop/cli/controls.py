@@ -68,7 +68,7 @@ def list_modules(output_format: str) -> None:
 def enable(name: str) -> None:
     """Turn a module on, and restart the workers."""
     controls.turn_module(the_shop(), name, True)
-    click.echo(f"The module {name} is on. Jobs that were set aside meanwhile can be replayed.")
+    click.echo(f"The module {name} is on. Jobs that failed meanwhile can be replayed.")
 
 
 @module.command()

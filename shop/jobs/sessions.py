@@ -15,7 +15,7 @@ from sqlalchemy.orm import Session, scoped_session
 
 from shop.jobs.job import Run, running
 
-SetAside = list[tuple[scoped_session[Any], Session]]
+TakenSessions = list[tuple[scoped_session[Any], Session]]
 
 # Replaced and never changed, so that jobs read it without the lock. None before the search.
 _known: list[weakref.ref[scoped_session[Any]]] | None = None
@@ -49,7 +49,7 @@ def _hear_of_later_ones() -> None:
     scoped_session.__init__ = construct_and_note  # type: ignore[method-assign]
 
 
-def take_scoped_sessions() -> SetAside:
+def take_scoped_sessions() -> TakenSessions:
     """Empty the current scope of each, and give the Sessions that were there."""
     taken = []
     for reference in find_scoped_sessions():
@@ -65,7 +65,7 @@ def take_scoped_sessions() -> SetAside:
     return taken
 
 
-def put_back(taken: SetAside) -> None:
+def put_back(taken: TakenSessions) -> None:
     for scoped, session in taken:
         scoped.registry.set(session)
 

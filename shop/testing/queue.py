@@ -105,7 +105,7 @@ class Jobs:
     ) -> int:
         """Run the waiting jobs and those that they send, with no delay. Gives the attempts made.
 
-        With `twice`, each job that succeeds is delivered again, as after a worker's death.
+        With `twice`, each job that succeeds is delivered again, as after a worker's crash.
         A job that fails for good fails the test, unless it `may_fail`.
         """
         __tracebackhide__ = True

@@ -72,5 +72,5 @@ def _set_levels(quiet: bool, verbose: bool) -> None:
     for name in _WARNINGS_ONLY:
         logging.getLogger(name).setLevel(logging.WARNING)
     log = logging.getLogger("shop.worker")
-    threading.excepthook = lambda death: log.error("A thread died: %s", death.exc_value)
+    threading.excepthook = lambda case: log.error("A thread died: %s", case.exc_value)
     sys.unraisablehook = lambda case: log.error("An error was ignored: %s", case.exc_value)

@@ -9,7 +9,7 @@ def message(**changes):
     return fields | {"options": {}, "message_id": SECRET, "message_timestamp": 0} | changes
 
 
-def test_what_cannot_be_read_is_set_aside_and_holds_up_nothing(site):
+def test_what_cannot_be_read_fails_and_holds_up_nothing(site):
     bodies = {
         "not JSON": SECRET.encode(),
         "not UTF-8": b"\xff\xfe\x00",

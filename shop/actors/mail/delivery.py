@@ -1,7 +1,7 @@
 """Delivering a mail once.
 
 A worker records each recipient that the server has accepted, and skips those
-that it knows. A death between the acceptance and that record is the one window
+that it knows. A crash between the acceptance and that record is the one window
 that SMTP leaves open.
 """
 

@@ -1,7 +1,7 @@
 """A mailing's jobs: one renders and queues a chunk, and one delivers each mail.
 
 A chunk's recipients change state in the transaction that queues their mails and
-the next chunk, so a death at any point doubles or skips none.
+the next chunk, so a crash at any point doubles or skips none.
 """
 
 import json

@@ -155,12 +155,12 @@ def claim_due(
     rows = connection.execute(due, {"row_name": row_name, "lane_name": lane, "count": limit})
     claims = []
     room, crashed = TAKE_BYTES, 0
-    for row_id, body, origin, attempts, deaths, queued_at in rows.all():
+    for row_id, body, origin, attempts, crashes, queued_at in rows.all():
         if body is None:
             body = connection.scalar(sa.select(as_bytes(_c.body)).where(_c.id == row_id))
-        claims.append(Claim(body, token, row_id, origin, attempts, deaths, queued_at, lane))
+        claims.append(Claim(body, token, row_id, origin, attempts, crashes, queued_at, lane))
         room -= len(body)
-        crashed += deaths > 0
+        crashed += crashes > 0
         if room <= 0 or crashed == _CRASHED_AT_ONCE:
             break
     _apply(connection, hold, claims, seconds=terms.length)
@@ -218,14 +218,14 @@ def recover(connection: sa.Connection, row_name: str, terms: LeaseTerms) -> None
         .with_for_update(skip_locked=True)
     )
     rows = connection.execute(on_index(expired, jobs, INDEX)).all()
-    deaths = sa.case(
+    crashes = sa.case(
         (_c.alone == 1, MAX_CRASHES), (_c.deaths < SUSPECT_CRASHES, _c.deaths + 1), else_=_c.deaths
     )
     change = update_by_id(jobs).where(_listed)
     steps = {
         HELD: change.values(state=LAPSED, lease_until=now() + terms.grace),
         # MySQL assigns from left to right, so `deaths` must be reckoned before `alone` is reset.
-        LAPSED: change.ordered_values(("deaths", deaths), *_unheld.items()),
+        LAPSED: change.ordered_values(("deaths", crashes), *_unheld.items()),
         FORWARDED: change.values(_unheld),
     }
     for state, step in steps.items():

@@ -22,7 +22,7 @@ def test_a_killed_workers_jobs_come_back_on_a_quiet_queue(site):
     assert site.failed() == []
 
 
-def test_a_job_that_kills_its_worker_is_set_aside_and_its_neighbours_are_spared(site):
+def test_a_job_that_kills_its_worker_fails_and_its_neighbours_are_spared(site):
     work.send_many([("before", "sleep", 0.3), ("killer", "die"), ("after", "sleep", 0.3)])
     workers = [site.worker()]
 
