@@ -14,6 +14,7 @@ PARTS = {
     part.__name__: part
     for part in (
         queue_parts.speed,
+        queue_parts.first_release,
         queue_parts.backlog,
         queue_parts.scaling,
         queue_parts.idle,

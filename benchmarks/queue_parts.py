@@ -6,6 +6,7 @@ import statistics
 import subprocess
 import sys
 import time
+from itertools import product
 
 import psutil
 
@@ -14,6 +15,7 @@ from benchmarks.harness import NAMES, bench_site, memory_until_exit, scratch_fol
 from benchmarks.stopwatch import rate_of
 from shop.brokers.claims import Outgoing
 from shop.brokers.sql import table
+from tests.support import releases
 from tests.support.servers import BACKENDS, BROKERS, DATABASES, scratch_database, scratch_transport
 from tests.support.site import ROOT
 
@@ -38,8 +40,8 @@ def numbers(count):
     return ((number,) for number in range(count))
 
 
-def drain_rate(site, count=JOBS):
-    site.worker("--limit", str(count), BENCH_JOBS=str(count)).finish()
+def drain_rate(site, count=JOBS, **settings):
+    site.worker("--limit", str(count), BENCH_JOBS=str(count), **settings).finish()
     return float((site.folder / "rate").read_text())
 
 
@@ -88,6 +90,19 @@ def speed(figures, rounds):
         theirs, name = ("sends", backend, "messenger"), NAMES[backend]
         figures.row(f"`send`/s, {name}, against Messenger", ("sends", backend, "ours"), theirs, 0.8)
         figures.row(f"`send_many`/s, {name}, against Messenger", ("send_many", backend), theirs, 5)
+
+
+def first_release(figures, rounds):
+    """Plain jobs must not pay for what was added since."""
+    with scratch_folder() as folder:
+        old = {"PYTHONPATH": str(releases.unpack(releases.FIRST, folder))}
+        for _, backend, (name, code) in product(rounds, BACKENDS, [("now", {}), ("first", old)]):
+            with bench_site(backend) as site:
+                jobs.nothing.send_many(numbers(JOBS))
+                figures.add(name, backend, value=drain_rate(site, **code))
+    for backend in BACKENDS:
+        label = f"Jobs/s, {NAMES[backend]}, against the first release"
+        figures.row(label, ("now", backend), ("first", backend), 0.9)
 
 
 def backlog(figures, rounds):

@@ -1,6 +1,6 @@
-import weakref
-
 """Living inside somebody else's Flask app."""
+
+import weakref
 
 import httpx
 import pytest

@@ -11,7 +11,7 @@ from typing import Any
 from marshmallow import Schema, ValidationError
 
 from shop.errors import InvalidJob, Unreadable
-from shop.jobs.fields import PASS_ITS_ID, Hinted, field_for
+from shop.jobs.fields import PASS_ITS_ID, Hinted, field_for, is_orm_object
 
 Call = tuple[list[Any], dict[str, Any]]
 
@@ -98,7 +98,7 @@ class Arguments:
 
     def _dump_custom(self, schema: Schema, values: dict[str, Any]) -> dict[str, Any]:
         for name, value in values.items():
-            if hasattr(value, "_sa_instance_state"):
+            if is_orm_object(value):
                 raise self._refusal(name, ValidationError(PASS_ITS_ID))
         try:
             dumped: dict[str, Any] = json.loads(json.dumps(schema.dump(values), default=_decimal))

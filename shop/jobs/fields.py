@@ -17,8 +17,10 @@ from decimal import Decimal
 from typing import Any
 from uuid import UUID
 
+import sqlalchemy as sa
 from marshmallow import ValidationError
 from marshmallow.fields import Field
+from sqlalchemy.orm import InstanceState
 
 from shop.brokers.codec import MAX_DEPTH, TOO_DEEP
 
@@ -51,7 +53,7 @@ class Hinted(Field[Any]):
         return self._convert(self._dump, value)
 
     def refusal(self, value: Any) -> ValidationError:
-        if hasattr(value, "_sa_instance_state"):
+        if is_orm_object(value):
             return ValidationError(PASS_ITS_ID)
         return ValidationError(f"must be {self.label}, not {type(value).__name__}")
 
@@ -132,7 +134,7 @@ def plain_json(value: Any, depth: int = 0) -> Any:
         return [plain_json(item, depth + 1) for item in value]
     if isinstance(value, dict) and all(type(key) is str for key in value):
         return {key: plain_json(item, depth + 1) for key, item in value.items()}
-    if hasattr(value, "_sa_instance_state"):
+    if is_orm_object(value):
         raise ValidationError(PASS_ITS_ID)
     raise ValidationError(
         f"holds a {type(value).__name__} that JSON would not give back as it is: "
@@ -268,3 +270,7 @@ def _dataclass(kind: Any) -> Hinted:
             **{name: fields()[name].deserialize(item) for name, item in given.items()}
         ),
     )
+
+
+def is_orm_object(value: object) -> bool:
+    return isinstance(sa.inspect(value, raiseerr=False), InstanceState)
