@@ -18,6 +18,7 @@ from shop.middleware.retries import RetryPolicy
 
 log = logging.getLogger("shop.worker")
 
+# For a job that no retry policy could be asked about.
 _UNDECIDED_ATTEMPTS = 4
 
 
@@ -37,7 +38,14 @@ def attempt(runtime: Runtime, delivery: Delivery, reset: bool = True) -> Outcome
     try:
         if is_in_the_wrong_lane:
             return Retry(None, lane_columns(runtime, job))
-        run_job(runtime, job, Run(job, True, claim.is_replay, claim.queued_at, reset))
+        run = Run(
+            job,
+            in_worker=True,
+            replayed=claim.is_replay,
+            queued_at=claim.queued_at,
+            calls_reset_hooks=reset,
+        )
+        run_job(runtime, job, run)
     except BaseException as error:
         delivery.error = error
         if isinstance(error, Unreadable) and job.call is None:

@@ -21,7 +21,10 @@ class Released:
 
 
 class Retry(NamedTuple):
-    """It waits in the table, for `delay` seconds or in its present place."""
+    """It waits in the table, for `delay` seconds or in its present place.
+
+    `changes` are for its row, such as the count of attempts.
+    """
 
     delay: float | None
     changes: Mapping[str, Any] = MappingProxyType({})

@@ -68,7 +68,7 @@ def _change_rows(connection: Connection, deliveries: Sequence[Delivery]) -> None
     ended, unstarted = [], []
     for each in deliveries:
         if isinstance(each.outcome, Retry):
-            table.reschedule(connection, each.claim, *each.outcome)
+            table.reschedule(connection, each.claim, each.outcome.delay, each.outcome.changes)
         elif each.outcome is DONE or isinstance(each.outcome, Failure):
             ended.append(each.claim)
         else:
