@@ -6,6 +6,8 @@ import sysconfig
 import traceback
 from collections.abc import Iterable, Iterator
 
+from sqlalchemy.exc import InterfaceError, OperationalError
+
 
 class UnrecoverableError(Exception):
     """Trying again cannot help: the job goes to the failed jobs at once."""
@@ -107,6 +109,15 @@ def summary_of(error: BaseException) -> str:
     own = [place for place in places if not place.startswith(libraries)]
     name = type(error).__name__ + (f" (code {code})" if code else "")
     return f"{name} at {(own or places)[-1]}" if places else name
+
+
+def outage_text(error: BaseException) -> str | None:
+    """The text of an error that speaks of a server, and never of a job's data."""
+    if isinstance(error, Unavailable):
+        return str(error)
+    if isinstance(error, OperationalError | InterfaceError):
+        return str(error.orig).partition("\n")[0]
+    return None
 
 
 def _code_of(error: BaseException) -> str | None:

@@ -12,11 +12,12 @@ from shop.brokers.dsn import Queue, queue_from_settings
 from shop.brokers.sql import table
 from shop.config import Config
 from shop.db.database import Database
-from shop.errors import missing_extra, summary_of
+from shop.db.deadlines import waiting_at_most
+from shop.errors import missing_extra, outage_text, summary_of
 
 log = logging.getLogger("shop.brokers")
 
-_REST_AFTER_FAILURE = 10.0
+_PATIENCE = _REST_AFTER_FAILURE = 10.0
 
 
 class Queues:
@@ -55,15 +56,16 @@ class Queues:
         if time.monotonic() < self._forward_again_at:
             return
         try:
-            while count > 0 and (moved := self._forward_batch(queue, min(count, 250))):
-                count -= moved
+            with waiting_at_most(_PATIENCE):
+                while count > 0 and (moved := self._forward_batch(queue, min(count, 250))):
+                    count -= moved
         except Exception as error:
             # Without a rest, every commit would wait for a broker that is down.
             self._forward_again_at = time.monotonic() + _REST_AFTER_FAILURE
             log.warning(
                 "Jobs for %s wait in SQL, where workers will find them: %s",
                 queue,
-                summary_of(error),
+                outage_text(error) or summary_of(error),
             )
 
     def _forward_batch(self, queue: Queue, limit: int) -> int:

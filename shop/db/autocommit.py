@@ -1,11 +1,9 @@
 """One statement, in one round trip: a plain `send`, and an idle worker's questions.
 
-They run on a few connections that are kept in autocommit, outside the pool, so
-that a host's own connections keep their options. Whatever is unusual is left to
+They run on a few connections that are kept in autocommit. Whatever is unusual is left to
 the caller's ordinary road, which knows how to wait, retry and explain.
 """
 
-import os
 import time
 from collections import deque
 from collections.abc import Mapping
@@ -13,6 +11,9 @@ from contextlib import suppress
 from typing import Any, cast
 
 import sqlalchemy as sa
+
+from shop.db.connections import open_connection, ping
+from shop.db.deadlines import Deadline, Silent, patience
 
 _KEPT = 2
 # A write that is cut cannot be tried again, so a connection that has rested is tested first.
@@ -29,27 +30,27 @@ class AutocommitConnections:
         self._dialect = engine.dialect
         self._compiled: dict[Any, Any] = {}
         self._idle: deque[tuple[Any, float]] = deque()
-        self._process = os.getpid()
-        sa.event.listen(engine, "engine_disposed", self._let_go)
 
     def run(self, statement: Any, values: Mapping[str, Any] | None = None) -> list[Any] | None:
         """Its rows, or None if it has not run. Only a write has `values`."""
-        # A host with another pool has its reasons to keep no connection, or only one.
-        if not isinstance(self._engine.pool, sa.QueuePool):
-            return None
         sql, parameters = self._bind(statement, values)
-        driver = None
         try:
             driver = self._borrow(tested=values is not None)
-            cursor = driver.cursor()
+        except Silent:
+            raise
         except Exception:
-            self._close(driver)
             return None
+        cursor = None
         try:
-            cursor.execute(sql, parameters)
-            rows = cursor.fetchall() if values is None else []
+            with Deadline(driver, patience.get()):
+                cursor = driver.cursor()
+                cursor.execute(sql, parameters)
+                rows = cursor.fetchall() if values is None else []
+        except Silent:
+            self._close(driver)
+            raise
         except Exception as error:
-            is_cut = self._dialect.is_disconnect(cast(Any, error), driver, cursor)
+            is_cut = cursor and self._dialect.is_disconnect(cast(Any, error), driver, cursor)
             self._close(driver)
             if is_cut and values is not None:
                 raise CutOff(str(error)) from error
@@ -79,27 +80,27 @@ class AutocommitConnections:
         except IndexError:
             return self._open()
         if tested and time.monotonic() - last_used > _TRUSTED_FOR:
-            self._dialect.do_ping(driver)
+            try:
+                ping(self._dialect, driver)
+            except Exception:
+                self._close(driver)
+                self.let_go(close=True)
+                return self._open()
         return driver
 
     def _open(self) -> Any:
-        lent = self._engine.raw_connection()
-        lent.detach()
-        driver: Any = lent.dbapi_connection
-        driver.rollback()
+        driver = open_connection(self._engine, "AUTOCOMMIT")
         if self._dialect.name == "sqlite":
             driver.execute("PRAGMA busy_timeout = 8")
-        self._dialect.set_isolation_level(driver, "AUTOCOMMIT")
         return driver
 
     def _close(self, driver: Any) -> None:
         with suppress(Exception):
             driver.close()
 
-    def _let_go(self, _engine: sa.Engine) -> None:
-        idle, self._idle = self._idle, deque()
-        # After a fork they are the parent's, and closing one would end its session.
-        if self._process == os.getpid():
-            for driver, _ in idle:
-                self._close(driver)
-        self._process = os.getpid()
+    def let_go(self, close: bool) -> None:
+        with suppress(IndexError):
+            while True:
+                driver, _ = self._idle.pop()
+                if close:
+                    self._close(driver)

@@ -1,7 +1,7 @@
 """One SQL database, ours or a host's, and short transactions on it.
 
-A host's engine keeps its options: isolation and locking are set on each
-connection that we borrow. No connection crosses a fork.
+`engine` is for the shop's code, and our own statements use other connections. No
+connection crosses a fork.
 """
 
 import os
@@ -9,16 +9,18 @@ import random
 import time
 import weakref
 from collections.abc import Callable, Iterator, Mapping, Sequence
-from contextlib import contextmanager
+from contextlib import contextmanager, nullcontext
 from typing import Any, TypeVar
 
-from sqlalchemy import URL, Connection, Engine, event
-from sqlalchemy.exc import DBAPIError, DisconnectionError
+from sqlalchemy import URL, Connection, Engine, QueuePool, event
+from sqlalchemy.exc import DBAPIError, InterfaceError, InternalError, OperationalError
 
 from shop.config import hide_passwords
 from shop.db import schema, sqlite
 from shop.db.autocommit import AutocommitConnections, CutOff
-from shop.db.dialects import is_deadlock, read_clock
+from shop.db.connections import engine_beside
+from shop.db.deadlines import Deadline, Silent, patience
+from shop.db.dialects import is_deadlock, is_read_only, read_clock
 from shop.db.urls import identity_of, open_engine, sqlite_file
 from shop.errors import ConfigurationError, SchemaError, Unavailable
 
@@ -30,7 +32,10 @@ LOCK_WAIT = 120.0
 
 class Database:
     def __init__(
-        self, source: URL | Engine, histories: tuple[str, ...] = (schema.CORE, schema.FAILED)
+        self,
+        source: URL | Engine,
+        histories: tuple[str, ...] = (schema.CORE, schema.FAILED),
+        keeps_connections: bool = False,
     ) -> None:
         self.engine = source if isinstance(source, Engine) else open_engine(source)
         self.histories = histories
@@ -38,16 +43,27 @@ class Database:
         self.name = hide_passwords(self.engine.url.set(query={}).render_as_string())
         self._file = sqlite_file(self.engine.url) if self.is_sqlite else None
         self._schema_is_current = False
-        self._own_work = self.engine
-        if self.is_sqlite:
-            self._write_lock = sqlite.WriteLock(self.engine)
-        elif source is self.engine:
-            self._own_work = self.engine.execution_options(isolation_level="READ COMMITTED")
-        else:
-            replace_closed_connections(self.engine, unused_for=1)
+        # A host with another pool has its reasons to keep no connection, or only one.
+        self._keeps = keeps_connections or isinstance(self.engine.pool, QueuePool)
+        self._own = self.engine if self.is_in_memory else engine_beside(self.engine, self._keeps)
         self._autocommit = AutocommitConnections(self.engine)
+        if self.is_sqlite:
+            self._write_lock = sqlite.WriteLock(*{self.engine, self._own})
+        self._process = os.getpid()
+        event.listen(self.engine, "engine_disposed", self._drop_connections)
         engine = weakref.ref(self.engine)
         os.register_at_fork(after_in_child=lambda: _leave_to_parent(engine()))
+
+    def apart(self) -> "Database":
+        """The same database on connections of its own, which it keeps for as long as it can."""
+        return Database(self.engine, self.histories, keeps_connections=True)
+
+    def _drop_connections(self, *_: object) -> None:
+        # After a fork they are the parent's, and closing one would end its session.
+        are_ours, self._process = self._process == os.getpid(), os.getpid()
+        self._autocommit.let_go(close=are_ours)
+        if self._own is not self.engine:
+            self._own.dispose(close=are_ours)
 
     def is_same_as(self, other: Engine) -> bool:
         return other.pool is self.engine.pool or (
@@ -67,38 +83,41 @@ class Database:
         if self._file and not self._schema_is_current:
             self._file.parent.mkdir(parents=True, exist_ok=True)
 
-    def connect(self) -> Connection:
+    def connect(self, engine: Engine | None = None) -> Connection:
         """A connection, whatever the state of the schema."""
         try:
             self.make_folder()
-            return self._own_work.connect()
-        except (DBAPIError, OSError) as error:
-            raise self.unavailable(error) from error
+            return (engine or self._own).connect()
+        except (DBAPIError, OSError, Silent) as error:
+            raise self.unavailable(error, is_connected=False) from error
         except TypeError as error:
             raise ConfigurationError(
                 f"The driver refuses an option in the URL of {self.name}: {error}"
             ) from None
 
-    def unavailable(self, error: Exception) -> Unavailable:
-        cause = str(getattr(error, "orig", error)).partition("\n")[0]
-        return Unavailable(
-            f"The database {self.name} cannot be used: {hide_passwords(cause)}. "
-            "Check that it is running, and check DATABASE_URL."
-        )
+    def unavailable(self, error: Exception, is_connected: bool = True) -> Unavailable:
+        """With the server's own reason."""
+        cause = hide_passwords(str(getattr(error, "orig", error)).partition("\n")[0]).rstrip(".")
+        remedy = "Its own log may say more."
+        if is_read_only(error):
+            remedy = "It is read-only: check that its disk is not full, and that it is the primary."
+        elif not is_connected or getattr(error, "connection_invalidated", True):
+            remedy = "Check that it is running, and check DATABASE_URL."
+        return Unavailable(f"The database {self.name} cannot be used: {cause}. {remedy}")
 
     def note_migrated(self) -> None:
         self._schema_is_current = True
 
-    def require_schema(self) -> None:
+    def require_schema(self, on: Connection | None = None) -> None:
         if self._schema_is_current:
             return
         # In memory there is one connection, and a look would end the caller's transaction.
         if not (self.is_absent or self.is_in_memory):
-            with self.connect() as connection:
-                try:
+            try:
+                with nullcontext(on) if on else self._borrowed() as connection:
                     self._schema_is_current = schema.is_current(connection, self.histories)
-                except DBAPIError as error:
-                    raise self.unavailable(error) from error
+            except DBAPIError as error:
+                raise self.unavailable(error) from error
         if not self._schema_is_current:
             raise SchemaError(
                 f"The tables of shop-jobs in {self.name} are missing or outdated: "
@@ -106,32 +125,58 @@ class Database:
             )
 
     @contextmanager
+    def _borrowed(self) -> Iterator[Connection]:
+        with self.connect() as connection, self.watching(connection):
+            yield connection
+
+    @contextmanager
+    def watching(self, connection: Connection) -> Iterator[None]:
+        """Raise `Unavailable` if the server is silent or read-only, and start afresh next time."""
+        try:
+            with Deadline(connection.connection.dbapi_connection, patience.get()):
+                yield
+        except (Silent, DBAPIError) as error:
+            if not (isinstance(error, Silent) or is_read_only(error)):
+                raise
+            connection.invalidate()
+            self._drop_connections()
+            raise self.unavailable(error) from error
+
+    @contextmanager
     def read(self) -> Iterator[Connection]:
         self.require_schema()
-        with self.connect() as connection:
+        with self._borrowed() as connection:
             yield connection
+            # Here, as the one that closing makes would wait without limit.
+            connection.rollback()
 
     @contextmanager
     def write(self, lock_wait: float = LOCK_WAIT) -> Iterator[Connection]:
         self.require_schema()
-        with self.connect() as connection, connection.begin():
+        with self._borrowed() as connection, connection.begin():
             self.become_writer(connection, lock_wait)
             yield connection
 
     def ask(self, query: Any) -> Sequence[Sequence[Any]]:
         """The rows of a fixed query that is asked again and again."""
-        self.require_schema()
-        if (rows := self._autocommit.run(query)) is not None:
+        if (rows := self._in_one_trip(query)) is not None:
             return rows
-        with self.connect() as connection:
+        with self.read() as connection:
             return connection.execute(query).all()
 
     def commit_one(self, statement: Any, values: Mapping[str, Any]) -> None:
+        if self._in_one_trip(statement, values) is None:
+            self.atomically(lambda connection: connection.execute(statement, values))
+
+    def _in_one_trip(
+        self, statement: Any, values: Mapping[str, Any] | None = None
+    ) -> list[Any] | None:
         self.require_schema()
         try:
-            if self._autocommit.run(statement, values) is None:
-                self.atomically(lambda connection: connection.execute(statement, values))
-        except CutOff as error:
+            is_possible = self._keeps and not self.is_in_memory
+            return self._autocommit.run(statement, values) if is_possible else None
+        except (CutOff, Silent) as error:
+            self._drop_connections()
             raise self.unavailable(error) from error
 
     def atomically(self, work: Callable[[Connection], T], lock_wait: float = LOCK_WAIT) -> T:
@@ -144,14 +189,12 @@ class Database:
                     result = work(connection)
                     committing = True
                 return result
-            except DBAPIError as error:
+            except (OperationalError, InterfaceError, InternalError) as error:
                 tries_left -= 1
                 # A commit that was cut may have happened, and must not happen twice.
                 stale = error.connection_invalidated and not committing
                 if not tries_left or not (stale or is_deadlock(error)):
-                    if error.connection_invalidated:
-                        raise self.unavailable(error) from error
-                    raise
+                    raise self.unavailable(error) from error
                 time.sleep(random.uniform(0, 0.05))
 
     def become_writer(self, connection: Connection, lock_wait: float = LOCK_WAIT) -> None:
@@ -171,7 +214,8 @@ class Database:
     @contextmanager
     def snapshot(self) -> Iterator[Connection]:
         """A connection on which every query sees the same moment, and blocks no writer."""
-        with self.read() as connection:
+        self.require_schema()
+        with self.connect(self.engine) as connection:
             if driver := sqlite.driver_of(connection):
                 connection.begin()
                 if not driver.in_transaction:
@@ -188,20 +232,3 @@ class Database:
 def _leave_to_parent(engine: Engine | None) -> None:
     if engine is not None:
         engine.dispose(close=False)
-
-
-def replace_closed_connections(engine: Engine, unused_for: float = 0) -> None:
-    """Test a connection as it leaves the pool, if it has lain there for that many seconds."""
-    if engine.dialect.name == "sqlite":
-        return
-
-    def test(driver: Any, record: Any, _proxy: Any) -> None:
-        moment = time.monotonic()
-        last_lent, record.info[test] = record.info.get(test, moment), moment
-        if moment - last_lent >= unused_for:
-            try:
-                engine.dialect.do_ping(driver)
-            except Exception as error:
-                raise DisconnectionError from error
-
-    event.listen(engine, "checkout", test)

@@ -1,6 +1,6 @@
 """The few statements and types that SQLite, PostgreSQL and MySQL spell differently."""
 
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
 from decimal import ROUND_HALF_UP, Decimal
 from importlib import import_module
@@ -8,7 +8,6 @@ from typing import Any, TypeVar
 
 import sqlalchemy as sa
 from sqlalchemy.dialects import mysql
-from sqlalchemy.exc import DBAPIError
 from sqlalchemy.ext.compiler import compiles
 from sqlalchemy.sql.functions import FunctionElement
 
@@ -172,10 +171,19 @@ def only_where_set(column: str) -> dict[str, Any]:
     return {"postgresql_where": condition, "sqlite_where": condition}
 
 
-def is_deadlock(error: DBAPIError) -> bool:
-    arguments: Sequence[object] = getattr(error.orig, "args", ())
-    state = getattr(error.orig, "sqlstate", None) or getattr(error.orig, "pgcode", None)
-    return state in ("40001", "40P01") or (bool(arguments) and arguments[0] in (1205, 1213))
+def is_deadlock(error: BaseException) -> bool:
+    return _has_code(error, "40001", "40P01", 1205, 1213)
+
+
+def is_read_only(error: BaseException) -> bool:
+    return _has_code(error, "25006", 1290, 1792, 1836)
+
+
+def _has_code(error: BaseException, *codes: str | int) -> bool:
+    """PostgreSQL's state, or MySQL's number."""
+    cause = getattr(error, "orig", error)
+    state = getattr(cause, "sqlstate", None) or getattr(cause, "pgcode", None)
+    return any(code in codes for code in (state, *getattr(cause, "args", ())[:1]))
 
 
 def is_doomed(connection: sa.Connection) -> bool:
@@ -195,7 +203,7 @@ def migration_lock(connection: sa.Connection) -> Iterator[None]:
     if connection.dialect.name not in MYSQL:
         yield
         return
-    name = "MD5(CONCAT('shop migrate ', DATABASE()))"
+    name = "SHA2(CONCAT('shop migrate ', DATABASE()), 256)"
     connection.exec_driver_sql(f"SELECT GET_LOCK({name}, 3600)")
     try:
         yield

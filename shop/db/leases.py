@@ -12,8 +12,9 @@ from typing import Any
 import sqlalchemy as sa
 
 from shop.db.database import Database
+from shop.db.deadlines import BACKGROUND_PATIENCE, patience
 from shop.db.dialects import now
-from shop.errors import summary_of
+from shop.errors import outage_text, summary_of
 
 log = logging.getLogger("shop.leases")
 
@@ -44,7 +45,8 @@ class LeaseTerms:
 
     @property
     def renew_every(self) -> float:
-        return self.length / 4
+        # Within the grace, since a clock that steps forward ends every lease at once.
+        return self.grace / 3
 
 
 @contextmanager
@@ -55,6 +57,7 @@ def heartbeat(
     ended = threading.Event()
 
     def keep_beating() -> None:
+        patience.set(BACKGROUND_PATIENCE)
         failing = False
         wait = 0 if at_once else every
         while not ended.wait(wait):
@@ -63,7 +66,11 @@ def heartbeat(
                 failing, wait = False, every
             except Exception as error:
                 if not failing:
-                    log.warning("%s failed, and will be tried again: %s", what, summary_of(error))
+                    log.warning(
+                        "%s failed, and will be tried again: %s",
+                        what,
+                        outage_text(error) or summary_of(error),
+                    )
                 failing, wait = True, min(every, 0.25)
 
     thread = threading.Thread(target=keep_beating, name="shop-heartbeat", daemon=True)

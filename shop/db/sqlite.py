@@ -21,11 +21,13 @@ def driver_of(connection: Connection) -> sqlite3.Connection | None:
 
 
 class WriteLock:
-    def __init__(self, engine: Engine) -> None:
+    def __init__(self, *engines: Engine) -> None:
         # Each lent connection's thread, and its count of changes at the time.
         self._lent: dict[Any, tuple[int, int]] = {}
-        event.listen(engine, "checkout", self._note_lent)
-        event.listen(engine, "checkin", self._note_returned)
+        for engine in engines:
+            event.listen(engine, "checkout", self._note_lent)
+            event.listen(engine, "checkin", self._note_returned)
+            event.listen(engine, "detach", self._note_returned)
 
     def _note_lent(self, driver: sqlite3.Connection, record: Any, _proxy: Any) -> None:
         self._lent[record] = (threading.get_ident(), driver.total_changes)

@@ -1,6 +1,8 @@
 """Signals that must reach every server: paused queues, modules turned off, and restarts."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass
+from typing import Any
 
 import sqlalchemy as sa
 
@@ -11,7 +13,7 @@ from shop.db.tables import switches
 PAUSED = "paused"
 MODULE_OFF = "module-off"
 _RESTART = "restart"
-_ALL = sa.select(switches)
+ALL_SWITCHES = sa.select(switches)
 
 
 @dataclass(frozen=True)
@@ -22,7 +24,10 @@ class Switches:
 
 
 def read_switches(database: Database) -> Switches:
-    rows = database.ask(_ALL)
+    return switches_from(database.ask(ALL_SWITCHES))
+
+
+def switches_from(rows: Sequence[Sequence[Any]]) -> Switches:
     return Switches(
         paused=frozenset(name for kind, name, _ in rows if kind == PAUSED),
         modules_off=frozenset(name for kind, name, _ in rows if kind == MODULE_OFF),

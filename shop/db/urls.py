@@ -1,15 +1,14 @@
 """From a database URL as people write it to an engine. Nothing here connects."""
 
 import os
-import socket
-from contextlib import suppress
 from importlib.util import find_spec
 from pathlib import Path
 from typing import Any
 
-from sqlalchemy import URL, Engine, create_engine, event, make_url
+from sqlalchemy import URL, Engine, create_engine, make_url
 from sqlalchemy.exc import ArgumentError
 
+from shop.db.connections import replace_closed_connections
 from shop.errors import ConfigurationError, missing_extra
 
 _BACKENDS = {
@@ -27,8 +26,8 @@ _DRIVERS = {
 }
 _EXTRAS = {"postgresql": "postgres", "mysql": "mysql"}
 _PORTS = {"postgresql": 5432, "mysql": 3306}
-# TCP keepalives, so that a server which has vanished is noticed in half a minute.
-_PROBE_AFTER, _PROBE_EVERY, _PROBES = 15, 5, 3
+# As hosting providers write them. Python's drivers have other names.
+_FOREIGN_TLS_OPTIONS = {"ssl", "ssl-mode", "ssl_mode", "sslmode", "sslaccept", "usessl"}
 
 
 def parse_url(text: str, variable: str = "DATABASE_URL") -> URL:
@@ -56,6 +55,13 @@ def parse_url(text: str, variable: str = "DATABASE_URL") -> URL:
     url = url.difference_update_query(["serverVersion", "charset"])
     if backend == "mysql":
         url = url.update_query_dict({"charset": "utf8mb4"})
+        for option in url.query:
+            is_known = option == "ssl_mode" and installed[0] == "mysqldb"
+            if option.lower() in _FOREIGN_TLS_OPTIONS and not is_known:
+                raise ConfigurationError(
+                    f"{variable} has the option {option}, which Python's driver does not know. "
+                    "For TLS write ?ssl_ca=/path/to/ca.pem, with your provider's certificate."
+                )
     return url.set(drivername=f"{backend}+{installed[0]}")
 
 
@@ -83,32 +89,19 @@ def open_engine(url: URL) -> Engine:
         return create_engine(url, **options, **({"max_overflow": -1} if sqlite_file(url) else {}))
     arguments: dict[str, Any] = {"connect_timeout": 5}
     if url.get_backend_name() == "postgresql":
-        arguments |= {
-            "keepalives_idle": _PROBE_AFTER,
-            "keepalives_interval": _PROBE_EVERY,
-            "keepalives_count": _PROBES,
-        }
+        # A SQL_ASCII database would otherwise answer in bytes.
+        arguments["client_encoding"] = "utf8"
     if url.get_driver_name() == "psycopg":
-        # A plan prepared while the queue was empty scans the whole table once it is full.
+        # Prepared statements fail behind an older PgBouncer.
         arguments["prepare_threshold"] = None
     engine = create_engine(
         url,
         connect_args={name: value for name, value in arguments.items() if name not in url.query},
         isolation_level="READ COMMITTED",
-        # Threads bound the connections; a limit here could starve the renewal of leases.
+        # Threads bound the connections.
         max_overflow=-1,
         pool_use_lifo=True,
         **options,
     )
-    if url.get_driver_name() == "pymysql" and hasattr(socket, "TCP_KEEPIDLE"):
-        event.listen(engine, "connect", _notice_a_dead_server)
+    replace_closed_connections(engine, unused_for=1)
     return engine
-
-
-def _notice_a_dead_server(driver: Any, _record: Any) -> None:
-    """PyMySQL has no option for it, and the system's first probe comes after two hours."""
-    # A Unix socket refuses these, and does not need them.
-    with suppress(OSError, AttributeError):
-        driver._sock.setsockopt(socket.IPPROTO_TCP, socket.TCP_KEEPIDLE, _PROBE_AFTER)
-        driver._sock.setsockopt(socket.IPPROTO_TCP, socket.TCP_KEEPINTVL, _PROBE_EVERY)
-        driver._sock.setsockopt(socket.IPPROTO_TCP, socket.TCP_KEEPCNT, _PROBES)

@@ -60,6 +60,11 @@ class Runtime:
             raise ConfigurationError("engine= takes an Engine, or the Flask-SQLAlchemy object.")
         return Database(self._within_app(lambda: self._engine.engine))
 
+    @cached_property
+    def worker_database(self) -> Database:
+        """For claims and leases. No job can take its connections, however few there are."""
+        return self.database.apart()
+
     def _within_app(self, look: Callable[[], Any]) -> Any:
         # Pushed aside and never popped, as a pop would run the host's teardown functions.
         aside = copy_context()

@@ -3,15 +3,20 @@
 import hashlib
 import time
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from contextlib import contextmanager
 from functools import partial
 from typing import Any
 
 from dramatiq import Message
+from sqlalchemy import Connection
+from sqlalchemy.exc import DBAPIError
 
 from shop.brokers import codec
 from shop.brokers.claims import Outgoing
 from shop.brokers.queues import is_for_broker
 from shop.db.after_commit import after_commit
+from shop.db.deadlines import waiting_at_most
+from shop.db.dialects import is_deadlock
 from shop.errors import InvalidJob
 from shop.jobs.allow_list import AllowedJob
 from shop.jobs.declaration import DeclaredActor
@@ -19,10 +24,13 @@ from shop.jobs.event_loop import is_on_the_loop, off_the_loop
 from shop.jobs.job import Run
 from shop.jobs.runner import in_job_context, run_job
 from shop.jobs.runtime import Runtime, current_runtime
-from shop.jobs.transactions import checked_owner, connection_of, enclosing_session
+from shop.jobs.transactions import Owner, checked_owner, connection_of, enclosing_session
 
 _BATCH_JOBS = 1000
 _BATCH_BYTES = 2**20
+# How long a send waits for each answer of the database.
+_PATIENCE = 10.0
+_SECONDS_FOR_A_MB = 2.0
 
 # While a test's `jobs` fixture is here, it takes the place of every queue.
 interceptors: list[Callable[[Runtime, str, Outgoing], None]] = []
@@ -43,6 +51,10 @@ class Sender:
         self._queued = has_queue(runtime, actor.queue_name)
         self._hooks = runtime.host_middleware
         self._unannounced: list[tuple[Message[Any], int | None]] = []
+        if self._owner and self._queued and not (interceptors or runtime.database.is_sqlite):
+            # What must be read is read on the caller's connection: there may be no other to get.
+            with self._in_the_callers_transaction(self._owner, _PATIENCE) as connection:
+                runtime.switch_cache.current(on=connection)
         self._check_allowed()
         self._flow = actor.flow_in(runtime) if self._queued else None
 
@@ -114,13 +126,34 @@ class Sender:
                 after_commit(self._owner, action)
 
     def _store(self, batch: Sequence[Outgoing]) -> None:
-        runtime, queue, owner = self._runtime, self._queue, self._owner
+        queues, queue, owner = self._runtime.queues, self._queue, self._owner
+        seconds = _PATIENCE + _SECONDS_FOR_A_MB * len(batch[-1].body) / 2**20
         if owner is None:
-            return runtime.queues.send(queue, batch)
-        runtime.database.require_schema()
-        runtime.queues.store(connection_of(runtime.database, owner), queue, batch)
+            try:
+                with waiting_at_most(seconds):
+                    return queues.send(queue, batch)
+            except DBAPIError as error:
+                raise self._runtime.database.unavailable(error) from error
+        with self._in_the_callers_transaction(owner, seconds) as connection:
+            queues.store(connection, queue, batch)
         if is_for_broker(queue, batch[0]):
-            after_commit(owner, partial(runtime.queues.forward, queue, len(batch)))
+            after_commit(owner, partial(queues.forward, queue, len(batch)))
+
+    @contextmanager
+    def _in_the_callers_transaction(self, owner: Owner, seconds: float) -> Iterator[Connection]:
+        database = self._runtime.database
+        if database.is_sqlite:
+            database.require_schema()
+        try:
+            connection = connection_of(database, owner)
+            with waiting_at_most(seconds), database.watching(connection):
+                database.require_schema(on=connection)
+                yield connection
+        except DBAPIError as error:
+            # A deadlock is the caller's to catch, and to start its transaction again.
+            if is_deadlock(error):
+                raise
+            raise database.unavailable(error) from error
 
     def _announce(self) -> None:
         for message, delay in self._unannounced:

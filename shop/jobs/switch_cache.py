@@ -3,13 +3,16 @@
 import time
 from contextlib import suppress
 
+from sqlalchemy import Connection
 from sqlalchemy.exc import SQLAlchemyError
 
 from shop.db.database import Database
-from shop.db.switches import Switches, read_switches
+from shop.db.deadlines import waiting_at_most
+from shop.db.switches import ALL_SWITCHES, Switches, read_switches, switches_from
 from shop.errors import ShopError
 
 FRESH_FOR = 0.5
+_PATIENCE = 2.0
 
 
 class SwitchCache:
@@ -20,13 +23,16 @@ class SwitchCache:
         # A worker refreshes from one thread, so that its jobs never wait for this.
         self.refreshed_elsewhere = False
 
-    def current(self) -> Switches:
+    def current(self, on: Connection | None = None) -> Switches:
+        """`on` is a caller's connection, to be asked in place of one of ours."""
         if not (self.refreshed_elsewhere or time.monotonic() < self._stale_at):
             started = time.monotonic()
-            # Without tables nothing is off. In an outage the last answer stands.
-            with suppress(ShopError, SQLAlchemyError):
-                # An in-memory database has a single connection, and the caller may be using it.
-                if not self._database.is_in_memory:
+            if on:
+                self._switches = switches_from(on.execute(ALL_SWITCHES).all())
+            # An in-memory database has a single connection, and the caller may be using it.
+            elif not self._database.is_in_memory:
+                # Without tables nothing is off. In an outage the last answer stands.
+                with suppress(ShopError, SQLAlchemyError), waiting_at_most(_PATIENCE):
                     self.refresh()
             waited = time.monotonic() - started
             self._stale_at = started + (FRESH_FOR if waited < 1 else waited + 30)

@@ -5,7 +5,8 @@ import threading
 import time
 from collections.abc import Callable
 
-from shop.errors import summary_of
+from shop.db.deadlines import BACKGROUND_PATIENCE, patience
+from shop.errors import outage_text, summary_of
 from shop.jobs.runtime import Runtime
 from shop.schedule.runs import Result, enrol, run_task, seconds_until_due
 from shop.schedule.tasks import Task, tasks_of
@@ -48,13 +49,17 @@ class Scheduler:
             return not busy and (self._has_looked or not self._may_start())
 
     def _keep_time(self) -> None:
+        patience.set(BACKGROUND_PATIENCE)
         failing = False
         while self._may_start():
             try:
                 wait, failing = self._start_due(), False
             except Exception as error:
                 if not failing:
-                    log.warning("The scheduler waits for the database: %s", summary_of(error))
+                    log.warning(
+                        "The scheduler waits for the database: %s",
+                        outage_text(error) or summary_of(error),
+                    )
                 wait, failing = 1, True
             time.sleep(wait)
 

@@ -29,7 +29,7 @@ _REMEMBERED = 2000
 class BrokerSource(Source):
     def __init__(self, runtime: Runtime, queue: Queue, buffer: JobBuffer, rows: SqlSource) -> None:
         super().__init__(str(queue), buffer)
-        self._database = runtime.database
+        self._database = runtime.worker_database
         self._queue = queue
         self._transport = runtime.queues.transport(queue)
         self._feed = buffer.add_feed(queue, self)

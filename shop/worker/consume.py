@@ -12,7 +12,7 @@ import psutil
 
 from shop.actors.mail.settings import describe_mailer, is_null_mailer
 from shop.brokers.dsn import MAIN_VARIABLE, Queue
-from shop.db.database import replace_closed_connections
+from shop.db.connections import replace_closed_connections, replace_read_only_connections
 from shop.errors import SchemaError, Unavailable
 from shop.health import alerts
 from shop.jobs.runtime import Runtime
@@ -115,6 +115,7 @@ class Worker:
             return []
         for engine in runtime.engines():
             replace_closed_connections(engine)
+            replace_read_only_connections(engine)
         started_at = runtime.database.clock() - (time.monotonic() - self._launch.began_at)
         sources = self._make_sources() if queues else []
         served = [] if self._launch.is_trial else names

@@ -9,6 +9,7 @@ from collections.abc import Callable, Sequence
 from contextlib import suppress
 
 from shop.db.database import Database
+from shop.db.deadlines import BACKGROUND_PATIENCE, patience
 from shop.errors import Unavailable
 from shop.middleware.delivery import Delivery
 from shop.worker.settling import renew_leases, settle
@@ -35,6 +36,7 @@ class FailedJobWriter:
         return self._over
 
     def _persist(self, when_over: Callable[[], None]) -> None:
+        patience.set(BACKGROUND_PATIENCE)
         while not self._over:
             try:
                 settle(self._database, self.deliveries)

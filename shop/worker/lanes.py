@@ -49,7 +49,7 @@ class LaneLimits:
                 return False
             return True
 
-        claims, closed_for = self._runtime.database.atomically(
+        claims, closed_for = self._runtime.worker_database.atomically(
             lambda connection: claim_lane(
                 connection, queue.row_name, lane, flow, room, queue.terms, is_readable
             ),
@@ -81,7 +81,7 @@ class LaneLimits:
                 ready[delivery] = 0
         if ready:
             counted = [(delivery.claim, seconds) for delivery, seconds in ready.items()]
-            self._runtime.database.atomically(
+            self._runtime.worker_database.atomically(
                 lambda connection: report_starts(connection, counted), SHORT_LOCK_WAIT
             )
             for delivery in ready:

@@ -13,6 +13,7 @@ from collections.abc import Callable, Iterable, Sequence
 
 from shop.brokers.claims import Claim
 from shop.brokers.dsn import Queue
+from shop.db.deadlines import BACKGROUND_PATIENCE, patience
 from shop.middleware.delivery import Delivery
 from shop.worker.buffer import JobBuffer
 from shop.worker.trouble import Trouble
@@ -48,6 +49,7 @@ class Source(threading.Thread):
         raise NotImplementedError
 
     def run(self) -> None:
+        patience.set(BACKGROUND_PATIENCE)
         while not self._is_stopping:
             self._turn_began, self._next_turn_in = time.monotonic(), POLL
             self._buffer.sweep()

@@ -28,7 +28,7 @@ class SqlSource(Source):
         self, runtime: Runtime, queues: Sequence[Queue], buffer: JobBuffer, trials: Trials
     ) -> None:
         super().__init__("the database", buffer)
-        self._database = runtime.database
+        self._database = runtime.worker_database
         self._feeds = [buffer.add_feed(queue, self) for queue in queues]
         self._poller = QueuePoller([queue.row_name for queue in queues])
         self._lanes = LaneLimits(runtime)

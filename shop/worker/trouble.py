@@ -3,23 +3,12 @@
 import logging
 import time
 
-from sqlalchemy.exc import InterfaceError, OperationalError
-
-from shop.errors import Unavailable, summary_of
+from shop.errors import outage_text, summary_of
 
 log = logging.getLogger("shop.worker")
 
 _REPEAT_EVERY = 60.0
 _BUG_TOLERATED_FOR = 10.0
-
-
-def outage_text(error: Exception) -> str | None:
-    """These speak of a server, and never of a job's data."""
-    if isinstance(error, Unavailable):
-        return str(error)
-    if isinstance(error, OperationalError | InterfaceError):
-        return str(error.orig).partition("\n")[0]
-    return None
 
 
 class Trouble:

@@ -1,0 +1,105 @@
+"""The connections for our own statements.
+
+They are made as the shop's engine makes its own, and kept in another pool. So we never
+wait for one that a request or a job holds, and a host's connections keep their options.
+"""
+
+import threading
+import time
+from concurrent.futures import Future
+from contextvars import copy_context
+from typing import Any
+
+import sqlalchemy as sa
+from sqlalchemy.exc import InvalidatePoolError
+
+from shop.db.deadlines import Deadline, Silent, notice_a_vanished_server, patience
+from shop.db.dialects import is_read_only
+
+_PING_WAIT = 5.0
+
+
+def engine_beside(engine: sa.Engine, keeps_connections: bool) -> sa.Engine:
+    def connect() -> Any:
+        return open_connection(engine, "READ COMMITTED")
+
+    pool: sa.Pool = sa.NullPool(connect, dialect=engine.dialect)
+    if keeps_connections:
+        pool = sa.QueuePool(connect, max_overflow=-1, use_lifo=True, dialect=engine.dialect)
+    options = {**engine.get_execution_options()}
+    options.pop("isolation_level", None)
+    # Parameters are customers' data, and would otherwise be quoted in every SQL error.
+    own = sa.Engine(pool, engine.dialect, engine.url, hide_parameters=True)
+    own.update_execution_options(**options)
+    replace_closed_connections(own, unused_for=1)
+    return own
+
+
+def open_connection(engine: sa.Engine, isolation: Any) -> Any:
+    """The driver's own connection, which belongs to no pool."""
+    seconds = patience.get()
+    if seconds is None or engine.dialect.name == "sqlite":
+        return _open(engine, isolation)
+    # There is no socket to watch yet, so the wait is for a thread.
+    opened: Future[Any] = Future()
+
+    def open_or_fail() -> None:
+        try:
+            opened.set_result(_open(engine, isolation))
+        except Exception as error:
+            opened.set_exception(error)
+
+    threading.Thread(target=copy_context().run, args=[open_or_fail], daemon=True).start()
+    try:
+        return opened.result(seconds)
+    except TimeoutError:
+        raise Silent(seconds) from None
+
+
+def _open(engine: sa.Engine, isolation: Any) -> Any:
+    lent = engine.pool.recreate().connect()
+    lent.detach()
+    driver: Any = lent.dbapi_connection
+    driver.rollback()
+    if engine.dialect.name != "sqlite" or isolation == "AUTOCOMMIT":
+        engine.dialect.set_isolation_level(driver, isolation)
+    if hasattr(driver, "prepare_threshold"):
+        # A plan that psycopg prepared while the queue was empty scans it once it is full.
+        driver.prepare_threshold = None
+    notice_a_vanished_server(driver)
+    return driver
+
+
+def ping(dialect: sa.Dialect, driver: Any) -> None:
+    with Deadline(driver, min(_PING_WAIT, patience.get() or _PING_WAIT)):
+        dialect.do_ping(driver)
+
+
+def replace_closed_connections(engine: sa.Engine, unused_for: float = 0) -> None:
+    """Test a connection as it leaves the pool, if it has lain there for that many seconds."""
+    if engine.dialect.name == "sqlite":
+        return
+
+    def test(driver: Any, record: Any, _proxy: Any) -> None:
+        moment = time.monotonic()
+        if test not in record.info:
+            notice_a_vanished_server(driver)
+        last_lent, record.info[test] = record.info.get(test, moment), moment
+        if moment - last_lent >= unused_for:
+            try:
+                ping(engine.dialect, driver)
+            except Exception as error:
+                # What ended this one has ended the others, and each would cost a wait.
+                raise InvalidatePoolError from error
+
+    sa.event.listen(engine, "checkout", test)
+
+
+def replace_read_only_connections(engine: sa.Engine) -> None:
+    """After a failover, a connection may stay read-only though a new one would not be."""
+
+    def drop_them(context: Any) -> None:
+        if is_read_only(context.original_exception):
+            context.is_disconnect = True
+
+    sa.event.listen(engine, "handle_error", drop_them)
