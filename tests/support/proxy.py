@@ -13,6 +13,7 @@ class Proxy:
         self._listener = socket.create_server(("127.0.0.1", 0))
         self._port = self._listener.getsockname()[1]
         self._sockets = set()
+        self._vanished = set()
         self._refusing = False
         self.refused = 0
         self._flowing = threading.Event()
@@ -28,6 +29,10 @@ class Proxy:
         self._flowing.set()
         self._end(self._listener)
 
+    def point_at(self, url):
+        """For new connections, as in a failover."""
+        self._target = address_of(url)
+
     def cut(self):
         for each in self._sockets.copy():
             self._end(each)
@@ -38,6 +43,10 @@ class Proxy:
 
     def silence(self):
         self._flowing.clear()
+
+    def vanish(self):
+        """The open connections pass nothing any more, and new ones work."""
+        self._vanished |= self._sockets
 
     def up(self):
         self._refusing = False
@@ -61,7 +70,8 @@ class Proxy:
             sink.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)
             while data := source.recv(2**16):
                 self._flowing.wait()
-                sink.sendall(data)
+                if source not in self._vanished:
+                    sink.sendall(data)
         self._end(source)
         self._end(sink)
 

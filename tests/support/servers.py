@@ -85,3 +85,31 @@ def scratch_transport(kind):
                 channel = connection.channel()
                 for ending in _QUEUE_ENDINGS:
                     channel.queue_delete(name + ending)
+
+
+@contextmanager
+def read_only(url):
+    """Every connection to that scratch database that is made in the block refuses to write."""
+    url = parse_url(url)
+    engine = sa.create_engine(url, isolation_level="AUTOCOMMIT", poolclass=sa.NullPool)
+    with engine.connect() as admin:
+        run = admin.exec_driver_sql
+        if engine.name == "postgresql":
+            run(f"ALTER DATABASE {url.database} SET default_transaction_read_only = on")
+            others = "datname = current_database() AND pid <> pg_backend_pid()"
+            run(f"SELECT pg_terminate_backend(pid) FROM pg_stat_activity WHERE {others}")
+            undo = [f"ALTER DATABASE {url.database} RESET default_transaction_read_only"]
+        else:
+            # MySQL's own switch is for the whole server. These give the same error.
+            undo = []
+            refuse = "SIGNAL SQLSTATE 'HY000' SET MYSQL_ERRNO = 1290, MESSAGE_TEXT = 'read-only'"
+            for table in ("shop_jobs", "shop_failed_jobs", "shop_alerts", "shop_workers"):
+                for verb in ("INSERT", "UPDATE", "DELETE"):
+                    name = f"{table}_{verb}"
+                    run(f"CREATE TRIGGER {name} BEFORE {verb} ON {table} FOR EACH ROW {refuse}")
+                    undo.append(f"DROP TRIGGER {name}")
+        try:
+            yield
+        finally:
+            for statement in undo:
+                run(statement)

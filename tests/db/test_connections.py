@@ -1,0 +1,170 @@
+"""A database that answers but will not work, and connections that run short."""
+
+import secrets
+
+import pytest
+import sqlalchemy as sa
+from flask import Flask
+from sqlalchemy.orm import Session
+
+import shop
+from shop.db.database import Database
+from shop.db.urls import parse_url
+from shop.jobs import sending
+from tests.support.jobs import work
+from tests.support.proxy import Proxy
+from tests.support.servers import read_only
+from tests.support.site import wait_until
+
+URL = "DATABASE_URL"
+IMPATIENT = """
+    from tests.support.jobs import work
+    from shop.worker import source
+    source.BACKGROUND_PATIENCE = 2
+"""
+
+
+@pytest.fixture(params=["postgresql", "mysql"])
+def site(request, make_site):
+    return make_site(request.param)
+
+
+@pytest.mark.parametrize("connection", ["new", "open", "the caller's"])
+def test_a_send_to_a_silent_database_raises_our_error(site, monkeypatch, connection):
+    monkeypatch.setattr(sending, "_PATIENCE", 1)
+    with Proxy(site.settings[URL]) as proxy:
+        site.configure(**{URL: proxy.url})
+        with Session(site.runtime.database.engine) as session:
+            sender = work.using(session) if connection == "the caller's" else work
+            if connection != "new":
+                sender.send("before")
+            proxy.silence()
+            with pytest.raises(shop.ShopError, match="no answer within"):
+                sender.send("during")
+        proxy.up()
+        work.send("after")
+
+
+def test_a_send_to_redis_outlasts_a_silent_database(make_site):
+    site = make_site("redis", "mysql")
+    with Proxy(site.settings[URL]) as proxy:
+        direct = site.settings[URL]
+        site.configure(**{URL: proxy.url})
+        proxy.silence()
+        work.send("a")
+    site.configure(**{URL: direct})
+    assert site.stats()["waiting"] == 1
+
+
+def test_a_worker_whose_connections_vanish_goes_on_with_new_ones(site):
+    site.declare(IMPATIENT, SHOP_ALLOWED_ACTORS="tests.work")
+    with Proxy(site.settings[URL]) as proxy:
+        worker = site.worker(**{URL: proxy.url})
+        work.send("before")
+        wait_until(lambda: site.sql("SELECT count(*) FROM shop_jobs") == [(0,)])
+        proxy.vanish()
+        work.send("after")
+        site.wait_for(2, "end")
+    assert "no answer within" in worker.log
+
+
+def test_a_read_only_spell_is_named_and_work_resumes_after_it(site):
+    worker = site.ready_worker()
+    work.send_with_options(args=("during",), delay=2000)
+    with read_only(site.settings[URL]):
+        with pytest.raises(shop.ShopError, match="It is read-only"):
+            work.send("refused")
+        with pytest.raises(shop.ShopError, match="It is read-only"), shop.transaction():
+            work.send("refused")
+        wait_until(lambda: "Waiting for the database" in worker.log and "read-only" in worker.log)
+    work.send("after")
+    wait_until(lambda: set(site.keys("end")) == {"during", "after"})
+
+
+def test_a_jobs_connection_that_stayed_read_only_is_replaced(make_site):
+    site = make_site("postgresql")
+    site.declare("""
+        import sqlalchemy as sa
+
+        @shop.actor
+        def run(statement: str):
+            with shop.transaction() as session:
+                session.execute(sa.text(statement))
+            note("end", statement)
+    """)
+    site.send("host.run", "SET default_transaction_read_only = on")
+    site.send("host.run", "DELETE FROM shop_settings")
+    site.worker("--threads", "1")
+    site.wait_for(2, "end")
+
+
+def test_a_send_that_was_given_a_connection_opens_no_other(site):
+    engine = sa.create_engine(parse_url(site.settings[URL]), pool_size=1, max_overflow=0)
+    opened = []
+    sa.event.listen(engine, "connect", lambda *_: opened.append(1))
+    app = Flask(__name__)
+    app.config.update(site.settings)
+    shop.Shop(app, engine=engine)
+
+    with app.app_context(), Session(engine) as session, session.begin():
+        work.using(session).send("a")
+    engine.dispose()
+    assert opened == [1] and site.sql("SELECT count(*) FROM shop_jobs") == [(1,)]
+
+
+def test_our_own_statements_neither_wait_for_the_hosts_pool_nor_change_it(make_site):
+    url = parse_url(make_site("postgresql").settings[URL])
+    engine = sa.create_engine(url, pool_size=1, max_overflow=0, isolation_level="SERIALIZABLE")
+    database = Database(engine)
+    with engine.connect() as theirs, database.write() as ours:
+        levels = [each.get_isolation_level() for each in (theirs, ours)]
+        assert levels == ["SERIALIZABLE", "READ COMMITTED"]
+        for _ in range(10):
+            ours.execute(sa.text("SELECT count(*) FROM shop_jobs WHERE id = :id"), {"id": 1})
+        assert ours.scalar(sa.text("SELECT count(*) FROM pg_prepared_statements")) == 0
+    engine.dispose()
+
+
+def test_jobs_that_use_up_the_servers_connections_cost_no_lease(make_site):
+    site, role = make_site("postgresql"), f"shop_test_{secrets.token_hex(6)}"
+    site.declare("""
+        from flask import current_app
+
+        @shop.actor(retry_delays=[])
+        def hold():
+            with current_app.extensions["shop"].database.read():
+                note("start", "")
+                wait_for_file("go-on")
+    """)
+    site.sql(f"CREATE ROLE {role} LOGIN IN ROLE pg_read_all_data, pg_write_all_data")
+    try:
+        url = sa.make_url(site.settings[URL]).set(username=role)
+        worker = site.worker(**{URL: url.render_as_string()})
+        site.send("host.hold")
+        site.wait_for(1)
+        site.sql(f"ALTER ROLE {role} CONNECTION LIMIT 0")
+        for _ in range(7):
+            site.send("host.hold")
+        wait_until(lambda: len(site.failed()) + len(site.ledger()) == 8)
+        moment = site.runtime.database.clock() + 4
+        wait_until(lambda: site.sql("SELECT min(lease_until) FROM shop_jobs")[0][0] > moment)
+        worker.kill()
+    finally:
+        site.sql(f"DROP ROLE {role}")
+
+
+def test_a_clock_that_steps_forward_doubles_no_job(make_site):
+    site = make_site("postgresql")
+    site.configure(MESSENGER_TRANSPORT_DSN="sql://default")
+    work.send("long", "wait", "never")
+    site.worker()
+    site.wait_for(1)
+    site.sql("UPDATE shop_jobs SET lease_until = lease_until - 120")
+    held = "SELECT deaths FROM shop_jobs WHERE state = 1 AND lease_until > :moment"
+    assert wait_until(lambda: site.sql(held, moment=site.runtime.database.clock())) == [(0,)]
+
+
+@pytest.mark.parametrize("option", ["ssl-mode=REQUIRED", "sslaccept=strict", "ssl=true"])
+def test_a_providers_tls_option_is_refused_with_what_to_write(option):
+    with pytest.raises(shop.ShopError, match=r"write \?ssl_ca="):
+        parse_url(f"mysql://shop@localhost/shop?{option}")
