@@ -103,3 +103,11 @@ def replace_read_only_connections(engine: sa.Engine) -> None:
             context.is_disconnect = True
 
     sa.event.listen(engine, "handle_error", drop_them)
+
+
+def capacity_of(engine: sa.Engine) -> int | None:
+    """How many connections its pool lends at once, if it has a limit."""
+    pool = engine.pool
+    if not isinstance(pool, sa.QueuePool) or pool._max_overflow < 0 or not pool.size():
+        return None
+    return pool.size() + pool._max_overflow

@@ -4,7 +4,10 @@ A worker's row outlives it, since "when was this queue last served?" matters
 most when workers come and go with cron.
 """
 
-from dataclasses import asdict, dataclass
+import json
+from collections.abc import Sequence
+from dataclasses import asdict, dataclass, field
+from typing import Any, NamedTuple
 
 import sqlalchemy as sa
 
@@ -14,11 +17,25 @@ from shop.db.tables import activity, workers
 HOUR = 3600
 
 
+class RunningJob(NamedTuple):
+    id: str
+    actor: str
+    seconds: float
+
+
+class Report(NamedTuple):
+    threads: int = 0
+    # How many connections its smallest pool gives, if that has a limit.
+    pool: int | None = None
+    running: Sequence[RunningJob] = ()
+
+
 @dataclass(frozen=True)
 class WorkerInfo:
     id: str
     host: str
     process: int
+    # Empty for a worker that only finishes its running jobs.
     queues: str
     code_release: str
     interpreter: str
@@ -26,23 +43,30 @@ class WorkerInfo:
     mailer: str
     data_folder_id: str
     started_at: float
+    report: Report = field(default_factory=Report)
 
     def serves(self, queue: str) -> bool:
         return queue in self.queues.split(",")
 
 
 def show_life(connection: sa.Connection, worker: WorkerInfo, for_seconds: float) -> None:
-    signs = {"seen_at": now(), "alive_until": now() + for_seconds}
+    signs: dict[str, Any] = {"seen_at": now(), "alive_until": now() + for_seconds}
+    signs["report"] = json.dumps(worker.report._asdict())
     upsert(connection, workers, asdict(worker) | signs, signs)
 
 
 def live_workers(connection: sa.Connection) -> list[tuple[WorkerInfo, float]]:
     """Each with the time of its last sign of life."""
     alive = sa.select(workers).where(workers.c.alive_until > now()).order_by(workers.c.started_at)
-    return [
-        (WorkerInfo(**{name: row[name] for name in WorkerInfo.__annotations__}), row["seen_at"])
-        for row in connection.execute(alive).mappings()
-    ]
+    return [(_worker_of(row), row["seen_at"]) for row in connection.execute(alive).mappings()]
+
+
+def _worker_of(row: sa.RowMapping) -> WorkerInfo:
+    stored = json.loads(row["report"] or "{}")
+    running = [RunningJob(*each[:3]) for each in stored.get("running", ())]
+    report = Report(stored.get("threads", 0), stored.get("pool"), running)
+    names = WorkerInfo.__annotations__.keys() - {"report"}
+    return WorkerInfo(**{name: row[name] for name in names}, report=report)
 
 
 def was_served(connection: sa.Connection, queue: str, within: float) -> bool:

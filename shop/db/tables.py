@@ -43,6 +43,8 @@ jobs = _table(
     sa.Column("origin", Key),
     sa.Column("unique_key", Key),
     _required("body", Bytes),
+    # How often a worker's `--stop-timeout` has cut it short.
+    _required("cuts", sa.SmallInteger, "0"),
     sa.Index("shop_jobs_claim", "queue", "state", "lane", "available_at", "id"),
     sa.Index("shop_jobs_origin", "origin", unique=True, **only_where_set("origin")),
     sa.Index("shop_jobs_unique_key", "unique_key", **only_where_set("unique_key")),
@@ -101,7 +103,19 @@ workers = _table(
     _required("started_at", Moment),
     _required("seen_at", Moment),
     _required("alive_until", Moment),
+    # JSON: its threads, its smallest pool, and what it is running. Empty for the first release.
+    sa.Column("report", sa.Text),
     sa.Index("shop_workers_alive", "alive_until"),
+)
+
+# How each actor's attempts have gone.
+actors = _table(
+    "shop_actors",
+    sa.Column("name", Name, primary_key=True),
+    _required("done", sa.BigInteger),
+    _required("longest_run", sa.Double),
+    _required("failures_in_a_row", sa.BigInteger),
+    _required("retry_due_at", Moment),
 )
 
 activity = _table(
