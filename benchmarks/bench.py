@@ -16,6 +16,7 @@ PARTS = {
         queue_parts.speed,
         queue_parts.first_release,
         queue_parts.backlog,
+        queue_parts.old_transaction,
         queue_parts.scaling,
         queue_parts.idle,
         queue_parts.memory,

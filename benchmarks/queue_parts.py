@@ -123,6 +123,23 @@ def backlog(figures, rounds):
         figures.row(label, ("long", backend), ("short", backend), 0.8)
 
 
+def old_transaction(figures, rounds):
+    """200,000 jobs pass while a snapshot is open, as during a dump. Then the measured ones."""
+    for _, backend in product(rounds, ("postgresql", "mysql")):
+        with bench_site(backend) as site:
+            jobs.nothing.send_many(numbers(JOBS))
+            figures.add("no snapshot", backend, value=drain_rate(site))
+            with site.runtime.database.snapshot() as held:
+                held.exec_driver_sql("SELECT count(*) FROM shop_jobs")
+                jobs.nothing.send_many(numbers(200_000))
+                site.worker("--limit", "200000").wait()
+                jobs.nothing.send_many(numbers(JOBS))
+                figures.add("snapshot", backend, value=drain_rate(site))
+    for backend in ("postgresql", "mysql"):
+        label = f"Jobs/s, {NAMES[backend]}, under an old transaction, against without"
+        figures.row(label, ("snapshot", backend), ("no snapshot", backend), 0.34)
+
+
 def scaling(figures, rounds):
     cases = [(backend, workers) for backend in DATABASES for workers in (1, 2, 4)]
     for _ in rounds:

@@ -9,6 +9,8 @@ from typing import NamedTuple, Protocol
 # A job held in this many crashes is next tried alone. Only a crash there makes it the next number.
 SUSPECT_CRASHES = 2
 MAX_CRASHES = 3
+# A job that `--stop-timeout` has cut short this often fails.
+MAX_CUTS = 3
 # One take stops at this size, unless its first job is larger.
 TAKE_BYTES = 8 * 2**20
 
@@ -44,6 +46,8 @@ class Claim:
     attempts: int = 0
     crashes: int = 0
     queued_at: float = 0
+    cuts: int = 0
+    due_at: float = 0
     lane: str = ""
     # What the broker needs for the acknowledgement.
     receipt: object = None

@@ -10,7 +10,7 @@ import sqlalchemy as sa
 
 from shop.brokers.claims import REPLAY_PREFIX
 from shop.brokers.codec import TAIL_BYTES, decode, job_id_in
-from shop.brokers.sql.polling import stored_bodies
+from shop.brokers.sql.counting import stored_bodies
 from shop.db.dialects import Bytes, as_bytes
 from shop.db.tables import failed_jobs, jobs
 from shop.errors import Unreadable

@@ -10,7 +10,7 @@ from sqlalchemy.exc import SQLAlchemyError
 from shop.actors.mail.settings import describe_mailer, is_null_mailer, usable_mailer
 from shop.actors.notify.channels import checked_urls
 from shop.brokers.codec import actor_named_in
-from shop.brokers.sql.polling import stored_bodies
+from shop.brokers.sql.counting import stored_bodies
 from shop.config import positive_number
 from shop.db.presence import was_served
 from shop.errors import Refused, SchemaError, ShopError, Unavailable, Unreadable

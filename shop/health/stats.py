@@ -8,7 +8,7 @@ from sqlalchemy import Connection
 
 from shop.brokers.claims import Counts
 from shop.brokers.dsn import Queue, Server
-from shop.brokers.sql.polling import count_jobs, oldest_due
+from shop.brokers.sql.counting import count_jobs, oldest_due
 from shop.db.presence import WorkerInfo, live_workers
 from shop.db.switches import Switches, read_switches
 from shop.errors import SchemaError, Unavailable

@@ -4,7 +4,7 @@ import time
 from collections import Counter
 
 from shop.brokers.codec import actor_named_in
-from shop.brokers.sql.polling import stored_bodies
+from shop.brokers.sql.counting import stored_bodies
 from shop.db import switches
 from shop.errors import WrongName, unknown_name
 from shop.jobs import registry

@@ -28,10 +28,10 @@ from shop.db.leases import heartbeat
 from shop.errors import Unavailable, Unreadable, summary_of
 from shop.failed.store import GENERIC_REASON, KILLED_REASON, UNREADABLE_PREFIX, Failure
 from shop.middleware.delivery import DONE, RELEASED, Delivery, Outcome, Retry
-from shop.worker.children import Command, Parent
+from shop.worker.children import STARTED, Command, Parent
 from shop.worker.settling import renew_leases, settle
 from shop.worker.source import POLL
-from shop.worker.trials import STARTED, Trials
+from shop.worker.trials import Trials
 
 
 class _Message(dramatiq.MessageProxy):
@@ -111,12 +111,13 @@ class SqlConsumer(dramatiq.Consumer):
         name, terms = self._queue.name, self._queue.terms
         room = self._prefetch + len(self._trials) - len(self._held)
         seen = self._poller.poll(self._database)[name]
-        if seen.expired:
+        if seen.has_expired_leases:
             self._database.atomically(lambda connection: table.recover(connection, name, terms))
-        if room <= 0 or not seen.due:
+        if room <= 0 or "" not in seen.due:
             return []
+        not_before = self._poller.not_before(name, "")
         return self._database.atomically(
-            lambda connection: table.claim_due(connection, name, room, terms)
+            lambda connection: table.claim_due(connection, name, room, terms, "", not_before)
         )
 
     def _claim_trial(self, parent: Parent) -> list[Claim]:

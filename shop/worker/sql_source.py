@@ -8,17 +8,17 @@ from functools import partial
 from shop.brokers.claims import SUSPECT_CRASHES
 from shop.brokers.dsn import Queue
 from shop.brokers.sql import table
-from shop.brokers.sql.polling import QueuePoller, due_lanes
+from shop.brokers.sql.polling import QueuePoller
 from shop.failed.store import Failure
 from shop.jobs.runtime import Runtime
 from shop.middleware.delivery import Delivery
 from shop.worker.buffer import Feed, JobBuffer
-from shop.worker.children import Parent
+from shop.worker.children import STARTED, Parent
 from shop.worker.failure_writer import FailedJobWriter
 from shop.worker.lanes import LaneLimits
 from shop.worker.settling import renew_leases, settle
 from shop.worker.source import POLL, SHORT_LOCK_WAIT, Source
-from shop.worker.trials import STARTED, Trials
+from shop.worker.trials import Trials
 
 _FAILURES_AT_ONCE = 100
 
@@ -110,22 +110,17 @@ class SqlSource(Source):
         began = time.monotonic()
         results = self._poller.poll(self._database)
         for feed in self._feeds:
-            row_name = feed.buffered.queue.row_name
-            found = [""] if results[row_name].due else []
-            if results[row_name].lanes:
-                with self._database.read() as connection:
-                    found += due_lanes(connection, row_name)
+            found = results[feed.buffered.queue.row_name].due
             # Those that were already waiting keep their turn.
             waiting = [lane for lane in self._due[feed] if lane in found]
             self._due[feed] = deque(dict.fromkeys([*waiting, *found]))
         for feed, due in self._due.items():
             queue = feed.buffered.queue
             seen = results[queue.row_name]
-            if seen.expired:
+            if seen.has_expired_leases:
                 recover = partial(table.recover, row_name=queue.row_name, terms=queue.terms)
                 self._database.atomically(recover, SHORT_LOCK_WAIT)
-            empty = not (due or seen.expired or seen.lapsed)
-            self._buffer.report(feed, began, quiet=self._lanes.all_closed(due), empty=empty)
+            self._buffer.report(feed, began, quiet=self._lanes.all_closed(due), empty=seen.is_empty)
         self._polled_at = began
 
     def _take_from(self, feed: Feed, due: deque[str]) -> None:
@@ -150,13 +145,17 @@ class SqlSource(Source):
 
     def _claim(self, queue: Queue, lane: str, room: int) -> int:
         asked_at = time.monotonic()
+        not_before = self._poller.not_before(queue.row_name, lane)
         if lane:
-            claims = self._lanes.claim(queue, lane, room)
+            claims = self._lanes.claim(queue, lane, room, not_before)
         else:
             claims = self._database.atomically(
-                lambda connection: table.claim_due(connection, queue.row_name, room, queue.terms),
+                lambda connection: table.claim_due(
+                    connection, queue.row_name, room, queue.terms, not_before=not_before
+                ),
                 SHORT_LOCK_WAIT,
             )
+        self._poller.note_claimed(queue.row_name, claims)
         deliveries = self.deliveries_of(claims, queue, asked_at)
         self._held.update(deliveries)
         self._lanes.watch(lane, deliveries)

@@ -1,26 +1,34 @@
-"""Looking at `shop_jobs` without locking or changing it."""
+"""Finding out which jobs are due, without locking or changing a row.
 
+While some old transaction is open, the database keeps every deleted job in the index,
+and a look from the start of a queue walks them all. When that gets slow, looks and
+claims start from the last job that was seen. A full look still comes every second or
+few, for the jobs that were committed late or handed back, and for expired leases.
+"""
+
+import time
 from collections.abc import Iterator, Sequence
 from typing import Any, NamedTuple
 
 import sqlalchemy as sa
 
-from shop.brokers.claims import Counts
+from shop.brokers.claims import Claim
 from shop.brokers.sql.table import INDEX, LAPSED, WAITING
 from shop.db.database import Database
-from shop.db.dialects import as_bytes, now, on_index, read_clock
+from shop.db.dialects import now, on_index
 from shop.db.tables import jobs
 
 _c = jobs.c
+_SLOW = 0.01
+_SHORTEST_REST, _LONGEST_REST = 1.0, 5.0
 
 
 class PollResult(NamedTuple):
-    """Whether a queue has plain jobs that are due, lanes, and leases to recover now or soon."""
-
-    due: bool
-    lanes: bool
-    expired: bool
-    lapsed: bool
+    # The lanes that have due jobs. "" is the one of the plain jobs.
+    due: list[str]
+    has_expired_leases: bool = False
+    # Nothing is due, or about to be recovered. Only a full look can tell.
+    is_empty: bool = False
 
 
 def _first(column: sa.Column[Any], *conditions: Any, **equal: Any) -> sa.Select[Any]:
@@ -31,98 +39,93 @@ def _first(column: sa.Column[Any], *conditions: Any, **equal: Any) -> sa.Select[
     return on_index(query.limit(sa.literal_column("1")), jobs, INDEX)
 
 
-def _due(row_name: str, lane: str) -> sa.Select[Any]:
-    return _first(_c.id, _c.available_at <= now(), queue=row_name, state=WAITING, lane=lane)
+def first_due(row_name: str, lane: str, not_before: float = 0) -> sa.Select[Any]:
+    in_time = _c.available_at.between(not_before, now())
+    return _first(_c.available_at, in_time, queue=row_name, state=WAITING, lane=lane)
 
 
 def _lane_after(row_name: str, lane: str) -> sa.Select[Any]:
     return _first(_c.lane, _c.lane > lane, queue=row_name, state=WAITING)
 
 
-class QueuePoller:
-    """The one query of an idle worker, for all of its queues."""
+def due_lanes(connection: sa.Connection, row_name: str) -> Iterator[tuple[str, float]]:
+    """Each with its first job's time. It hops from lane to lane, however many wait in each."""
+    lane: str | None = ""
+    while lane := connection.scalar(_lane_after(row_name, lane or "")):
+        if (due_at := connection.scalar(first_due(row_name, lane))) is not None:
+            yield lane, due_at
 
+
+class QueuePoller:
     def __init__(self, row_names: Sequence[str]) -> None:
         self._row_names = row_names
         questions = [
             question.scalar_subquery()
             for name in row_names
             for question in (
-                _due(name, ""),
+                first_due(name, ""),
                 _lane_after(name, ""),
                 _first(_c.id, _c.state > WAITING, _c.lease_until <= now(), queue=name),
                 _first(_c.id, queue=name, state=LAPSED),
             )
         ]
-        self.query = sa.select(*questions)
+        # The one query of an idle worker, for all of its queues.
+        self.query = sa.select(now(), *questions)
+        # For each queue and lane, the time before which no job is known to be due.
+        self._starts: dict[tuple[str, str], float] = {}
+        self._next_full_look = 0.0
+        self._last_full_took = self._last_short_took = 0.0
+
+    def not_before(self, row_name: str, lane: str) -> float:
+        return self._starts.get((row_name, lane), 0) if self._next_full_look else 0
+
+    def note_claimed(self, row_name: str, claims: Sequence[Claim]) -> None:
+        if claims:
+            self._starts[row_name, claims[-1].lane] = claims[-1].due_at
 
     def poll(self, database: Database) -> dict[str, PollResult]:
-        found = [value is not None for value in database.ask(self.query)[0]]
-        width = len(PollResult._fields)
-        return {
-            name: PollResult(*found[index * width : (index + 1) * width])
-            for index, name in enumerate(self._row_names)
-        }
+        began = time.monotonic()
+        if began < self._next_full_look:
+            results = self._look_ahead(database)
+            self._last_short_took = time.monotonic() - began
+            return results
+        results = self._look_in_full(database)
+        self._plan_next_full_look(time.monotonic() - began)
+        return results
 
+    def _plan_next_full_look(self, took: float) -> None:
+        # One slow look is a hiccup, and a distant or busy server makes short looks slow too.
+        usual, self._last_full_took = min(took, self._last_full_took), took
+        rest = min(_LONGEST_REST, max(_SHORTEST_REST, usual * 15))
+        is_slow = usual > _SLOW + 2 * self._last_short_took
+        self._next_full_look = time.monotonic() + rest if is_slow else 0
+        # So that a short look which happened to be slow is not the measure for ever.
+        self._last_short_took *= 0.95
 
-def due_lanes(connection: sa.Connection, row_name: str) -> Iterator[str]:
-    """Hops through the index from lane to lane, however many jobs wait in each."""
-    lane: str | None = ""
-    while lane := connection.scalar(_lane_after(row_name, lane or "")):
-        if connection.scalar(_due(row_name, lane)) is not None:
-            yield lane
+    def _look_in_full(self, database: Database) -> dict[str, PollResult]:
+        moment, *answers = database.ask(self.query)[0]
+        self._starts = dict.fromkeys(self._starts, float(moment) - 1)
+        results = {}
+        for index, name in enumerate(self._row_names):
+            first, a_lane, expired, lapsed = answers[index * 4 : index * 4 + 4]
+            heads = {} if first is None else {"": first}
+            if a_lane is not None:
+                with database.read() as connection:
+                    heads.update(due_lanes(connection, name))
+            self._starts[name, ""] = float(moment) - 1
+            self._starts |= {(name, lane): due_at for lane, due_at in heads.items()}
+            is_empty = not heads and expired is None and lapsed is None
+            results[name] = PollResult(list(heads), expired is not None, is_empty)
+        return results
 
-
-def count_jobs(connection: sa.Connection) -> dict[str, Counts]:
-    moment = read_clock(connection)
-    unheld = _c.state == WAITING
-    waiting = unheld & (_c.available_at <= moment)
-    query = sa.select(
-        _c.queue,
-        sa.func.count(),
-        sa.func.count(sa.case((unheld, 1))),
-        sa.func.count(sa.case((waiting, 1))),
-        sa.func.min(sa.case((waiting, _c.available_at))),
-    ).group_by(_c.queue)
-    counts = {
-        name: Counts(due, free - due, total - free, moment - oldest if due else 0)
-        for name, total, free, due, oldest in connection.execute(query)
-    }
-    # A dead worker's jobs are waiting, even if no worker is left to say so.
-    for name, seen in counts.items():
-        if seen.running:
-            abandoned = sa.select(sa.func.count(), sa.func.min(_c.lease_until)).where(
-                _c.queue == name, _c.state > WAITING, _c.lease_until <= moment
-            )
-            lost, since = connection.execute(abandoned).one()
-            age = max(seen.oldest_seconds or 0, moment - since if lost else 0)
-            counts[name] = Counts(seen.waiting + lost, seen.delayed, seen.running - lost, age)
-    return counts
-
-
-def oldest_due(connection: sa.Connection, row_name: str) -> float | None:
-    """Of the jobs that are due, if there are any. It reads a few index entries, and counts none."""
-    heads = [
-        _first(_c.available_at, queue=row_name, state=WAITING, lane=lane)
-        for lane in ["", *due_lanes(connection, row_name)]
-    ]
-    abandoned = sa.select(sa.func.min(_c.lease_until)).where(
-        _c.queue == row_name, _c.state > WAITING
-    )
-    moment = read_clock(connection)
-    times = [connection.scalar(query) for query in [*heads, abandoned]]
-    return max((moment - at for at in times if at is not None and at <= moment), default=None)
-
-
-def stored_bodies(
-    connection: sa.Connection, *conditions: Any, most: int | None = None
-) -> Iterator[tuple[str, bytes]]:
-    """Every job's `queue` column and body, streamed."""
-    query = (
-        sa.select(_c.queue, as_bytes(_c.body))
-        .where(*conditions)
-        .limit(most)
-        .execution_options(yield_per=50)
-    )
-    with connection.execute(query) as rows:
-        yield from ((row_name, body) for row_name, body in rows)
+    def _look_ahead(self, database: Database) -> dict[str, PollResult]:
+        starts = list(self._starts.items())
+        query = sa.select(*(first_due(*key, start).scalar_subquery() for key, start in starts))
+        with database.read() as connection:
+            heads = connection.execute(query).one()
+        results = {name: PollResult([]) for name in self._row_names}
+        for ((name, lane), _), due_at in zip(starts, heads, strict=True):
+            if due_at is not None:
+                self._starts[name, lane] = due_at
+                results[name].due.append(lane)
+        return results

@@ -12,7 +12,6 @@ from typing import Any
 import sqlalchemy as sa
 
 from shop.brokers.claims import (
-    MAX_CRASHES,
     REPLAY_PREFIX,
     SUSPECT_CRASHES,
     TAKE_BYTES,
@@ -38,6 +37,7 @@ from shop.db.tables import jobs
 
 # A lapsed lease is in its grace. A forwarded job is being published to a broker by its sender.
 WAITING, HELD, LAPSED, FORWARDED = 0, 1, 2, 3
+RUNNING = (HELD, LAPSED)
 INDEX = "shop_jobs_claim"
 _SMALL_BODY = 8192
 # Jobs that were held in a crash are taken a few at a time, or all would be in the next too.
@@ -51,19 +51,19 @@ _still_ours = _listed & (_c.token == sa.bindparam("holder"))
 _unheld: dict[str, Any] = {"state": WAITING, "token": None, "lease_until": None, "alone": 0}
 
 _INSERT_ONE = sa.insert(jobs).values(available_at=now() + _seconds, queued_at=now()).inline()
+# In the order of the fields of `Claim`.
+_HISTORY = (_c.origin, _c.attempts, _c.deaths, _c.queued_at, _c.cuts, _c.available_at)
 _size = sa.func.length(_c.body)
 DUE = on_index(
     sa.select(
         _c.id,
         # A large body is fetched later, once it is known to fit in the batch.
         sa.case((_size <= _SMALL_BODY, as_bytes(_c.body))),
-        _c.origin,
-        _c.attempts,
-        _c.deaths,
-        _c.queued_at,
+        *_HISTORY,
     )
     .where(_c.queue == sa.bindparam("row_name"), _c.state == WAITING)
-    .where(_c.lane == sa.bindparam("lane_name"), _c.available_at <= now())
+    .where(_c.lane == sa.bindparam("lane_name"))
+    .where(_c.available_at >= sa.bindparam("not_before", 0.0), _c.available_at <= now())
     .order_by(_c.available_at, _c.id)
     .limit(sa.bindparam("count", type_=sa.Integer, literal_execute=True))
     .with_for_update(skip_locked=True),
@@ -78,6 +78,8 @@ _FORWARDABLE = DUE.where(
     _c.deaths == 0,
     ~_c.origin.startswith(REPLAY_PREFIX),
     _c.available_at <= _c.queued_at,
+    # Workers run the older ones, and an old transaction would keep their dead rows in the way.
+    _c.available_at >= now() - 60,
 )
 _FORWARD = _HOLD.values(state=FORWARDED)
 _LOCK = on_index(sa.select(_c.id).where(_still_ours).with_for_update(), jobs, "PRIMARY")
@@ -147,20 +149,23 @@ def claim_due(
     limit: int,
     terms: LeaseTerms,
     lane: str = "",
+    not_before: float = 0,
     *,
     to_forward: bool = False,
 ) -> list[Claim]:
     token = new_token()
     due, hold = (_FORWARDABLE, _FORWARD) if to_forward else (DUE, _HOLD)
-    rows = connection.execute(due, {"row_name": row_name, "lane_name": lane, "count": limit})
+    values = {"row_name": row_name, "lane_name": lane, "count": limit, "not_before": not_before}
+    rows = connection.execute(due, values)
     claims = []
     room, crashed = TAKE_BYTES, 0
-    for row_id, body, origin, attempts, crashes, queued_at in rows.all():
+    for row_id, body, *history in rows.all():
         if body is None:
             body = connection.scalar(sa.select(as_bytes(_c.body)).where(_c.id == row_id))
-        claims.append(Claim(body, token, row_id, origin, attempts, crashes, queued_at, lane))
+        claims.append(claim := Claim(body, token, row_id, *history))
+        claim.lane = lane
         room -= len(body)
-        crashed += crashes > 0
+        crashed += claim.crashes > 0
         if room <= 0 or crashed == _CRASHED_AT_ONCE:
             break
     _apply(connection, hold, claims, seconds=terms.length)
@@ -205,8 +210,9 @@ def claim_for_trial(
         connection, _RENEW.values(alone=1), [Claim(b"", token, row_id)], seconds=terms.length
     ):
         return []
-    history = (_c.origin, _c.attempts, _c.deaths, _c.queued_at, _c.lane)
-    row = connection.execute(sa.select(as_bytes(_c.body), *history).where(_c.id == row_id)).one()
+    row = connection.execute(
+        sa.select(as_bytes(_c.body), *_HISTORY, _c.lane).where(_c.id == row_id)
+    ).one()
     return [Claim(row[0], token, row_id, *row[1:])]
 
 
@@ -219,7 +225,9 @@ def recover(connection: sa.Connection, row_name: str, terms: LeaseTerms) -> None
     )
     rows = connection.execute(on_index(expired, jobs, INDEX)).all()
     crashes = sa.case(
-        (_c.alone == 1, MAX_CRASHES), (_c.deaths < SUSPECT_CRASHES, _c.deaths + 1), else_=_c.deaths
+        # Only its own trial can convict a suspect.
+        ((_c.deaths == SUSPECT_CRASHES) & (_c.alone == 0), _c.deaths),
+        else_=_c.deaths + 1,
     )
     change = update_by_id(jobs).where(_listed)
     steps = {

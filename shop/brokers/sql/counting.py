@@ -1,0 +1,66 @@
+"""Counting and reading the jobs in `shop_jobs`, for people and for alerts."""
+
+from collections.abc import Iterator
+from typing import Any
+
+import sqlalchemy as sa
+
+from shop.brokers.claims import Counts
+from shop.brokers.sql.polling import due_lanes, first_due
+from shop.brokers.sql.table import WAITING
+from shop.db.dialects import as_bytes, read_clock
+from shop.db.tables import jobs
+
+_c = jobs.c
+
+
+def count_jobs(connection: sa.Connection) -> dict[str, Counts]:
+    moment = read_clock(connection)
+    unheld = _c.state == WAITING
+    waiting = unheld & (_c.available_at <= moment)
+    query = sa.select(
+        _c.queue,
+        sa.func.count(),
+        sa.func.count(sa.case((unheld, 1))),
+        sa.func.count(sa.case((waiting, 1))),
+        sa.func.min(sa.case((waiting, _c.available_at))),
+    ).group_by(_c.queue)
+    counts = {
+        name: Counts(due, free - due, total - free, moment - oldest if due else 0)
+        for name, total, free, due, oldest in connection.execute(query)
+    }
+    # A dead worker's jobs are waiting, even if no worker is left to say so.
+    for name, seen in counts.items():
+        if seen.running:
+            abandoned = sa.select(sa.func.count(), sa.func.min(_c.lease_until)).where(
+                _c.queue == name, _c.state > WAITING, _c.lease_until <= moment
+            )
+            lost, since = connection.execute(abandoned).one()
+            age = max(seen.oldest_seconds or 0, moment - since if lost else 0)
+            counts[name] = Counts(seen.waiting + lost, seen.delayed, seen.running - lost, age)
+    return counts
+
+
+def oldest_due(connection: sa.Connection, row_name: str) -> float | None:
+    """Of the jobs that are due, if there are any. It reads a few index entries, and counts none."""
+    times: list[Any] = [due_at for _, due_at in due_lanes(connection, row_name)]
+    abandoned = sa.select(sa.func.min(_c.lease_until)).where(
+        _c.queue == row_name, _c.state > WAITING
+    )
+    times += [connection.scalar(query) for query in (first_due(row_name, ""), abandoned)]
+    moment = read_clock(connection)
+    return max((moment - at for at in times if at is not None and at <= moment), default=None)
+
+
+def stored_bodies(
+    connection: sa.Connection, *conditions: Any, most: int | None = None
+) -> Iterator[tuple[str, bytes]]:
+    """Every job's `queue` column and body, streamed."""
+    query = (
+        sa.select(_c.queue, as_bytes(_c.body))
+        .where(*conditions)
+        .limit(most)
+        .execution_options(yield_per=50)
+    )
+    with connection.execute(query) as rows:
+        yield from ((row_name, body) for row_name, body in rows)
