@@ -135,7 +135,9 @@ class Jobs:
         self._clock = max(self._clock, waiting.due)
         self._waiting.remove(waiting)
         if key := waiting.outgoing.unique_key:
-            self._waiting = [each for each in self._waiting if each.outgoing.unique_key != key]
+            equals = [each for each in self._waiting if each.outgoing.unique_key == key]
+            waiting.attempts = max(each.attempts for each in [waiting, *equals])
+            self._waiting = [each for each in self._waiting if each not in equals]
         delivery = self._deliver(waiting)
         outcome = delivery.outcome
         if outcome is DONE:

@@ -4,10 +4,10 @@ import math
 import time
 from collections.abc import Iterable, Sequence
 
-from shop.brokers.claims import Claim
+from shop.brokers.claims import SUSPECT_CRASHES, Claim
 from shop.brokers.dsn import Queue
-from shop.brokers.sql.limits import Flow, Rate, claim_lane, report_starts
-from shop.errors import Unreadable
+from shop.brokers.sql.limits import Flow, Rate, claim_lane, collapse, report_starts
+from shop.errors import Unavailable, Unreadable
 from shop.jobs import registry
 from shop.jobs.allow_list import read_job
 from shop.jobs.runner import check_arguments
@@ -38,25 +38,40 @@ class LaneLimits:
         waits = (until - moment for until in self._closed_until.values() if until > moment)
         return min(waits, default=math.inf)
 
-    def claim(self, queue: Queue, lane: str, room: int) -> list[Claim]:
+    def claim(self, queue: Queue, lane: str, room: int, not_before: float) -> list[Claim]:
         entry = registry.actors.get(lane)
         flow = self._flows[lane] = (entry and entry.value.flow_in(self._runtime)) or Flow()
 
-        def is_readable(claim: Claim) -> bool:
-            try:
-                check_arguments(self._runtime, read_job(self._runtime, queue, claim.body))
-            except Unreadable:
-                return False
-            return True
-
         claims, closed_for = self._runtime.worker_database.atomically(
             lambda connection: claim_lane(
-                connection, queue.row_name, lane, flow, room, queue.terms, is_readable
+                connection, queue.row_name, lane, flow, room, queue.terms, not_before
             ),
             SHORT_LOCK_WAIT,
         )
         self._closed_until[lane] = time.monotonic() + closed_for
-        return claims
+        return self._without_equals(queue, claims) if flow.unique and claims else claims
+
+    def _without_equals(self, queue: Queue, claims: list[Claim]) -> list[Claim]:
+        """After the claim's commit, so that a job which kills its reader has that crash counted."""
+        sound = [claim for claim in claims if self._is_sound(queue, claim)]
+        try:
+            absorbed = self._runtime.worker_database.atomically(
+                lambda connection: collapse(connection, sound), SHORT_LOCK_WAIT
+            )
+        except Unavailable:
+            # They are ours, and to run an equal job once more does no harm.
+            return claims
+        return [claim for claim in claims if claim.row_id not in absorbed]
+
+    def _is_sound(self, queue: Queue, claim: Claim) -> bool:
+        """A job that is on its way to the failed jobs must not take good ones with it."""
+        if claim.crashes >= SUSPECT_CRASHES:
+            return False
+        try:
+            check_arguments(self._runtime, read_job(self._runtime, queue, claim.body))
+        except Unreadable:
+            return False
+        return True
 
     def watch(self, lane: str, deliveries: Sequence[Delivery]) -> None:
         if lane and (rate := self._flows[lane].rate):

@@ -70,6 +70,9 @@ def test_no_failure_stops_the_worker_or_leaks_into_its_log(site):
 
 
 def test_a_message_near_the_size_limit_runs_fails_and_is_replayed(site):
+    # Reading it holds Python's lock, on a busy machine for longer than the tests' short lease.
+    dsn = site.settings["MESSENGER_TRANSPORT_DSN"].partition("?")[0]
+    site.configure(MESSENGER_TRANSPORT_DSN=dsn)
     work.send("large", "refuse", "'\\" * 4_900_000)
     site.drain()
     site.file("mended", "")

@@ -108,3 +108,18 @@ def test_a_unique_job_that_is_bound_to_fail_stands_for_no_other(site, damage):
     unique.send("a")
     site.drain()
     assert site.keys() == ["a"] and len(site.failed()) == 1
+
+
+def test_a_unique_job_that_always_fails_and_is_sent_again_still_fails_for_good(site):
+    for _ in range(2):
+        unique.send("a", "fail")
+        site.drain(MESSENGER_RETRY_DELAYS="600")
+    assert [job["attempts"] for job in site.failed()] == [2]
+
+
+def test_a_fresh_equal_does_not_wipe_out_a_unique_jobs_crashes(site):
+    unique.send_with_options(args=("a",), delay=600_000)
+    site.sql("UPDATE shop_jobs SET deaths = 1")
+    unique.send("a", "later", 600)
+    site.drain()
+    assert site.sql("SELECT deaths FROM shop_jobs") == [(1,)]

@@ -6,13 +6,13 @@ job that is held back is never touched, and senders take no lock at all.
 """
 
 import re
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import NamedTuple
 
 import sqlalchemy as sa
 
-from shop.brokers.claims import SUSPECT_CRASHES, Claim
+from shop.brokers.claims import Claim
 from shop.brokers.sql import table
 from shop.db.dialects import delete_by_id, insert_missing, now, read_clock, update_by_id
 from shop.db.leases import LeaseTerms
@@ -62,7 +62,7 @@ def claim_lane(
     flow: Flow,
     limit: int,
     terms: LeaseTerms,
-    is_readable: Callable[[Claim], bool],
+    not_before: float = 0,
 ) -> Admission:
     budget = flow.budget or lane
     if not _lock(connection, budget):
@@ -70,7 +70,7 @@ def claim_lane(
     moment, room = read_clock(connection), limit
     if flow.concurrency:
         running = sa.select(sa.func.count()).where(
-            jobs.c.queue == row_name, jobs.c.state > table.WAITING, jobs.c.lane == lane
+            jobs.c.queue == row_name, jobs.c.state.in_(table.RUNNING), jobs.c.lane == lane
         )
         limit = min(limit, flow.concurrency - connection.execute(running).scalar_one())
         if limit <= 0:
@@ -84,14 +84,7 @@ def claim_lane(
         if limit <= 0:
             # A start that is yet to be reported may free its place sooner than its row says.
             return Admission([], min(first_free - moment, flow.rate.seconds / 2, 5))
-    claims = table.claim_due(connection, row_name, limit, terms, lane)
-    if flow.unique:
-        # A job that is on its way to the failed jobs must not take good ones with it.
-        sound = [
-            claim for claim in claims if claim.crashes < SUSPECT_CRASHES and is_readable(claim)
-        ]
-        absorbed = _collapse(connection, sound)
-        claims = [claim for claim in claims if claim.row_id not in absorbed]
+    claims = table.claim_due(connection, row_name, limit, terms, lane, not_before)
     if flow.rate and claims:
         until = moment + _LATEST_START + flow.rate.seconds
         rows = [{"token": claim.token, "job_id": claim.row_id} for claim in claims]
@@ -123,12 +116,14 @@ def _lock(connection: sa.Connection, name: str) -> bool:
     return connection.execute(insert_missing(connection, lanes).values(name=name)).rowcount == 1
 
 
-def _collapse(connection: sa.Connection, claims: list[Claim]) -> set[int]:
+def collapse(connection: sa.Connection, claims: list[Claim]) -> set[int]:
     """Let each claimed job stand for its waiting equals, and give the ids of those.
 
     Only committed rows are seen, and they go before the run begins. So the run
     follows the commit of every job that it stands for.
     """
+    held = table.lock_held(connection, claims)
+    claims = [claim for claim in claims if claim in held]
     by_id = {claim.row_id: claim for claim in claims}
     keys = sa.select(jobs.c.id, jobs.c.unique_key).where(jobs.c.id.in_(by_id))
     key_of = {row_id: key for row_id, key in connection.execute(keys) if key}
@@ -136,21 +131,26 @@ def _collapse(connection: sa.Connection, claims: list[Claim]) -> set[int]:
     for claim in claims:
         if claim.row_id in key_of:
             first.setdefault(key_of[claim.row_id], claim)
-    equals = sa.select(jobs.c.id, jobs.c.unique_key, jobs.c.attempts, jobs.c.state).where(
-        jobs.c.unique_key.in_(first)
+    history = (jobs.c.attempts, jobs.c.deaths)
+    equals = sa.select(jobs.c.id, jobs.c.unique_key, jobs.c.state, *history).where(
+        jobs.c.unique_key.in_(first), jobs.c.deaths < SUSPECT_CRASHES
     )
     absorbed = []
-    for row_id, key, attempts, state in connection.execute(equals).all():
+    for row_id, key, state, attempts, crashes in connection.execute(
+        equals.with_for_update(skip_locked=True)
+    ).all():
         kept = first[key]
         if row_id == kept.row_id or (state != table.WAITING and row_id not in by_id):
             continue
         absorbed.append(row_id)
-        if attempts < kept.attempts:
-            # A fresh job that joins a retry keeps its own right to every attempt.
-            kept.attempts = attempts
-            connection.execute(
-                update_by_id(jobs).where(jobs.c.id == kept.row_id).values(attempts=attempts)
-            )
+        # Or a job that always fails, and is sent again and again, would never be a failed job.
+        if attempts > kept.attempts or crashes > kept.crashes:
+            kept.attempts, kept.crashes = max(attempts, kept.attempts), max(crashes, kept.crashes)
+            change = update_by_id(jobs).where(jobs.c.id == kept.row_id)
+            connection.execute(change.values(attempts=kept.attempts, deaths=kept.crashes))
     for start in range(0, len(absorbed), 1000):
         connection.execute(delete_by_id(jobs).where(jobs.c.id.in_(absorbed[start : start + 1000])))
+    for row_id in by_id.keys() & absorbed:
+        ours = (starts.c.token == by_id[row_id].token) & (starts.c.job_id == row_id)
+        connection.execute(sa.delete(starts).where(ours))
     return set(absorbed)
