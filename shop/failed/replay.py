@@ -42,11 +42,12 @@ class Replay(enum.Enum):
     GONE = enum.auto()
 
 
-def replay_jobs(runtime: Runtime, selection: Selection) -> Counter[Replay]:
+def replay_jobs(runtime: Runtime, selection: Selection, mark: str = "") -> Counter[Replay]:
+    """`mark` goes into each job's origin."""
     outcomes: Counter[Replay] = Counter()
     for ids in chunks_of(runtime, selection):
         queued, to_run = runtime.database.atomically(
-            lambda connection, ids=ids: _queue_again(runtime, connection, ids)  # type: ignore[misc]
+            lambda connection, ids=ids: _queue_again(runtime, connection, ids, mark)  # type: ignore[misc]
         )
         outcomes += queued + Counter(_run_again(runtime, number) for number in to_run)
     if selection.ids is not None:
@@ -60,7 +61,7 @@ def _locked_row(connection: sa.Connection, number: int) -> Any:
 
 
 def _queue_again(
-    runtime: Runtime, target: sa.Connection, ids: list[int]
+    runtime: Runtime, target: sa.Connection, ids: list[int], mark: str
 ) -> tuple[Counter[Replay], list[int]]:
     """Move the jobs to the SQL table, whatever the broker, so that no outage can lose one."""
     outcomes: Counter[Replay] = Counter()
@@ -89,7 +90,7 @@ def _queue_again(
             table.insert_once(
                 target,
                 runtime.queues.named(queue).row_name,
-                REPLAY_PREFIX + digest[:32],
+                REPLAY_PREFIX + mark + digest[:32],
                 body=body,
                 **_lane_if_known(runtime, job),
             )
