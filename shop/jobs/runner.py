@@ -6,6 +6,8 @@ none of them to the next. What becomes of its exception is the caller's decision
 
 import gc
 import inspect
+import logging
+import os
 import time
 import traceback
 from collections.abc import Callable, Mapping, Sequence
@@ -16,19 +18,20 @@ from typing import Any, TypeVar
 
 from dramatiq import Message
 
-from shop.errors import Unreadable, chain_of
+from shop.errors import Unreadable, chain_of, summary_of
 from shop.jobs import registry, sessions
 from shop.jobs.allow_list import AllowedJob
 from shop.jobs.declaration import refuse_unless_it_ran
 from shop.jobs.event_loop import await_on_the_loop
 from shop.jobs.flask_context import contexts_for
 from shop.jobs.host_middleware import HostMiddleware
-from shop.jobs.job import Run, running
+from shop.jobs.job import Run, current_run, running
 from shop.jobs.runtime import Runtime
 from shop.jobs.time_limits import interrupted_after
 from shop.jobs.transactions import open_transaction
 
 T = TypeVar("T")
+log = logging.getLogger("shop.worker")
 
 
 def run_job(runtime: Runtime, job: AllowedJob, run: Run) -> None:
@@ -83,11 +86,11 @@ def _call(
     kwargs: Mapping[str, Any],
 ) -> object:
     if seconds is None:
-        result = function(*args, **kwargs)
+        result = _call_in_this_process(function, args, kwargs)
     else:
         deadline = time.monotonic() + seconds
         with interrupted_after(seconds):
-            result = function(*args, **kwargs)
+            result = _call_in_this_process(function, args, kwargs)
         seconds = deadline - time.monotonic()
     if result is None:
         return None
@@ -96,6 +99,30 @@ def _call(
         return await_on_the_loop(result, seconds)
     refuse_unless_it_ran(function, result)
     return result
+
+
+def _call_in_this_process(
+    function: Callable[..., object], args: Sequence[Any], kwargs: Mapping[str, Any]
+) -> object:
+    """A child that the function forks must end with it, or it would be a second worker."""
+    process = os.getpid()
+    try:
+        result = function(*args, **kwargs)
+    except BaseException as error:
+        if os.getpid() != process and current_run().in_worker:
+            os._exit(exit_code_of(error))
+        raise
+    if os.getpid() != process and current_run().in_worker:
+        os._exit(0)
+    return result
+
+
+def exit_code_of(error: BaseException) -> int:
+    """For a job's child process, in place of the traceback that Python would print."""
+    if isinstance(error, SystemExit) and isinstance(error.code, int | None):
+        return error.code or 0
+    log.error("A job's child process failed: %s", summary_of(error))
+    return 1
 
 
 def _isolate(runtime: Runtime, run: Run, context: Context, work: Callable[[], T]) -> T:

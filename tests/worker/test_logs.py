@@ -34,3 +34,34 @@ def test_every_line_from_inside_a_job_gives_its_id(site):
     log = site.drain()
 
     assert f"One of ours. [job {job_id}]" in log and f"One of the host's. [job {job_id}]" in log
+
+
+def test_no_road_brings_an_exceptions_text_to_the_log(site):
+    site.declare("""
+        import asyncio, logging, multiprocessing
+
+        def fail():
+            raise KeyError(SECRET)
+
+        async def forget_a_task():
+            async def fail_later():
+                fail()
+            asyncio.create_task(fail_later())
+            await asyncio.sleep(0.01)
+
+        @shop.actor
+        def leak():
+            asyncio.run(forget_a_task())
+            for method in ("fork", "spawn"):
+                child = multiprocessing.get_context(method).Process(target=fail)
+                child.start()
+                child.join()
+                note("child", child.exitcode)
+            error = KeyError(SECRET)
+            logging.error("rows: %s", [(1, error)])
+            logging.error("%(cause)s in %(row)d", {"cause": error, "row": 1})
+    """)
+    site.send("host.leak")
+    log = site.python("-m", "shop", "consume", "--until-empty").finish()
+    assert "private.example" not in log and log.count("KeyError") == 5
+    assert site.keys("child") == [1, 1]
