@@ -36,6 +36,10 @@ class Postponed(Exception):
         self.seconds = seconds
 
 
+class HandedBack(BaseException):
+    """Raised inside a job whose worker is stopping. A broad `except` does not swallow it."""
+
+
 class ShopError(Exception):
     """A refusal or a fault whose text names the cause and the remedy."""
 

@@ -16,6 +16,8 @@ from shop.db.tables import NAME_LENGTH
 from shop.errors import InvalidJob, Unreadable
 
 MAX_BYTES = 15 * 2**20
+# A body up to this size takes little memory to decode, whatever it holds.
+SMALL_BYTES = 2**20
 MAX_DEPTH = 32
 TOO_DEEP = f"nested more than {MAX_DEPTH} levels deep"
 ACTOR_NAME = re.compile(rf"[\w.<>:/-]{{1,{NAME_LENGTH}}}")
@@ -111,10 +113,11 @@ def job_id_in(body: bytes) -> str:
 def actor_named_in(body: bytes) -> str:
     """The actor's name in a body that may be broken, if it is fit to be shown."""
     try:
-        name = _fields_of(body).get("actor_name")
+        # Decoding a large one may be just what kills a worker.
+        name = _fields_of(body[:SMALL_BYTES]).get("actor_name")
     except Unreadable:
-        found = re.search(rb'"actor_name": ?"([\w.]+)"', body[:1000])
-        name = found and found[1].decode()
+        found = re.search(rb'"actor_name": ?"([^"]+)"', body[:1000])
+        name = found and found[1].decode(errors="replace")
     return name if isinstance(name, str) and ACTOR_NAME.fullmatch(name) else "unknown"
 
 

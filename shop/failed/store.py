@@ -6,7 +6,7 @@ from dataclasses import dataclass
 
 import sqlalchemy as sa
 
-from shop.brokers.claims import MAX_CRASHES, Claim
+from shop.brokers.claims import MAX_CRASHES, MAX_CUTS, Claim
 from shop.brokers.codec import job_id_in
 from shop.db.database import Database
 from shop.db.dialects import insert_missing, insert_with_body, now
@@ -17,6 +17,10 @@ GENERIC_REASON = "The job failed unexpectedly. The details are on the server."
 KILLED_REASON = (
     f"The job killed its worker: a worker died {MAX_CRASHES} times while holding it, the last "
     "time with nothing else running. It may need too much memory, or crash the process."
+)
+CUT_REASON = (
+    f"The job was cut short {MAX_CUTS} times, as its worker had to stop within --stop-timeout. "
+    "Raise that timeout, or split the job."
 )
 UNREADABLE_PREFIX = "Unreadable job: "
 REASON_LENGTH = 2000

@@ -3,11 +3,11 @@
 import logging
 from contextlib import suppress
 
-from shop.brokers.claims import MAX_CRASHES
-from shop.brokers.codec import actor_named_in
-from shop.errors import Postponed, Unreadable, summary_of
+from shop.brokers.claims import MAX_CRASHES, MAX_CUTS
+from shop.brokers.codec import SMALL_BYTES, actor_named_in
+from shop.errors import HandedBack, Postponed, Unreadable, summary_of
 from shop.failed.reasons import failure_of, unreadable
-from shop.failed.store import GENERIC_REASON, KILLED_REASON, Failure
+from shop.failed.store import CUT_REASON, GENERIC_REASON, KILLED_REASON, Failure
 from shop.jobs.allow_list import read_job
 from shop.jobs.job import Run
 from shop.jobs.runner import check_arguments, run_job
@@ -20,19 +20,19 @@ log = logging.getLogger("shop.worker")
 
 # For a job that no retry policy could be asked about.
 _UNDECIDED_ATTEMPTS = 4
+# By then the process that could not interrupt a job has ended, and the job with it.
+_UNTIL_EXIT = 3.0
 
 
 def attempt(runtime: Runtime, delivery: Delivery, reset: bool = True) -> Outcome:
     claim = delivery.claim
+    if claim.crashes >= MAX_CRASHES:
+        log.error("Job %s keeps killing its worker, and has failed.", delivery)
+        return _failure_of_killer(runtime, delivery)
     try:
         job = delivery.job = read_job(runtime, delivery.queue, claim.body, claim.attempts + 1)
     except Unreadable as error:
         return _unreadable(delivery, error)
-    if claim.crashes >= MAX_CRASHES:
-        log.error("Job %s keeps killing its worker, and has failed.", delivery)
-        with suppress(Unreadable):
-            check_arguments(runtime, job)
-        return failure_of(job, None, KILLED_REASON)
     # A job that was queued before its actor had limits must not pass them.
     is_in_the_wrong_lane = claim.lane != job.actor and job.declared.flow_in(runtime) is not None
     try:
@@ -46,6 +46,8 @@ def attempt(runtime: Runtime, delivery: Delivery, reset: bool = True) -> Outcome
             calls_reset_hooks=reset,
         )
         run_job(runtime, job, run)
+    except HandedBack:
+        raise
     except BaseException as error:
         delivery.error = error
         if isinstance(error, Unreadable) and job.call is None:
@@ -70,11 +72,37 @@ def outcome_after(runtime: Runtime, delivery: Delivery, error: BaseException) ->
     return Retry(wait, {"attempts": job.attempt})
 
 
+def _failure_of_killer(runtime: Runtime, delivery: Delivery) -> Failure:
+    claim = delivery.claim
+    # Reading it may be what kills. So only a small one is read for its description, and once.
+    if claim.crashes == MAX_CRASHES and len(claim.body) <= SMALL_BYTES:
+        with suppress(Unreadable):
+            delivery.job = read_job(runtime, delivery.queue, claim.body)
+            check_arguments(runtime, delivery.job)
+    return _failure_with_no_error(delivery, KILLED_REASON)
+
+
+def cut_short(delivery: Delivery, is_still_running: bool) -> Outcome:
+    """For a job that its worker could wait for no longer. That is no attempt and no crash."""
+    cuts = delivery.claim.cuts + 1
+    if cuts >= MAX_CUTS:
+        log.error("Job %s was cut short %d times, and has failed.", delivery, cuts)
+        return _failure_with_no_error(delivery, CUT_REASON)
+    log.warning("Job %s was cut short, and will run again.", delivery)
+    return Retry(_UNTIL_EXIT if is_still_running else None, {"cuts": cuts})
+
+
 def undecided(delivery: Delivery, reason: str = GENERIC_REASON) -> Outcome:
     """For a job that could not even be attempted. It is neither dropped nor looped."""
     attempts = delivery.claim.attempts + 1
     if attempts < _UNDECIDED_ATTEMPTS:
         return Retry(30, {"attempts": attempts})
+    return _failure_with_no_error(delivery, reason)
+
+
+def _failure_with_no_error(delivery: Delivery, reason: str) -> Failure:
+    if delivery.job:
+        return failure_of(delivery.job, None, reason)
     actor = actor_named_in(delivery.claim.body)
     return Failure(delivery.queue.name, actor, actor, reason)
 

@@ -1,5 +1,7 @@
 """A job runs, or ends as done, only if a check positively said so."""
 
+import pytest
+
 from tests.support.site import wait_until
 
 
@@ -68,3 +70,33 @@ def test_a_job_queued_before_its_actor_had_a_limit_obeys_it(site):
 
     assert len(site.keys()) == 1
     assert site.sql("SELECT lane FROM shop_jobs") == [("tests.hourly",)] * 2
+
+
+DEADLY_TO_READ = """
+    import marshmallow
+
+    class Deadly(marshmallow.Schema):
+        text = marshmallow.fields.Function(deserialize=lambda _: os._exit(9))
+
+    @shop.actor(schema=Deadly, unique=True)
+    def push(text): ...
+"""
+
+
+@pytest.mark.parametrize(("crashes", "size"), [(3, 2**20), (4, 1)])
+def test_a_killer_that_is_large_or_killed_while_it_was_read_fails_unread(site, crashes, size):
+    site.declare(DEADLY_TO_READ)
+    site.send("host.push", "x" * size)
+    site.sql("UPDATE shop_jobs SET deaths = :crashes", crashes=crashes)
+    site.drain()
+    assert [(job["actor"], job["reason"][:25]) for job in site.failed()] == [
+        ("host.push", "The job killed its worker")
+    ]
+
+
+def test_a_unique_job_that_kills_while_it_is_read_has_its_crash_counted(site):
+    site.declare(DEADLY_TO_READ)
+    site.send("host.push", "x")
+    site.sql("UPDATE shop_jobs SET lane = 'host.push'")
+    site.worker().finish(9)
+    assert site.sql("SELECT state FROM shop_jobs") == [(1,)]

@@ -15,7 +15,7 @@ from shop.brokers.dsn import HEAVY
 from shop.db.dialects import now
 from shop.db.leases import RowLease, heartbeat
 from shop.db.tables import transfers
-from shop.errors import Postponed, Refused, summary_of
+from shop.errors import HandedBack, Postponed, Refused, summary_of
 from shop.failed.reasons import shown_reason
 from shop.jobs.actors import actor
 from shop.jobs.job import current_run
@@ -51,6 +51,9 @@ def perform(runtime: Runtime, transfer_id: int, watcher: Watcher | None = None) 
             (run_import if transfer.direction == IMPORT else run_export)(runtime, transfer, hold)
     except TakenOver:
         log.warning("Transfer %d was taken over while this process stalled.", transfer_id)
+    except HandedBack:
+        runtime.database.atomically(lambda connection: lease.release(connection, state=QUEUED))
+        raise
     except BaseException as error:
         if _record_failure(runtime, transfer_id, lease, error):
             raise
