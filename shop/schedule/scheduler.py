@@ -43,10 +43,12 @@ class Scheduler:
             running = list(self._threads.values())
             self._may_start = lambda: not unless() and any(each.is_alive() for each in running)
 
-    def is_idle(self) -> bool:
+    def running(self) -> list[str]:
         with self._starting:
-            busy = any(thread.is_alive() for thread in self._threads.values())
-            return not busy and (self._has_looked or not self._may_start())
+            return [name for name, thread in self._threads.items() if thread.is_alive()]
+
+    def is_idle(self) -> bool:
+        return self._has_looked and not self.running()
 
     def _keep_time(self) -> None:
         patience.set(BACKGROUND_PATIENCE)

@@ -15,6 +15,11 @@ from typing import Any, NamedTuple
 
 _ORDERS = "SHOP_ORDERS_FROM_PARENT"
 
+# What a child says: it has begun its work, it takes no more, and it ends of its own accord.
+STARTED, DRAINING, ENDED = "started", "draining", "ended"
+# What a parent says: wait for no running job.
+CUT = "cut"
+
 
 class Command(NamedTuple):
     arguments: list[str]
@@ -72,6 +77,9 @@ class Child:
                 self._heard += more
         return self._heard.decode().split()
 
+    def tell(self, word: str) -> None:
+        _say(self._line, word)
+
     def close(self) -> None:
         self._line.close()
 
@@ -81,6 +89,7 @@ class Parent:
         self.orders = orders
         self._line = socket.socket(fileno=descriptor)
         self._line.set_inheritable(False)
+        self._line.setblocking(True)
 
     @classmethod
     def find(cls) -> "Parent | None":
@@ -89,5 +98,15 @@ class Parent:
         return None if message is None else cls(*json.loads(message))
 
     def tell(self, word: str) -> None:
+        _say(self._line, word)
+
+    def wait_for_word(self) -> str | None:
+        """None once the parent is gone."""
         with suppress(OSError):
-            self._line.sendall(f"{word} ".encode())
+            return self._line.recv(100).decode().strip() or None
+        return None
+
+
+def _say(line: socket.socket, word: str) -> None:
+    with suppress(OSError):
+        line.sendall(f"{word} ".encode())

@@ -1,6 +1,7 @@
 """How this worker was started, and with which options."""
 
 import os
+import sys
 from collections.abc import Sequence
 from dataclasses import dataclass, field
 from typing import Any
@@ -18,6 +19,7 @@ class WorkerOptions:
     memory_limit: int | None = None
     limit: int | None = None
     until_empty: bool = False
+    stop_timeout: float | None = None
     reset: bool = True
     quiet: bool = False
     verbose: int = 0
@@ -44,6 +46,11 @@ class Launch:
     @property
     def is_trial(self) -> bool:
         return self.parent is not None and "trial" in self.parent.orders
+
+    @property
+    def owns_the_process(self) -> bool:
+        """False if another program, such as a test, has called the command as a function."""
+        return "consume" in sys.orig_argv
 
     def options(self, typed: WorkerOptions) -> WorkerOptions:
         if self.parent is None:

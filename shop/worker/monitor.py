@@ -4,23 +4,34 @@ import logging
 import os
 import socket
 import threading
-from collections.abc import Callable, Iterator, Sequence
-from contextlib import ExitStack, contextmanager
+import time
+from collections.abc import Iterator, Sequence
+from contextlib import ExitStack, contextmanager, suppress
+from dataclasses import replace
+
+from sqlalchemy.exc import SQLAlchemyError
 
 from shop.brokers.codec import new_id
 from shop.db import presence
+from shop.db.connections import capacity_of
 from shop.db.leases import heartbeat
-from shop.errors import summary_of
+from shop.errors import Unavailable, outage_text, summary_of
 from shop.failed.forwarding import forward_failed_jobs
-from shop.failed.store import Failure
+from shop.failed.second_chance import SecondChance
 from shop.health import alerts
 from shop.health.setup import current_setup
 from shop.jobs.runtime import Runtime
 from shop.jobs.switch_cache import FRESH_FOR
-from shop.middleware.delivery import DONE, Delivery
 from shop.worker.buffer import JobBuffer
+from shop.worker.stopping import Stop
+from shop.worker.tally import Tally, Totals
+from shop.worker.threads import JobThread
 
 log = logging.getLogger("shop.worker")
+
+# A job that has run for less is not worth a place in the worker's row.
+_REPORTED_AFTER = 1.0
+_MOST_REPORTED = 100
 
 
 class Monitor:
@@ -30,10 +41,14 @@ class Monitor:
         queues: Sequence[str],
         started_at: float,
         buffer: JobBuffer,
-        stop: Callable[[str], None],
+        threads: Sequence[JobThread],
+        tally: Tally,
+        stop: Stop,
     ) -> None:
         self._runtime = runtime
         self._buffer = buffer
+        self._threads = threads
+        self._tally = tally
         self._stop = stop
         self._info = presence.WorkerInfo(
             id=new_id(),
@@ -43,49 +58,74 @@ class Monitor:
             started_at=started_at,
             **current_setup(runtime)._asdict(),
         )
+        self._pool = min(filter(None, map(capacity_of, runtime.engines())), default=None)
         self._alive_for = min(20, runtime.queues.named("async").terms.timeout)
-        self._done = self._failed = 0
-        self._counting = threading.Lock()
-
-    def count(self, settled: Sequence[Delivery]) -> None:
-        outcomes = [each.outcome for each in settled]
-        with self._counting:
-            self._done += sum(outcome is DONE for outcome in outcomes)
-            self._failed += sum(type(outcome) is Failure for outcome in outcomes)
+        self._next_sign_at = 0.0
+        self._unwritten: Totals | None = None
+        self._signing = threading.Lock()
+        self._known_restart = 0.0
+        self._second_chance = SecondChance(runtime, queues)
 
     @contextmanager
     def watching(self) -> Iterator[None]:
+        runtime = self._runtime
+        self._known_restart = restart_at = runtime.switch_cache.refresh().restart_at
+        # One from the future was made before the clock was put back, and so before this start.
+        if self._info.started_at < restart_at <= runtime.database.clock():
+            self._known_restart = 0
         self._heed_switches()
-        self._runtime.switch_cache.refreshed_elsewhere = True
+        runtime.switch_cache.refreshed_elsewhere = True
+        # Now, so that `--until-empty` finds them. After an outage, the next look does.
+        with suppress(Unavailable, SQLAlchemyError):
+            self._give_second_chances()
         with ExitStack() as chores:
             chores.callback(self._sign_off)
             chores.enter_context(heartbeat(self._heed_switches, FRESH_FOR * 0.8, "Reading signals"))
-            chores.enter_context(
-                heartbeat(self._show_life, self._alive_for / 4, "Signing in", at_once=True)
-            )
-            if self._runtime.failure_database is not self._runtime.database:
+            chores.enter_context(heartbeat(self._show_life, 0.25, "Signing in", at_once=True))
+            chores.enter_context(heartbeat(self._give_second_chances, 5, "Reading failed jobs"))
+            if runtime.failure_database is not runtime.database:
                 chores.enter_context(heartbeat(self._forward, 1, "Moving failed jobs on"))
-            if alerts.are_wanted(self._runtime):
+            if alerts.are_wanted(runtime):
                 chores.enter_context(heartbeat(self._alert, alerts.CHECK_EVERY, at_once=True))
             yield
 
     def _heed_switches(self) -> None:
         switches = self._runtime.switch_cache.refresh()
         self._buffer.pause(switches.paused)
-        if switches.restart_at > self._info.started_at:
-            self._stop("a restart was requested")
+        if switches.restart_at and switches.restart_at != self._known_restart:
+            self._stop.on_request("a restart was requested")
 
-    def _show_life(self, for_seconds: float | None = None) -> None:
-        done, failed = self._done, self._failed
-        with self._runtime.database.write(lock_wait=1) as connection:
-            presence.show_life(
-                connection, self._info, self._alive_for if for_seconds is None else for_seconds
-            )
-            if done or failed:
-                presence.count_activity(connection, done, failed)
-        with self._counting:
-            self._done -= done
-            self._failed -= failed
+    def _give_second_chances(self) -> None:
+        if not self._buffer.closed:
+            self._second_chance.look()
+
+    def _show_life(self) -> None:
+        if self._buffer.closed and self._info.queues:
+            # Its row says until when it served them, and another what it is finishing.
+            self._sign(for_seconds=0)
+            self._info, self._next_sign_at = replace(self._info, id=new_id(), queues=""), 0
+        elif time.monotonic() >= self._next_sign_at:
+            self._sign(self._alive_for)
+            self._next_sign_at = time.monotonic() + self._alive_for / 4
+
+    def _sign(self, for_seconds: float) -> None:
+        info = replace(self._info, report=self._report())
+        with self._signing:
+            totals = self._unwritten = self._unwritten or self._tally.take()
+            with self._runtime.database.write(lock_wait=1) as connection:
+                presence.show_life(connection, info, for_seconds)
+                totals.write(connection)
+            self._unwritten = None
+
+    def _report(self) -> presence.Report:
+        moment = time.monotonic()
+        running = [
+            presence.RunningJob(each.job.id, each.job.actor, round(moment - each.started_at))
+            for thread in self._threads
+            if (each := thread.current) and each.job and moment - each.started_at > _REPORTED_AFTER
+        ]
+        running.sort(key=lambda job: -job.seconds)
+        return presence.Report(len(self._threads), self._pool, running[:_MOST_REPORTED])
 
     def _forward(self) -> None:
         forward_failed_jobs(self._runtime)
@@ -94,12 +134,14 @@ class Monitor:
         try:
             alerts.check_and_alert(self._runtime)
         except Exception as error:
-            log.warning("Alerts could not be checked or sent: %s", summary_of(error))
+            log.warning(
+                "Alerts could not be checked or sent: %s", outage_text(error) or summary_of(error)
+            )
 
     def _sign_off(self) -> None:
         def last_words() -> None:
             try:
-                self._show_life(for_seconds=0)
+                self._sign(for_seconds=0)
                 self._forward()
             except Exception as error:
                 log.warning("This worker could not sign off: %s", summary_of(error))

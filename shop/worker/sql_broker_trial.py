@@ -10,11 +10,10 @@ from typing import Any
 import dramatiq
 from dramatiq.cli import import_broker, make_argument_parser
 
-from shop.worker.children import Parent
+from shop.worker.children import ENDED, Parent
 from shop.worker.source import POLL
 from shop.worker.sql_broker import SqlBroker
 from shop.worker.sql_consumer import SqlConsumer
-from shop.worker.trials import ENDED
 
 
 def _load_broker(orders: Mapping[str, Any]) -> dramatiq.Broker:

@@ -3,8 +3,11 @@
 import logging
 import threading
 import time
+from contextlib import suppress
 
-from shop.errors import summary_of
+from dramatiq.threading import raise_thread_exception
+
+from shop.errors import HandedBack, summary_of
 from shop.jobs.runtime import Runtime
 from shop.middleware.attempt import attempt, undecided
 from shop.middleware.delivery import Delivery
@@ -23,7 +26,8 @@ class JobThread(threading.Thread):
 
     def run(self) -> None:
         self._runtime.host_middleware.boot_thread()
-        self._run_jobs()
+        with suppress(HandedBack):
+            self._run_jobs()
         self._runtime.host_middleware.notify("before_worker_thread_shutdown", self)
 
     def _run_jobs(self) -> None:
@@ -31,6 +35,8 @@ class JobThread(threading.Thread):
             self.current = delivery
             try:
                 outcome = attempt(self._runtime, delivery, self._reset)
+            except HandedBack:
+                raise
             except BaseException as error:
                 log.error("Job %s could not be handled: %s", delivery, summary_of(error))
                 outcome = undecided(delivery)
@@ -40,6 +46,11 @@ class JobThread(threading.Thread):
                 delivery.end(outcome)
             # An idle thread must not keep its last job's arguments.
             del delivery, outcome
+
+    def interrupt(self) -> None:
+        """End this thread, so that its job rolls back. A blocked call cannot be interrupted."""
+        assert self.ident
+        raise_thread_exception(self.ident, HandedBack)
 
     def blocked_job(self) -> Delivery | None:
         """Its job, if that is still there well after it was interrupted, as on a dead socket."""

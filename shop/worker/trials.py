@@ -14,12 +14,10 @@ from typing import Any
 from shop.brokers.claims import MAX_CRASHES
 from shop.middleware.attempt import undecided
 from shop.middleware.delivery import RELEASED, Delivery, Outcome, Retry
-from shop.worker.children import Child, Command
+from shop.worker.children import CUT, ENDED, STARTED, Child, Command
 
 log = logging.getLogger("shop.worker")
 
-# What the child says: it has the job, and it is ending of its own accord.
-STARTED, ENDED = "started", "ended"
 MOST_TRIALS = 8
 _STEP_BACK = 5.0
 _NOT_STARTED = (
@@ -36,6 +34,7 @@ class Trials:
         self._orders = orders
         self._waiting: deque[Delivery] = deque()
         self._children: dict[Delivery, Child] = {}
+        self._has_told_them = False
 
     def __len__(self) -> int:
         return len(self._waiting) + len(self._children)
@@ -56,11 +55,23 @@ class Trials:
                 suspect.is_tried_apart = True
                 suspect.end(_verdict(suspect, child, is_stopping))
                 child.close()
+        if is_stopping and not self._has_told_them:
+            self._has_told_them = True
+            for child in self._children.values():
+                child.process.terminate()
         while is_stopping and self._waiting:
             self._waiting.pop().end(RELEASED)
         # One at a time, so that a quick job has ended before the next child needs its memory.
         if self._waiting and all(suspect.started_at for suspect in self._children):
             self._start(self._waiting.popleft())
+
+    def suspects(self) -> list[Delivery]:
+        """From any thread, as is `cut_short`."""
+        return list(self._children.copy())
+
+    def cut_short(self) -> None:
+        for child in self._children.copy().values():
+            child.tell(CUT)
 
     def _start(self, suspect: Delivery) -> None:
         log.warning(

@@ -28,6 +28,7 @@ def _become_the_command(arguments, folder, environment, log):
             os.dup2(output.fileno(), descriptor)
     sys.path[:0] = [str(folder), *environment["PYTHONPATH"].split(os.pathsep)]
     sys.argv[1:] = arguments
+    sys.orig_argv = [sys.executable, "-m", "shop", *arguments]
     runpy.run_module("shop", run_name="__main__")
 
 
