@@ -4,11 +4,14 @@ import math
 import os
 import re
 import threading
+from dataclasses import asdict
 from typing import Any
 
 import click
 
 from shop.cli.root import cli, launched_at, the_shop
+from shop.worker.launch import Launch, WorkerOptions
+from shop.worker.parent import become_parent
 from shop.worker.signals import StopSignals
 
 
@@ -65,27 +68,45 @@ def migrate() -> None:
     help="Jobs at once.",
 )
 @click.option(
+    "--processes",
+    type=click.IntRange(1, 200),
+    metavar="N",
+    help="Keep N workers serving, and replace each that stops.",
+)
+@click.option(
+    "--stop-timeout",
+    type=Number(0),
+    metavar="SECONDS",
+    help="After a signal or stop-workers, wait this long for running jobs.",
+)
+@click.option(
     "--reset/--no-reset", default=True, help="Call the shop.on_reset functions before each job."
 )
 @click.option("--quiet", "-q", is_flag=True, help="Log only warnings and errors.")
 @click.option("--verbose", "-v", count=True, help="Log each job.")
-def consume(**typed: Any) -> None:
+def consume(processes: int | None, **typed: Any) -> None:
     """Run jobs from these queues, in this order (by default, all).
 
     The name `scheduler` adds the recurring tasks.
     """
+    launch = Launch(launched_at())
+    options = launch.options(WorkerOptions(**typed))
+    if processes and not launch.parent:
+        become_parent(launch.command, asdict(options), processes)
     with StopSignals() as signals:
         from shop.worker.consume import Worker
-        from shop.worker.launch import Launch, WorkerOptions
         from shop.worker.logs import setting_up_logs
 
-        launch = Launch(launched_at())
-        options = launch.options(WorkerOptions(**typed))
         with setting_up_logs(options.quiet, bool(options.verbose)):
             worker = Worker(the_shop(), options, launch)
-        if exit_code := worker.run(signals):
-            # Python waits for a blocked job's own threads, so the process may never end by itself.
-            last_resort = threading.Timer(2, os._exit, [exit_code])
-            last_resort.daemon = True
-            last_resort.start()
+        exit_code = worker.run(signals)
+        if exit_code or launch.owns_the_process:
+            _exit_at_the_latest(2 if worker.has_left_a_job_running else 5, exit_code)
         raise SystemExit(exit_code)
+
+
+def _exit_at_the_latest(seconds: float, exit_code: int) -> None:
+    """Python waits for the threads that jobs have left behind, and one may never end."""
+    last_resort = threading.Timer(seconds, os._exit, [exit_code])
+    last_resort.daemon = True
+    last_resort.start()

@@ -1,0 +1,81 @@
+import signal
+import sys
+
+import psutil
+
+from shop.worker.parent import Backoff
+from tests.support.jobs import work
+from tests.support.site import Process, wait_until
+
+
+def test_a_successor_serves_while_a_long_job_keeps_its_worker(site):
+    work.send("long", "wait", "go-on")
+    parent = site.worker("--processes", "1", "--memory-limit", "1M")
+    (long,) = site.wait_for(1)
+    work.send("trips the limit")
+    wait_until(lambda: "Waiting for job" in parent.log)
+    work.send("next")
+    assert site.wait_for(2, "end")[1]["process"] not in (long["process"], parent.pid)
+
+    parent.terminate()
+    site.file("go-on", "")
+    parent.finish()
+    assert site.keys("end") == ["trips the limit", "next", "long"]
+
+
+def test_a_successor_follows_the_link_to_the_new_release_and_reads_its_settings(site):
+    for release in ("one", "two"):
+        site.file(f"{release}/.env.local", f"SHOP_RELEASE={release}")
+        command = f"#!{sys.executable}\nprint('{release} runs', flush=True)\nimport shop.cli\nshop.cli.main()"
+        site.file(f"{release}/bin/shop", command).chmod(0o755)
+    current = site.folder / "current"
+    current.symlink_to("one")
+    typed = [str(current / "bin/shop"), "consume", "--processes", "1"]
+    site.processes.append(parent := Process(typed, current, site.environment(PWD=str(current))))
+    log = (site.folder / "one" / parent._log.name).read_text
+    releases = lambda: [each["release"] for each in site.json("stats", "--workers")["workers"]]  # noqa: E731
+    wait_until(lambda: releases() == ["one"])
+
+    current.unlink()
+    current.symlink_to("two")
+    site.shop("stop-workers")
+    wait_until(lambda: releases() == ["two"])
+    assert "two runs" in log()
+
+
+def test_workers_that_crash_are_replaced_and_none_outlives_a_killed_parent(site):
+    parent = site.worker("--processes", "2")
+    wait_until(lambda: site.stats()["workers"] == 2)
+    psutil.Process(parent.pid).children()[0].kill()
+    wait_until(lambda: parent.log.count("Worker started") == 3)
+    assert "The next starts in" in parent.log
+
+    work.send("endless", "spin")
+    site.wait_for(1)
+    workers = psutil.Process(parent.pid).children()
+    parent.send_signal(signal.SIGKILL)
+    wait_until(lambda: parent.log.count("Stopped: its parent process is gone") == 2)
+    wait_until(lambda: not any(map(is_alive, workers)))
+    assert site.sql("SELECT state, deaths FROM shop_jobs") == [(0, 0)]
+
+
+def is_alive(process):
+    try:
+        return process.status() != psutil.STATUS_ZOMBIE
+    except psutil.NoSuchProcess:
+        return False
+
+
+def test_with_until_empty_no_successor_starts(site):
+    work.send("a")
+    assert site.drain("--processes", "2").count("Worker started") == 2 and site.keys() == ["a"]
+
+
+def test_a_wrong_call_ends_the_parent(site):
+    assert "Did you mean" in site.worker("asnyc", "--processes", "1").finish(2)
+
+
+def test_the_wait_after_a_crash_doubles_until_a_worker_has_lasted():
+    backoff = Backoff()
+    assert [backoff.after(1) for _ in range(8)] == [0.5, 1, 2, 4, 8, 16, 30, 30]
+    assert backoff.after(3600) == 0.5
