@@ -47,6 +47,8 @@ def _update(
     rows: Sequence[tuple[Any, ...]],
 ) -> int:
     dialect = connection.dialect
+    if any(isinstance(_stored_type(table.c[name].type, dialect), sa.ARRAY) for name in names):
+        return _update_one_by_one(connection, table, keys, names, rows)
     quote, target = (
         dialect.identifier_preparer.quote,
         dialect.identifier_preparer.format_table(table),
@@ -82,13 +84,44 @@ def _update(
     return count
 
 
+def _update_one_by_one(
+    connection: sa.Connection,
+    table: sa.Table,
+    keys: Sequence[str],
+    names: Sequence[str],
+    rows: Sequence[tuple[Any, ...]],
+) -> int:
+    """PostgreSQL has no array of arrays to carry them in."""
+    by_name = (dict(zip(names, row, strict=True)) for row in rows)
+    return sum(
+        connection.execute(
+            sa.update(table).filter_by(**{key: row[key] for key in keys}).values(row)
+        ).rowcount
+        for row in by_name
+    )
+
+
+def _stored_type(kind: Any, dialect: sa.Dialect) -> Any:
+    kind = kind.dialect_impl(dialect)
+    return _stored_type(kind.impl_instance, dialect) if isinstance(kind, sa.TypeDecorator) else kind
+
+
+def _is_text(kind: Any, dialect: sa.Dialect) -> bool:
+    stored = _stored_type(kind, dialect)
+    is_a_native_enum = isinstance(stored, sa.Enum) and stored.native_enum
+    return isinstance(stored, sa.String) and not is_a_native_enum
+
+
 def _is_numeric(column: list[Any]) -> bool:
     """Numbers are written out here, since the drivers are slow to escape them."""
     return set(map(type, column)) <= {int, Decimal}
 
 
 def _array(column: list[Any]) -> Any:
-    return "{" + ",".join(map(str, column)) + "}" if _is_numeric(column) else column
+    # With floats too, as psycopg refuses a list of mixed types.
+    if set(map(type, column)) <= {int, float, Decimal, type(None)}:
+        return "{" + ",".join("NULL" if each is None else str(each) for each in column) + "}"
+    return column
 
 
 def _union(aliases: Sequence[str], columns: Sequence[list[Any]]) -> tuple[str, tuple[Any, ...]]:
@@ -121,5 +154,5 @@ def _unnest(dialect: sa.Dialect, table: sa.Table, names: Sequence[str]) -> str:
     """PostgreSQL's rows from one array for each column."""
     types = [table.c[name].type for name in names]
     # A cast to VARCHAR(n) would cut a long text short, where the column refuses it.
-    casts = ["TEXT" if type(kind) is sa.String else kind.compile(dialect) for kind in types]
+    casts = ["TEXT" if _is_text(kind, dialect) else kind.compile(dialect) for kind in types]
     return f"unnest({', '.join(f'CAST(%s AS {cast}[])' for cast in casts)})"
