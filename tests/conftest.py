@@ -1,4 +1,5 @@
 import os
+import shutil
 from contextlib import ExitStack
 
 import pytest
@@ -75,6 +76,13 @@ def site(make_site):
 @pytest.fixture
 def inline_site(make_site):
     return make_site("none")
+
+
+@pytest.fixture
+def own_redis(site):
+    return (
+        site.own_redis if shutil.which("redis-server") else pytest.skip("no redis-server program")
+    )
 
 
 @pytest.fixture

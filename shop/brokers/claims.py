@@ -72,6 +72,11 @@ class Counts:
     oldest_seconds: float | None = 0
 
 
+class Memory(NamedTuple):
+    share_used: float = 0
+    may_evict: bool = False
+
+
 class Subscription(Protocol):
     """A worker's line to one queue of a broker, for one thread. Any call may raise."""
 
@@ -93,6 +98,8 @@ class Transport(Protocol):
 
     def counts(self) -> Counts: ...
 
-    def may_evict(self) -> bool: ...
+    def try_a_write(self) -> None: ...
+
+    def memory(self) -> Memory: ...
 
     def subscribe(self) -> Subscription: ...

@@ -5,19 +5,19 @@ server push a fixed number, and hoard them.
 """
 
 import os
+import queue as queues
 import ssl
 import threading
 import time
 from collections.abc import Callable, Iterator, Sequence
 from concurrent.futures import Future
 from contextlib import contextmanager, suppress
-from queue import Empty, SimpleQueue
 from typing import Any, TypeVar
 
 import pika
 from dramatiq.brokers.rabbitmq import RabbitmqBroker
 
-from shop.brokers.claims import Claim, Counts, Outgoing, origin_from
+from shop.brokers.claims import Claim, Counts, Memory, Outgoing, origin_from
 from shop.brokers.codec import new_id
 from shop.brokers.dsn import Queue
 from shop.db.leases import new_token
@@ -59,16 +59,34 @@ def _open_broker(queue: Queue, heartbeat: int) -> Any:
     return broker
 
 
-def _declare(channel: Any, name: str) -> int:
+def _declare(broker: Any, name: str) -> int:
     """Make sure of the queue, and count its waiting jobs. It has no dead-letter queue."""
-    return int(channel.queue_declare(name, durable=True).method.message_count)
+    try:
+        declared = broker.channel.queue_declare(name, durable=True)
+    except pika.exceptions.ChannelClosedByBroker as error:
+        # A quorum queue that was made by hand. Other differences, as a TTL, could lose jobs.
+        if "'x-queue-type'" not in error.reply_text:
+            raise
+        # Pika would raise that refusal again, at any later use of this connection.
+        _disconnect(broker)
+        declared = broker.channel.queue_declare(name, passive=True)
+    return int(declared.method.message_count)
 
 
 def _unavailable(queue: Queue, error: Exception) -> Unavailable:
-    return Unavailable(
-        f"RabbitMQ at {queue.server} cannot be used ({type(error).__name__}). "
-        "Check that it is running, and check the DSN's host, credentials and vhost."
-    )
+    remedy = "Check that it is running, and check the DSN's host, credentials and vhost."
+    cause = str(error) or next(map(repr, error.args), "") or type(error).__name__
+    if isinstance(error, TimeoutError | pika.exceptions.ConnectionBlockedTimeout):
+        cause, remedy = (
+            "it gave no answer",
+            "Check that it is running, and has no memory or disk alarm.",
+        )
+    elif isinstance(error, pika.exceptions.ChannelClosedByBroker):
+        cause, remedy = error.reply_text, "Check the queue's arguments, and the user's permissions."
+    elif not isinstance(error, pika.exceptions.AMQPConnectionError | OSError):
+        # Its text may quote the message.
+        cause = type(error).__name__
+    return Unavailable(f"RabbitMQ at {queue.server} cannot be used: {cause[:300]}. {remedy}")
 
 
 def _disconnect(broker: Any) -> None:
@@ -88,7 +106,8 @@ class AmqpConnection:
         self.process = os.getpid()
         self._name = queue.stored_as
         self._broker = _open_broker(queue, heartbeat=30)
-        self._calls: SimpleQueue[tuple[Callable[[Any], Any], Future[Any]] | None] = SimpleQueue()
+        # Looked up now, since gevent may have patched the module after it was imported.
+        self._calls: queues.Queue[tuple[Callable[[Any], Any], Future[Any]] | None] = queues.Queue()
         self._connected = False
         threading.Thread(target=self._serve, name="shop-rabbitmq", daemon=True).start()
 
@@ -104,7 +123,7 @@ class AmqpConnection:
         while True:
             try:
                 call = self._calls.get(timeout=_IDLE_CONNECTION if self._connected else None)
-            except Empty:
+            except queues.Empty:
                 self._hang_up()
                 continue
             if call is None:
@@ -122,14 +141,14 @@ class AmqpConnection:
             try:
                 # Reads a closing that the server sent while we were not listening.
                 self._broker.connection.process_data_events(0)
-                return work(self._broker.channel)
+                return work(self._broker)
             except (pika.exceptions.StreamLostError, pika.exceptions.UnroutableError):
                 self._hang_up()
             except pika.exceptions.ConnectionClosedByBroker:
                 self._hang_up()
-        _declare(self._broker.channel, self._name)
+        _declare(self._broker, self._name)
         self._connected = True
-        return work(self._broker.channel)
+        return work(self._broker)
 
     def _hang_up(self) -> None:
         self._connected = False
@@ -159,13 +178,13 @@ class RabbitTransport:
     def publish(self, jobs: Sequence[Outgoing]) -> None:
         pending = list(reversed(jobs))
 
-        def publish_some(channel: Any) -> None:
+        def publish_some(broker: Any) -> None:
             # Each is confirmed in turn, so a batch is cut up to stay inside the deadline.
             stop_at = time.monotonic() + 1
             while pending and time.monotonic() < stop_at:
                 job = pending[-1]
                 properties = pika.BasicProperties(delivery_mode=2, message_id=job.id)
-                channel.basic_publish(
+                broker.channel.basic_publish(
                     "", self.queue.stored_as, job.body, properties, mandatory=True
                 )
                 pending.pop()
@@ -177,11 +196,15 @@ class RabbitTransport:
             pending.clear()
 
     def counts(self) -> Counts:
-        waiting = self._call(lambda channel: _declare(channel, self.queue.stored_as))
+        waiting = self._call(lambda broker: _declare(broker, self.queue.stored_as))
         return Counts(waiting, 0, None, None if waiting else 0)
 
-    def may_evict(self) -> bool:
-        return False
+    def try_a_write(self) -> None:
+        # No queue has the empty name, so the server confirms it and drops it.
+        self._call(lambda broker: broker.channel.basic_publish("", "", b""))
+
+    def memory(self) -> Memory:
+        return Memory()
 
     def subscribe(self) -> "RabbitSubscription":
         return RabbitSubscription(self.queue)
@@ -194,8 +217,8 @@ class RabbitSubscription:
         self._broker = _open_broker(queue, heartbeat=max(1, min(20, int(queue.terms.timeout / 3))))
         self._unacknowledged: set[int] = set()
         with self._reaching():
+            _declare(self._broker, self._name)
             self._channel = self._broker.channel
-            _declare(self._channel, self._name)
 
     @contextmanager
     def _reaching(self) -> Iterator[None]:

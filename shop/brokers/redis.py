@@ -22,7 +22,7 @@ from dramatiq.brokers.redis import RedisBroker
 from redis.backoff import NoBackoff
 from redis.retry import Retry
 
-from shop.brokers.claims import TAKE_BYTES, Claim, Counts, Outgoing, origin_from
+from shop.brokers.claims import TAKE_BYTES, Claim, Counts, Memory, Outgoing, origin_from
 from shop.brokers.codec import new_id
 from shop.brokers.dsn import Queue
 from shop.db.leases import new_token
@@ -36,7 +36,12 @@ local function taken_by(who) return 'dramatiq:__acks__.' .. who .. '.' .. name e
 local clock = redis.call('time')
 local now = clock[1] + clock[2] / 1e6
 """
-_RENEW = "redis.call('zadd', leases, now + lease, holder)"
+# A full Redis refuses a script whose first write adds data, and would then never be emptied.
+_RENEW = """
+redis.call('zrem', leases, holder)
+redis.call('zadd', leases, now + lease, holder)
+"""
+_TRY_A_WRITE = "redis.call('set', waiting .. '.probe', 1, 'px', 1)"
 _TAKE = """
 local limit, room, found = tonumber(ARGV[4]), tonumber(ARGV[5]), {}
 local function take_from(command, key, crashes)
@@ -77,6 +82,19 @@ return {redis.call('llen', waiting) + abandoned, running, string.sub(body, -60)}
 """
 
 
+def _cause_of(error: Exception) -> str:
+    # A pipeline's error quotes its command, and so a job.
+    text = str(error).rpartition("of pipeline caused error: ")[2]
+    text = re.split(r"\n|, with args| script: ", text)[0][:200].rstrip(".")
+    if isinstance(error, redis.exceptions.OutOfMemoryError):
+        return f"{text}. It is full: let workers empty it, or raise its maxmemory."
+    if isinstance(error, redis.ReadOnlyError):
+        return f"{text}. Point the DSN at the primary."
+    if isinstance(error, redis.ResponseError):
+        return f"{text}. It must be a single server, whose user may run scripts on dramatiq* keys."
+    return f"{text}. Check that it is running, and check the DSN's host and credentials."
+
+
 class RedisTransport:
     def __init__(self, queue: Queue) -> None:
         assert queue.server
@@ -106,9 +124,10 @@ class RedisTransport:
         try:
             yield
         except (redis.RedisError, OSError) as error:
+            # After a failover, the open connections may lead to what is now a replica.
+            self.client.connection_pool.disconnect(inuse_connections=False)
             raise Unavailable(
-                f"Redis at {self.queue.server} cannot be used ({type(error).__name__}). "
-                "Check that it is running, and check the DSN's host and credentials."
+                f"Redis at {self.queue.server} cannot be used: {_cause_of(error)}"
             ) from error
 
     def run(self, script: str, holder: str, lease: float, *arguments: Any) -> Any:
@@ -145,11 +164,18 @@ class RedisTransport:
             return Counts(waiting, 0, running, max(0, time.time() - int(sent[1]) / 1000))
         return Counts(waiting, 0, running, None if waiting else 0)
 
-    def may_evict(self) -> bool:
+    def try_a_write(self) -> None:
+        self.run(_TRY_A_WRITE, "", 0)
+
+    def memory(self) -> Memory:
         with self._reaching():
-            memory: Any = self.client.info("memory")
-        # The volatile policies only evict keys that expire, and ours do not.
-        return str(memory.get("maxmemory_policy")).startswith("allkeys")
+            facts: Any = self.client.info("memory")
+        limit = facts.get("maxmemory")
+        return Memory(
+            share_used=facts["used_memory"] / limit if limit else 0,
+            # The volatile policies only evict keys that expire, and ours do not.
+            may_evict=str(facts.get("maxmemory_policy")).startswith("allkeys"),
+        )
 
     def subscribe(self) -> "RedisSubscription":
         return RedisSubscription(self)

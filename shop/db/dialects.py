@@ -143,20 +143,27 @@ def insert_with_body(
 ) -> int | None:
     """Insert a row whose `body` may be huge. Gives its id, or None if it was passed over."""
     body = row["body"]
-    step = LARGEST_WRITE if connection.dialect.name in MYSQL else len(body) + 1
     result = connection.execute(
-        statement.values({**row, "body": body[:step]}).execution_options(preserve_rowcount=True)
+        statement.values({**row, "body": first_piece(connection, body)}).execution_options(
+            preserve_rowcount=True
+        )
     )
     if result.rowcount == 0 or not result.inserted_primary_key:
         return None
     row_id: int = result.inserted_primary_key[0]
-    columns = statement.table.c
-    for start in range(step, len(body), step):
-        longer = sa.func.concat(columns.body, sa.literal(body[start : start + step], Bytes))
-        connection.execute(
-            sa.update(statement.table).where(columns.id == row_id).values(body=longer)
-        )
+    append_other_pieces(connection, statement.table, row_id, body)
     return row_id
+
+
+def first_piece(connection: sa.Connection, body: bytes) -> bytes:
+    return body[:LARGEST_WRITE] if connection.dialect.name in MYSQL else body
+
+
+def append_other_pieces(connection: sa.Connection, table: Any, row_id: int, body: bytes) -> None:
+    for start in range(len(first_piece(connection, body)), len(body), LARGEST_WRITE):
+        piece = sa.literal(body[start : start + LARGEST_WRITE], Bytes)
+        longer = sa.func.concat(table.c.body, piece)
+        connection.execute(sa.update(table).where(table.c.id == row_id).values(body=longer))
 
 
 def insert_row(connection: sa.Connection, table: sa.Table, row: Mapping[str, Any]) -> int:

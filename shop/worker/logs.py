@@ -13,7 +13,7 @@ import sys
 import threading
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
-from functools import partial, wraps
+from functools import cache, partial, wraps
 from multiprocessing.process import BaseProcess
 from typing import Any
 
@@ -76,6 +76,7 @@ def setting_up_logs(quiet: bool, verbose: bool) -> Iterator[None]:
     _set_levels(quiet, verbose)
 
 
+@cache
 def _reduce_childrens_tracebacks() -> None:
     """`multiprocessing` writes a child's exception to standard error, past `logging`."""
     start = BaseProcess.start

@@ -21,7 +21,7 @@ from shop.brokers.codec import new_id
 from shop.cli import cli
 from shop.jobs import runtime
 from tests.support.forked import Forked
-from tests.support.servers import DATABASES, scratch_database, scratch_transport
+from tests.support.servers import DATABASES, free_port, scratch_database, scratch_transport
 
 ROOT = Path(__file__).resolve().parents[2]
 SETTINGS = ("APP_ENV", "DATABASE_URL", "MESSENGER_", "SHOP_", "MAILER_", "MAILING_", "DEFAULT_")
@@ -110,6 +110,14 @@ class Site:
         process = Process([sys.executable, *arguments], self.folder, self.environment(**changes))
         self.processes.append(process)
         return process
+
+    def own_redis(self, *options):
+        """A server for this site alone. Gives its URL."""
+        port = free_port()
+        command = ["redis-server", "--port", str(port), "--bind", "127.0.0.1", "--save", ""]
+        self.processes.append(server := Process([*command, *options], self.folder, None))
+        wait_until(lambda: "Ready to accept" in server.log)
+        return f"redis://127.0.0.1:{port}"
 
     def command(self, *arguments, **changes):
         """`shop` in a process of its own."""

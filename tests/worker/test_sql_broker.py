@@ -42,3 +42,15 @@ def test_a_suspect_is_tried_in_a_child_while_its_queue_goes_on(site):
     assert len({each["process"] for each in site.ledger()}) == 3
     assert ["killed its worker" in job["reason"] for job in site.failed()] == [True]
     assert site.sql("SELECT count(*) FROM shop_jobs") == [(0,)]
+
+
+def test_a_large_messages_retry_fits_through_mariadbs_packets(make_site):
+    site = make_site("mysql")
+    site.file("plain.py", PLAIN_DRAMATIQ)
+    site.python("-c", "from plain import job; job.send('large', 'exit', 'x' * 9 * 2**20)").finish()
+    worker = site.python("-m", "dramatiq", "plain", "--processes", "1", "--threads", "1")
+    try:
+        wait_until(site.failed)
+    finally:
+        worker.stop()
+    assert site.keys() == ["large", "large"]

@@ -12,7 +12,7 @@ from typing import NamedTuple
 
 import sqlalchemy as sa
 
-from shop.brokers.claims import Claim
+from shop.brokers.claims import SUSPECT_CRASHES, Claim
 from shop.brokers.sql import table
 from shop.db.dialects import delete_by_id, insert_missing, now, read_clock, update_by_id
 from shop.db.leases import LeaseTerms

@@ -23,8 +23,10 @@ from shop.db.database import Database
 from shop.db.dialects import (
     LARGEST_WRITE,
     Moment,
+    append_other_pieces,
     as_bytes,
     delete_by_id,
+    first_piece,
     insert_missing,
     insert_with_body,
     now,
@@ -199,7 +201,12 @@ def reschedule(
     connection: sa.Connection, claim: Claim, delay: float | None, changes: Mapping[str, Any]
 ) -> bool:
     due = {} if delay is None else {"available_at": now() + delay}
-    return _apply(connection, _RELEASE.values({**due, **changes}), [claim]) == 1
+    body = changes.get("body", b"")
+    begun = {"body": first_piece(connection, body)} if body else {}
+    if not _apply(connection, _RELEASE.values({**due, **changes, **begun}), [claim]):
+        return False
+    append_other_pieces(connection, jobs, claim.row_id, body)
+    return True
 
 
 def claim_for_trial(
