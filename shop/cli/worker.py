@@ -4,12 +4,15 @@ import math
 import os
 import re
 import threading
+from contextlib import suppress
 from dataclasses import asdict
 from typing import Any
 
 import click
 
 from shop.cli.root import cli, launched_at, the_shop
+from shop.errors import ConfigurationError
+from shop.schedule.runs import note_tasks
 from shop.worker.launch import Launch, WorkerOptions
 from shop.worker.parent import become_parent
 from shop.worker.signals import StopSignals
@@ -44,6 +47,9 @@ def migrate() -> None:
     moved = migrate_all(
         runtime.database, runtime.failure_database, runtime.modules.migration_folders()
     )
+    # A wrong schedule is the doctor's to report, and no reason to fail a migration.
+    with suppress(ConfigurationError):
+        note_tasks(runtime)
     click.echo(f"Migrated: {', '.join(moved)}." if moved else "The tables are up to date.")
 
 

@@ -12,8 +12,9 @@ from shop.db.tables import switches
 
 PAUSED = "paused"
 MODULE_OFF = "module-off"
+TASK_SEEN = "task-seen"
 _RESTART = "restart"
-ALL_SWITCHES = sa.select(switches)
+ALL_SWITCHES = sa.select(switches).where(switches.c.kind != TASK_SEEN)
 
 
 @dataclass(frozen=True)
@@ -33,6 +34,11 @@ def switches_from(rows: Sequence[Sequence[Any]]) -> Switches:
         modules_off=frozenset(name for kind, name, _ in rows if kind == MODULE_OFF),
         restart_at=max((since for kind, _, since in rows if kind == _RESTART), default=0),
     )
+
+
+def times_of(connection: sa.Connection, kind: str) -> dict[str, float]:
+    query = sa.select(switches.c.name, switches.c.since).filter_by(kind=kind)
+    return {name: since for name, since in connection.execute(query)}
 
 
 def set_switch(connection: sa.Connection, kind: str, name: str, on: bool) -> None:

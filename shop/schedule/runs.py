@@ -7,13 +7,14 @@ as failed, and is not run again.
 import enum
 import logging
 import time
-from collections.abc import Iterable
+from collections.abc import Iterable, Mapping
 from dataclasses import dataclass
 from datetime import UTC, datetime
 from typing import Any
 
 import sqlalchemy as sa
 
+from shop.db import switches
 from shop.db.dialects import insert_missing, now, read_clock
 from shop.db.leases import RowLease, heartbeat
 from shop.db.tables import tasks
@@ -50,6 +51,8 @@ class TaskStatus:
     next_run: datetime | None
     seconds_late: float
     exception: str | None
+    # The schedule that a scheduler last gave it, if that is not this process's.
+    other_schedule: str | None
 
 
 def _signature(runtime: Runtime, task: Task) -> str:
@@ -66,27 +69,50 @@ def enrol(runtime: Runtime, known: Iterable[Task]) -> None:
         moment = read_clock(connection)
         for task in changed:
             signature = _signature(runtime, task)
-            row = {
-                "schedule": signature,
-                "next_run_at": task.next_after(moment) if signature else _NEVER,
-            }
+            row = {"schedule": signature, "next_run_at": _next_after(task, moment)}
             connection.execute(insert_missing(connection, tasks).values(name=task.name, **row))
             outdated = (_c.name == task.name) & (_c.schedule != signature)
             connection.execute(sa.update(tasks).where(outdated).values(row))
 
     if changed:
         runtime.database.atomically(write)
-
-
-def seconds_until_due(runtime: Runtime) -> dict[str, float]:
-    """For each task that no live process holds. One whose holder died needs attention now."""
-    with runtime.database.read() as connection:
-        rows = connection.execute(
-            sa.select(_c.name, _c.next_run_at - now(), _c.token).where(
-                _c.token.is_(None) | (_c.lease_until <= now())
+    for task in changed:
+        if task.name in stored:
+            schedules = (stored[task.name] or "off", _signature(runtime, task) or "off")
+            log.warning(
+                'The task %s had the schedule "%s", and now has "%s".', task.name, *schedules
             )
-        )
-        return {name: wait if token is None else 0 for name, wait, token in rows}
+
+
+def _next_after(task: Task, moment: float) -> float:
+    return task.next_after(moment) if task.trigger else _NEVER
+
+
+def seconds_until_due(
+    runtime: Runtime, known: Mapping[str, Task], looked_at: float
+) -> tuple[dict[str, float], float]:
+    """For each task that no live process holds, and the time of this look.
+
+    One whose holder died needs attention now.
+    """
+    free = _c.token.is_(None) | (_c.lease_until <= now())
+    columns = (_c.name, _c.schedule, _c.next_run_at, _c.last_run_at, _c.token)
+    with runtime.database.read() as connection:
+        moment = read_clock(connection)
+        rows = connection.execute(sa.select(*columns).where(free, _c.name.in_(known))).all()
+    waits = {}
+    for row in rows:
+        task, due_at = known[row.name], row.next_run_at
+        if row.schedule != (signature := _signature(runtime, task)):
+            # A process with other settings has the row. It may add runs, and must not take ours.
+            ours = _next_after(task, max(looked_at or moment, row.last_run_at or 0))
+            if ours < due_at:
+                unchanged = sa.update(tasks).filter_by(name=row.name, last_run_at=row.last_run_at)
+                with runtime.database.write() as connection:
+                    connection.execute(unchanged.values(schedule=signature, next_run_at=ours))
+            due_at = ours
+        waits[row.name] = due_at - moment if row.token is None else 0
+    return waits, moment
 
 
 def run_task(runtime: Runtime, task: Task, *, only_if_due: bool, reset: bool = True) -> Result:
@@ -104,6 +130,7 @@ def run_task(runtime: Runtime, task: Task, *, only_if_due: bool, reset: bool = T
         if is_due:
             # From now, so that of all the missed occurrences only this one is caught up.
             changes["next_run_at"] = task.next_after(row.moment)
+            changes["schedule"] = _signature(runtime, task)
         if starting := is_due or not only_if_due:
             changes["last_run_at"] = row.moment
         return changes or None
@@ -151,24 +178,47 @@ def run_by_name(runtime: Runtime, name: str) -> Result:
     return run_task(runtime, known[name], only_if_due=False)
 
 
+def note_tasks(runtime: Runtime) -> None:
+    """Remember since when each task exists, so that it can be late with no scheduler at all."""
+    with runtime.database.read() as connection:
+        seen = switches.times_of(connection, switches.TASK_SEEN)
+    if new := [
+        task.name for task in tasks_of(runtime).values() if task.trigger and task.name not in seen
+    ]:
+        with runtime.database.write(lock_wait=5) as connection:
+            for name in new:
+                switches.set_switch(connection, switches.TASK_SEEN, name, True)
+
+
 def statuses(runtime: Runtime) -> list[TaskStatus]:
     """Failures first."""
     known = tasks_of(runtime)
     with runtime.database.read() as connection:
         moment = read_clock(connection)
         rows = {row.name: row for row in connection.execute(sa.select(tasks))}
-    found = [_status(runtime, task, rows.get(name), moment) for name, task in known.items()]
+        first_seen = switches.times_of(connection, switches.TASK_SEEN)
+    found = [
+        _status(runtime, task, rows.get(name), moment, first_seen.get(name, moment))
+        for name, task in known.items()
+    ]
     return sorted(found, key=lambda status: status.reason is None)
 
 
-def _status(runtime: Runtime, task: Task, row: sa.Row[Any] | None, moment: float) -> TaskStatus:
+def _status(
+    runtime: Runtime, task: Task, row: sa.Row[Any] | None, moment: float, first_seen: float
+) -> TaskStatus:
     enrolled = row is not None and row.schedule == _signature(runtime, task)
     next_at = None
     if task.trigger:
         next_at = row.next_run_at if row and enrolled else task.next_after(moment)
+    differs = None if row is None or enrolled else row.schedule or "off"
     if row is None or row.last_run_at is None:
-        late = moment - (next_at or moment)
-        return TaskStatus(task.name, task.schedule, None, None, None, _date(next_at), late, None)
+        # With no row, no scheduler has ever started with this task.
+        due_at = _next_after(task, first_seen) if row is None else next_at
+        late = moment - (due_at or moment)
+        return TaskStatus(
+            task.name, task.schedule, None, None, None, _date(next_at), late, None, differs
+        )
     running = row.token is not None and row.lease_until > moment
     reason = row.reason if row.failed_at and moment - row.failed_at < _FAILURE_KEPT else None
     if row.token is not None and not running:
@@ -182,6 +232,7 @@ def _status(runtime: Runtime, task: Task, row: sa.Row[Any] | None, moment: float
         _date(next_at),
         moment - (next_at or moment),
         row.exception if reason else None,
+        differs,
     )
 
 

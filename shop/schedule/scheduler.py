@@ -22,6 +22,7 @@ class Scheduler:
         self._threads: dict[str, threading.Thread] = {}
         self._starting = threading.Lock()
         self._has_looked = False
+        self._looked_at = 0.0
         self._results: dict[str, Result] = {}
         self._after_each_run: Callable[[], None] = lambda: None
         self._may_start: Callable[[], bool] = lambda: True
@@ -69,11 +70,7 @@ class Scheduler:
         """Gives how long to wait before looking again."""
         if not self._has_looked:
             enrol(self._runtime, self._tasks.values())
-        waits = {
-            name: wait
-            for name, wait in seconds_until_due(self._runtime).items()
-            if name in self._tasks
-        }
+        waits, self._looked_at = seconds_until_due(self._runtime, self._tasks, self._looked_at)
         with self._starting:
             for name, wait in waits.items():
                 still_here = name in self._threads and self._threads[name].is_alive()

@@ -149,3 +149,13 @@ def test_a_task_that_ends_during_a_short_outage_is_recorded_as_done(make_site):
         proxy.up()
         run.finish()
     assert task(site, "slow")["result"] == "done"
+
+
+@pytest.mark.parametrize("other", ["", "0 0 1 1 *"])
+def test_a_second_schedulers_settings_stop_no_task_on_the_first(site, other):
+    site.file("count-seconds", "")
+    site.worker("scheduler")
+    site.wait_for(1, "end")
+    log = site.command("schedule", "run", SHOP_SCHEDULE_EVERY_SECOND=other).finish()
+    assert 'had the schedule "every 1 s UTC"' in log
+    site.wait_for(len(site.keys("end")) + 2, "end")
