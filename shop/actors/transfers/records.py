@@ -20,6 +20,7 @@ from shop.jobs.transactions import reading
 IMPORT, EXPORT = "import", "export"
 QUEUED, RUNNING, DONE, FAILED = "queued", "running", "done", "failed"
 _INTERRUPTED = "The command that ran it was interrupted. Nothing was changed."
+_WORKER_DIED = "Its worker died. It starts again once another worker takes it over."
 
 _c = transfers.c
 
@@ -106,19 +107,21 @@ def _select(condition: Any, most: int) -> list[Transfer]:
 def transfer_of(runtime: Runtime, row: sa.Row[Any]) -> Transfer:
     options, outcome = json.loads(row.options), json.loads(row.outcome or "{}")
     direction = IMPORT if row.direction == IMPORT else EXPORT
-    # No job will come for one that a command ran itself.
-    abandoned = options.get("here") and row.state == RUNNING and row.lease_until < row.moment - 10
+    state, reason = row.state, row.reason
+    if state == RUNNING and row.lease_until < row.moment - 10:
+        # No job will come for one that a command ran itself.
+        state, reason = (FAILED, _INTERRUPTED) if options.get("here") else (QUEUED, _WORKER_DIED)
     return Transfer(
         row.id,
         direction,
         row.kind,
-        FAILED if abandoned else row.state,
+        state,
         row.owner,
         row.file_name,
         row.progress,
         row.total,
         {name: value for name, value in outcome.items() if name != "refusals_path"},
-        _INTERRUPTED if abandoned else row.reason,
+        reason,
         datetime.fromtimestamp(row.created_at, UTC),
         file_at(runtime, direction, row.path),
         file_at(runtime, direction, outcome.get("refusals_path")),

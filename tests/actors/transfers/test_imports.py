@@ -8,7 +8,7 @@ from marshmallow import Schema, ValidationError, fields, validates_schema
 
 import shop
 from shop.transfers import find_transfer, importer, start_import
-from tests.actors.transfers.helpers import stocks
+from tests.actors.transfers.helpers import stocks, workbook
 from tests.support.site import REDELIVER_TIMEOUT, wait_until
 
 MIXED = """ref,stock,ean
@@ -202,3 +202,9 @@ def test_a_modules_own_schema_keeps_its_hooks(site):
 
     assert [str(stay["arrives"]) for stay in applied] == ["2026-12-24"]
     assert "before it arrives" in errors[0]["reason"] and "ambiguous" in errors[1]["reason"]
+
+
+def test_a_small_workbook_with_a_far_cell_is_refused_before_it_is_read(catalog):
+    book = workbook({"A1": ["ref", "title"], "A2": ["A", "Mug"], "S1048576": ["x"]})
+    refusal = catalog.shop("import", "products", catalog.file("a.xlsx", book), code=1)
+    assert "nearly all are empty" in refusal.output

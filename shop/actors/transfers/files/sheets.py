@@ -17,6 +17,8 @@ Rows = Iterator[tuple[int, Sequence[Any]]]
 
 _BLOCK = 2**20
 _MOST_CELLS = 20_000_000
+# An empty cell takes as much memory as a full one, so past this many they must be few.
+_FREE_CELLS, _CELLS_FOR_A_FILLED_ONE = 2_000_000, 20
 _FILLED_CELL = re.compile(rb'c\s(?:[^<>]*?\s)?r=["\']([A-Za-z]{1,9})(\d{1,12})["\'][^<>]*(?<!/)>')
 
 
@@ -123,7 +125,7 @@ def _grid_rows(grid: Any) -> Rows:
 
 def _check_workbook(path: Path, budget: Budget) -> None:
     """The reader keeps a full rectangle in memory, so one far cell could ask for all there is."""
-    cells = 0
+    cells = filled = 0
     with checked_zip(path, budget) as archive:
         for entry in archive.infolist():
             width = height = 0
@@ -133,6 +135,7 @@ def _check_workbook(path: Path, budget: Budget) -> None:
                     if b"<!ENTITY" in (block := tail + block):
                         raise Refused("The workbook declares XML entities, which are refused.")
                     if found := _FILLED_CELL.findall(block):
+                        filled += len(found)
                         letters, numbers = zip(*found, strict=True)
                         width = max(width, *map(_column_number, set(letters)))
                         height = max(chain([height], map(int, numbers)))
@@ -143,6 +146,11 @@ def _check_workbook(path: Path, budget: Budget) -> None:
                             "Delete any stray cell far from the table, or save it as CSV."
                         )
             cells += width * height
+    if cells > _FREE_CELLS + filled * _CELLS_FOR_A_FILLED_ONE:
+        raise Refused(
+            f"The workbook spans {cells:,} cells, and nearly all are empty. "
+            "Delete the stray cell far from the table (Ctrl+End finds it), or save it as CSV."
+        )
 
 
 def _column_number(letters: bytes) -> int:
