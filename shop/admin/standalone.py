@@ -8,6 +8,7 @@ import signal
 import sys
 from contextlib import suppress
 from datetime import timedelta
+from ipaddress import ip_address
 from tempfile import NamedTemporaryFile
 from typing import Any
 from urllib.parse import urlsplit
@@ -26,7 +27,7 @@ from shop.admin.mounting import mount
 from shop.admin.pages import render
 from shop.admin.rights import Admin
 from shop.db import throttle
-from shop.errors import ShopError
+from shop.errors import ConfigurationError, ShopError
 from shop.jobs.runtime import EXTENSION, Runtime, current_runtime
 
 log = logging.getLogger("shop.admin")
@@ -75,6 +76,7 @@ def serve_forever(runtime: Runtime, host: str, port: int) -> None:
         threads=8,
         url_prefix=prefix,
         max_request_body_size=2 * MAX_UPLOAD,
+        **_proxy_options(runtime),
     )
     signal.signal(signal.SIGTERM, lambda *_details: sys.exit(0))
     log.info(
@@ -84,6 +86,19 @@ def serve_forever(runtime: Runtime, host: str, port: int) -> None:
         prefix,
     )
     server.run()
+
+
+def _proxy_options(runtime: Runtime) -> dict[str, Any]:
+    """Without them all visitors have the proxy's address, and share one limit on logins."""
+    if not (address := runtime.config.get("SHOP_TRUSTED_PROXY")):
+        return {}
+    try:
+        trusted = address if address == "*" else str(ip_address(address.strip("[]")))
+    except ValueError:
+        raise ConfigurationError(
+            f'SHOP_TRUSTED_PROXY is "{address}". Give the proxy\'s IP address, such as 127.0.0.1.'
+        ) from None
+    return {"trusted_proxy": trusted, "trusted_proxy_headers": "x-forwarded-for x-forwarded-proto"}
 
 
 def _kept_secret(runtime: Runtime) -> str:

@@ -4,6 +4,7 @@ import re
 import shutil
 from email.message import EmailMessage
 
+import httpx
 import pytest
 from playwright.sync_api import expect, sync_playwright
 
@@ -39,6 +40,24 @@ def test_the_login_is_throttled_and_healthz_needs_none(site):
     assert [try_login(client, "wrong").status_code for _ in range(6)] == [401] * 5 + [429]
     assert try_login(client, PASSWORD).status_code == 429
     assert PASSWORD not in str(site.sql("SELECT * FROM shop_admins"))
+
+
+@pytest.mark.parametrize(("trusted", "scheme"), [("", "http"), ("127.0.0.1", "https")])
+def test_only_a_trusted_proxy_is_believed_about_its_visitor(site, trusted, scheme):
+    port = free_port()
+    server = site.command("serve", "--port", str(port), SHOP_TRUSTED_PROXY=trusted)
+    wait_until(lambda: "back office is at" in server.log)
+    headers = {"X-Forwarded-For": "203.0.113.9", "X-Forwarded-Proto": "https"}
+    with httpx.Client(
+        base_url=f"http://127.0.0.1:{port}", headers=headers, trust_env=False
+    ) as client:
+        assert client.get("/admin").headers["Location"].startswith(f"{scheme}://")
+        client.headers.pop("X-Forwarded-Proto")
+        token = re.search(r'name="csrf_token" value="(.+?)"', client.get("/admin/login").text)[1]
+        client.post(
+            "/admin/login", data={"csrf_token": token, "username": "root", "password": "no"}
+        )
+    assert f"A login from {'203.0.113.9' if trusted else '127.0.0.1'} was refused" in server.log
 
 
 def test_a_login_stays_on_this_site_and_ends_with_its_account(site):
