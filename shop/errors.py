@@ -56,6 +56,10 @@ class Unavailable(ShopError):
     """The database or the broker cannot be used right now."""
 
 
+class Locked(Unavailable):
+    """Another transaction has kept SQLite's one write lock."""
+
+
 class InvalidJob(ShopError, TypeError, ValueError):
     """`send` refuses the job, and has stored nothing of it."""
 

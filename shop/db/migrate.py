@@ -12,6 +12,7 @@ from alembic.util import CommandError
 from shop.db import schema
 from shop.db.database import Database
 from shop.db.dialects import migration_lock
+from shop.db.server_checks import refuse_an_unfit_server
 from shop.errors import SchemaError
 
 
@@ -26,6 +27,7 @@ def migrate(database: Database, modules: Mapping[str, Path]) -> list[str]:
     """Bring each history to its head, and name those that moved."""
     moved = []
     with database.connect() as connection:
+        refuse_an_unfit_server(connection, database.name)
         if database.is_sqlite:
             # Kept in the file. Without it a reader blocks the writer.
             connection.exec_driver_sql("PRAGMA journal_mode = WAL")

@@ -45,6 +45,10 @@ class WorkerInfo:
     started_at: float
     report: Report = field(default_factory=Report)
 
+    @property
+    def name(self) -> str:
+        return f"{self.host}:{self.process}"
+
     def serves(self, queue: str) -> bool:
         return queue in self.queues.split(",")
 

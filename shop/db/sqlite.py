@@ -7,7 +7,7 @@ from typing import Any
 
 from sqlalchemy import Connection, Engine, event
 
-from shop.errors import ShopError, Unavailable
+from shop.errors import Locked, ShopError, Unavailable
 
 _REMEDY = (
     "Commit first, or put the job in that transaction: actor.using(session).send(...), "
@@ -49,7 +49,7 @@ class WriteLock:
                         f"the lock. {_REMEDY}"
                     )
                 if time.monotonic() > give_up_at:
-                    raise Unavailable(
+                    raise Locked(
                         f"The SQLite database stayed locked for {lock_wait:g} seconds, by another "
                         f"process or by this code's own open transaction. If it is yours: {_REMEDY}"
                     )

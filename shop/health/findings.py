@@ -4,7 +4,8 @@ from collections.abc import Mapping
 from dataclasses import dataclass
 from typing import NamedTuple
 
-WARNING, CRITICAL = 1, 2
+# A note changes no exit code.
+NOTE, WARNING, CRITICAL = 0, 1, 2
 
 
 class Wording(NamedTuple):
@@ -14,13 +15,29 @@ class Wording(NamedTuple):
 
 WORDINGS = {
     "settings": Wording("A setting is wrong. %(cause)s", "Correct it, then restart the workers."),
-    "database": Wording(
-        "The database %(name)s is unreachable.", "Check that it is running, and check DATABASE_URL."
+    "alert": Wording("The alert could not be sent.", "%(cause)s"),
+    "database": Wording("The database %(name)s cannot be written.", "%(cause)s"),
+    "database-locked": Wording(
+        "The database %(name)s stayed locked, so no write could be tried.",
+        "That is usual during a large import. Otherwise look for a program that holds it.",
+    ),
+    "old-transaction": Wording(
+        "A transaction has been open for %(seconds)s seconds, in the database session %(session)s.",
+        "Until it ends, the database keeps every finished job, and the queue is slower.",
+    ),
+    "transactions-hidden": Wording(
+        "Old transactions were not looked for, as this database user may not see them.",
+        "Grant it the PROCESS privilege.",
+    ),
+    "small-packets": Wording(
+        "The database %(name)s refuses large jobs, such as a mail with an attachment.",
+        "Set its max_allowed_packet to 16M or more.",
     ),
     "migrations": Wording("Migrations are pending for %(name)s.", "Run `shop migrate`."),
-    "broker": Wording(
-        "The broker %(server)s is unreachable, so jobs cannot be sent to it.",
-        "Check that it is running, and check the DSN's host and credentials.",
+    "broker": Wording("Jobs cannot be sent to the broker %(server)s.", "%(cause)s"),
+    "broker-filling": Wording(
+        "Redis at %(server)s has used %(percent)s%% of its memory, and takes no job once full.",
+        "Add workers, or raise its maxmemory.",
     ),
     "eviction": Wording(
         "Redis at %(server)s may evict jobs when its memory is full.",
@@ -38,6 +55,22 @@ WORDINGS = {
         "Jobs have waited on the queue %(queue)s for over %(seconds)s seconds, "
         "though a worker serves it.",
         "Add workers or threads, or look for a job that blocks them.",
+    ),
+    "idle-queue": Wording(
+        "No worker has served the queue %(queue)s lately.",
+        "A job sent there would wait. `shop consume %(queue)s` serves it.",
+    ),
+    "small-pool": Wording(
+        "The worker %(worker)s has %(threads)s threads, and a pool of %(pool)s connections.",
+        "Jobs will wait for one. Raise pool_size or max_overflow, or lower --threads.",
+    ),
+    "long-job": Wording(
+        "The job %(job)s (%(actor)s) has run for %(seconds)s seconds, longer than is usual.",
+        "If it hangs, stop the worker %(worker)s, and give the actor a time_limit.",
+    ),
+    "actor-failing": Wording(
+        "The last %(count)s attempts of %(actor)s have all failed.",
+        "The workers' log names the exception.",
     ),
     "strays": Wording(
         "Jobs wait under the name %(queue)s, which no queue reads: %(count)s.",
@@ -58,6 +91,10 @@ WORDINGS = {
     "task-late": Wording(
         "The recurring task %(task)s is over ten minutes late.",
         "Check that `shop consume scheduler` or `shop schedule run` is running.",
+    ),
+    "task-differs": Wording(
+        "The recurring task %(task)s was last given another schedule by a scheduler: %(theirs)s.",
+        "Restart the schedulers, and give them all the same settings.",
     ),
     "task-slow": Wording(
         "The recurring task %(task)s is still running, and its next run is over ten minutes late.",
@@ -96,6 +133,10 @@ class Finding:
     @property
     def remedy(self) -> str:
         return WORDINGS[self.check].remedy % self.facts
+
+
+def note(check: str, **facts: object) -> Finding:
+    return Finding(NOTE, check, facts)
 
 
 def warning(check: str, **facts: object) -> Finding:

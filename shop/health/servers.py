@@ -1,0 +1,81 @@
+"""Whether the databases and the brokers will work. Each is asked to write, not only to answer."""
+
+from collections.abc import Iterator
+from contextlib import suppress
+
+from sqlalchemy.exc import DBAPIError
+
+from shop.db import server_checks
+from shop.db.database import Database
+from shop.errors import Locked, SchemaError, Unavailable
+from shop.health.findings import Finding, critical, note, warning
+from shop.health.stats import Stats
+from shop.jobs.runtime import Runtime
+
+_NEARLY_FULL = 0.8
+# Seconds for which a transaction may be open before it is mentioned, and before it is a warning.
+_MENTIONED_AFTER, _OLD_AFTER = 10, 300
+
+
+def unwritable_databases(runtime: Runtime) -> Iterator[Finding]:
+    # Without a queue, jobs need no table.
+    pending = critical if runtime.is_queued() else warning
+    for database in dict.fromkeys([runtime.database, runtime.failure_database]):
+        try:
+            server_checks.try_a_write(database)
+        except SchemaError:
+            yield pending("migrations", name=database.name)
+        except Locked:
+            yield warning("database-locked", name=database.name)
+        except Unavailable as error:
+            yield unusable(database, error)
+
+
+def unusable(database: Database, error: Exception) -> Finding:
+    text = str(error if isinstance(error, Unavailable) else database.unavailable(error))
+    cause = text.removeprefix(f"The database {database.name} cannot be used: ")
+    return critical("database", name=database.name, cause=cause[:1].upper() + cause[1:])
+
+
+def database_settings(runtime: Runtime, max_wait: float) -> Iterator[Finding]:
+    from shop.db.migrate import outdated_modules
+
+    database = runtime.database
+    for module in outdated_modules(database, runtime.modules.migration_folders()):
+        yield critical("migrations", name=module)
+    with database.read() as connection:
+        server_checks.refuse_an_unfit_server(connection, database.name)
+        if server_checks.has_small_packets(connection):
+            yield warning("small-packets", name=database.name)
+        try:
+            transactions = server_checks.open_transactions(connection)
+        except DBAPIError:
+            yield note("transactions-hidden")
+            return
+    old_after = max(2, min(max_wait, _OLD_AFTER))
+    ours = [each for each in transactions if each.is_on_this_database and each.seconds > old_after]
+    for each in ours[:1] or [each for each in transactions[:1] if each.seconds > _MENTIONED_AFTER]:
+        facts = {"session": each.session, "seconds": round(each.seconds)}
+        yield (warning if ours else note)("old-transaction", **facts)
+
+
+def brokers(runtime: Runtime, stats: Stats) -> Iterator[Finding]:
+    for server, counted in {each.queue.server: each for each in stats.queues}.items():
+        if server is None:
+            continue
+        transport = runtime.queues.transport(counted.queue)
+        try:
+            if counted.outage:
+                raise counted.outage
+            transport.try_a_write()
+        except Unavailable as error:
+            yield critical("broker", server=str(server), cause=str(error))
+            continue
+        # Hosted servers often forbid the question.
+        with suppress(Unavailable):
+            memory = transport.memory()
+            if memory.may_evict:
+                yield warning("eviction", server=str(server))
+            if memory.share_used > _NEARLY_FULL:
+                percent = round(memory.share_used * 100)
+                yield warning("broker-filling", server=str(server), percent=percent)
