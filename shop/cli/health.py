@@ -7,13 +7,13 @@ import click
 from shop.cli.output import format_option, print_json, print_table, say
 from shop.cli.root import cli, the_shop
 from shop.cli.worker import Number
-from shop.errors import ShopError
+from shop.errors import ShopError, Unavailable
 from shop.health import alerts
 from shop.health.doctor import ALERT_URLS, examine
-from shop.health.findings import critical
+from shop.health.findings import Finding, critical
 from shop.health.stats import as_prometheus, gather_stats
 
-_LEVELS = ("healthy", "warning", "critical")
+_LEVELS = ("note", "warning", "critical")
 
 
 @cli.command()
@@ -71,23 +71,25 @@ def doctor(max_wait: float | None, alert: bool, output_format: str) -> None:
             findings.append(critical("settings", cause=f"--alert needs {ALERT_URLS}."))
         elif alert:
             alerts.alert_of(runtime, findings)
+    except Unavailable as error:
+        findings.append(critical("alert", cause=str(error)))
     except ShopError as error:
         findings.append(critical("settings", cause=str(error)))
     level = max((finding.level for finding in findings), default=0)
     if output_format == "json":
-        rows = [
-            {
-                "level": _LEVELS[each.level],
-                "check": each.check,
-                "problem": each.problem,
-                "remedy": each.remedy,
-            }
-            for each in findings
-        ]
-        print_json({"status": _LEVELS[level], "findings": rows})
-    elif findings:
+        rows = [_as_json(each) for each in findings if each.level]
+        notes = [_as_json(each) for each in findings if not each.level]
+        print_json(
+            {"status": _LEVELS[level] if level else "healthy", "findings": rows, "notes": notes}
+        )
+    else:
         for finding in findings:
             say(f"{_LEVELS[finding.level].upper()}: {finding.problem} {finding.remedy}")
-    else:
-        click.echo("Healthy: nothing is wrong.")
+        if not level:
+            click.echo("Healthy: nothing is wrong.")
     raise SystemExit(level)
+
+
+def _as_json(finding: Finding) -> dict[str, str]:
+    texts = {"check": finding.check, "problem": finding.problem, "remedy": finding.remedy}
+    return {"level": _LEVELS[finding.level], **texts}

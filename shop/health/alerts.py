@@ -14,13 +14,17 @@ from urllib.parse import urlsplit
 import sqlalchemy as sa
 
 from shop.actors.notify.channels import checked_urls, post
+from shop.db.deadlines import waiting_at_most
 from shop.db.dialects import insert_missing, now, upsert
 from shop.db.leases import LeaseTerms, RowLease, heartbeat
 from shop.db.tables import alerts
 from shop.errors import Unavailable
 from shop.failed.listing import COUNT_CAP
-from shop.health.doctor import ALERT_URLS, incidents
+from shop.health.doctor import ALERT_URLS, PATIENCE
 from shop.health.findings import Finding
+from shop.health.incidents import incidents, longest_wait
+from shop.health.marker import Marker
+from shop.health.servers import unwritable_databases
 from shop.health.stats import gather_stats
 from shop.jobs.runtime import Runtime
 
@@ -34,8 +38,18 @@ _UNSENT = {"is_open": _CLOSED, "sent_at": 0, "busy_until": 0}
 # The row whose lease is the right to send.
 _SENDING = "(sending)"
 _TERMS = LeaseTerms(30)
+_SECOND_LOOK_AFTER = 3.0
+# By the name of their file in the data folder: the checks, and the words for their recovery.
+_OUTAGE = ".outage-alert"
+_BLOCKING = {
+    _OUTAGE: (("database",), "the database"),
+    ".settings-alert": (("migrations", "settings"), "the settings"),
+}
 _TOPICS = {
     "broker": "the broker",
+    "broker-filling": "the broker",
+    "long-job": "long jobs",
+    "actor-failing": "failed jobs",
     "unserved": "the queue %(queue)s",
     "behind": "the queue %(queue)s",
     "failed-jobs": "failed jobs",
@@ -55,23 +69,37 @@ def check_urls(runtime: Runtime) -> None:
 
 
 def check_and_alert(runtime: Runtime) -> None:
-    stats = gather_stats(runtime, failed_cap=COUNT_CAP, exact=False)
-    _update_topics(runtime, list(incidents(runtime, stats, None)))
+    """A worker's look."""
+    if findings := _outages(runtime):
+        # A server that merely restarts is not worth waking someone.
+        time.sleep(_SECOND_LOOK_AFTER)
+        findings = _outages(runtime)
+    if not findings:
+        stats = gather_stats(runtime, failed_cap=COUNT_CAP, exact=False)
+        findings = list(incidents(runtime, stats, longest_wait(runtime)))
+    alert_of(runtime, findings, in_worker=True)
 
 
-def alert_of(runtime: Runtime, findings: Sequence[Finding]) -> None:
-    """For `shop doctor --alert`, which must also work when the database does not."""
-    marker = runtime.config.data_folder / ".outage-alert"
-    blocking = [each for each in findings if each.check in ("database", "migrations", "settings")]
-    if blocking:
-        if not marker.exists() or time.time() - marker.stat().st_mtime > _HOUR:
-            _send(runtime, blocking, [])
-            marker.parent.mkdir(parents=True, exist_ok=True)
-            marker.touch()
-        return
-    if marker.exists():
-        _send(runtime, [], ["the database and the settings"])
-        marker.unlink()
+def _outages(runtime: Runtime) -> list[Finding]:
+    with waiting_at_most(PATIENCE):
+        return [each for each in unwritable_databases(runtime) if each.check == "database"]
+
+
+def alert_of(runtime: Runtime, findings: Sequence[Finding], in_worker: bool = False) -> None:
+    """Also when the database cannot be written, nor note what was sent."""
+    for name, (checks, words) in _BLOCKING.items():
+        # A worker does not check the settings, and so cannot say that they have recovered.
+        if in_worker and name != _OUTAGE:
+            continue
+        marker = Marker(runtime.config.data_folder / name)
+        if blocking := [each for each in findings if each.check in checks]:
+            with marker.at_most_every(_HOUR) as is_due:
+                if is_due:
+                    _send(runtime, blocking, [])
+            return
+        with marker.removing() as was_there:
+            if was_there:
+                _send(runtime, [], [words])
     _update_topics(runtime, findings)
 
 

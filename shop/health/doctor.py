@@ -11,24 +11,23 @@ from shop.actors.mail.settings import describe_mailer, is_null_mailer, usable_ma
 from shop.actors.notify.channels import checked_urls
 from shop.brokers.codec import actor_named_in
 from shop.brokers.sql.counting import stored_bodies
-from shop.config import positive_number
+from shop.db.deadlines import waiting_at_most
 from shop.db.presence import was_served
-from shop.errors import Refused, SchemaError, ShopError, Unavailable, Unreadable
+from shop.errors import Locked, Refused, SchemaError, ShopError, Unavailable, Unreadable
 from shop.failed.listing import COUNT_CAP
-from shop.health.findings import Finding, critical, warning
+from shop.health.findings import Finding, critical, note, warning
+from shop.health.incidents import incidents, longest_wait
+from shop.health.servers import database_settings, unusable, unwritable_databases
 from shop.health.setup import current_setup
 from shop.health.stats import Stats, gather_stats
 from shop.jobs.allow_list import read_job
 from shop.jobs.runner import check_arguments
 from shop.jobs.runtime import Runtime
-from shop.schedule.runs import statuses
+from shop.schedule.runs import note_tasks
 
 ALERT_URLS = "SHOP_ALERT_URLS"
-_LATE_TASK = 600
-
-
-def longest_wait(runtime: Runtime) -> float:
-    return positive_number(runtime.config.get("SHOP_MAX_WAIT") or "600", "SHOP_MAX_WAIT")
+# How long the doctor waits for each answer of a database, but for those that read every job.
+PATIENCE = 10.0
 
 
 def examine(
@@ -41,65 +40,25 @@ def examine(
     found: list[Finding] = []
     try:
         runtime.config.check()
-        found += _databases(runtime)
+        seconds = longest_wait(runtime) if max_wait is None else max_wait
+        with waiting_at_most(PATIENCE):
+            found += unwritable_databases(runtime)
         if not any(finding.check == "database" for finding in found):
             found += _surroundings(runtime)
             with suppress(SchemaError):
+                found += database_settings(runtime, seconds)
+                with suppress(Locked):
+                    note_tasks(runtime)
                 stats = stats or gather_stats(runtime, failed_cap=COUNT_CAP)
-                found += incidents(runtime, stats, max_wait)
-                found += _queues(runtime, stats)
+                found += incidents(runtime, stats, seconds)
+                found += _queues(runtime, stats, seconds)
                 found += _workers(runtime, stats)
                 found += _unreadable_jobs(runtime, most_jobs)
-    except (Unavailable, SQLAlchemyError):
-        found.append(critical("database", name=runtime.database.name))
+    except (Unavailable, SQLAlchemyError) as error:
+        found.append(unusable(runtime.database, error))
     except ShopError as error:
         found.append(critical("settings", cause=str(error)))
     return sorted(found, key=lambda finding: -finding.level)
-
-
-def incidents(runtime: Runtime, stats: Stats, max_wait: float | None) -> Iterator[Finding]:
-    """What is worth an alert."""
-    seconds = longest_wait(runtime) if max_wait is None else max_wait
-    for server in dict.fromkeys(counted.queue.server for counted in stats.queues if counted.outage):
-        yield critical("broker", server=str(server))
-    for counted in stats.queues:
-        name, age = counted.queue.name, counted.counts.oldest_seconds
-        if counted.paused or not counted.counts.waiting or (age is not None and age <= seconds):
-            continue
-        if age is None:
-            with runtime.database.read() as connection:
-                if was_served(connection, name, within=seconds):
-                    continue
-        facts = {"queue": name, "seconds": f"{seconds:g}"}
-        yield warning("behind", **facts) if counted.workers else critical("unserved", **facts)
-    if stats.failed:
-        yield warning(
-            "failed-jobs", count=f"{COUNT_CAP}+" if stats.failed > COUNT_CAP else stats.failed
-        )
-    for task in statuses(runtime):
-        if task.reason:
-            yield warning("task-failed", task=task.name)
-        if task.seconds_late > _LATE_TASK:
-            yield warning("task-slow" if task.result == "running" else "task-late", task=task.name)
-
-
-def _databases(runtime: Runtime) -> Iterator[Finding]:
-    from shop.db.migrate import outdated_modules
-
-    # Without a queue, jobs need no table.
-    pending = critical if runtime.is_queued() else warning
-    for database in dict.fromkeys([runtime.database, runtime.failure_database]):
-        try:
-            database.require_schema()
-            with database.read():
-                pass
-            if database is runtime.database:
-                for module in outdated_modules(database, runtime.modules.migration_folders()):
-                    yield critical("migrations", name=module)
-        except SchemaError:
-            yield pending("migrations", name=database.name)
-        except Unavailable:
-            yield critical("database", name=database.name)
 
 
 def _surroundings(runtime: Runtime) -> Iterator[Finding]:
@@ -123,18 +82,15 @@ def _surroundings(runtime: Runtime) -> Iterator[Finding]:
                 yield critical("settings", cause=str(error))
 
 
-def _queues(runtime: Runtime, stats: Stats) -> Iterator[Finding]:
+def _queues(runtime: Runtime, stats: Stats, max_wait: float) -> Iterator[Finding]:
     for counted in stats.queues:
+        name = counted.queue.name
         if counted.paused:
-            yield warning("paused", queue=counted.queue.name)
-    reachable = {
-        counted.queue.server: counted.queue for counted in stats.queues if not counted.outage
-    }
-    for server, queue in reachable.items():
-        # Hosted servers often forbid the question.
-        with suppress(Unavailable):
-            if server and runtime.queues.transport(queue).may_evict():
-                yield warning("eviction", server=str(server))
+            yield warning("paused", queue=name)
+        elif counted.queue.kind != "sync":
+            with runtime.database.read() as connection:
+                if not was_served(connection, name, within=max_wait):
+                    yield note("idle-queue", queue=name)
     for name, count in stats.strays.items():
         if count:
             yield critical("strays", queue=name, count=count)
@@ -144,7 +100,12 @@ def _workers(runtime: Runtime, stats: Stats) -> Iterator[Finding]:
     here = current_setup(runtime)
     dsns = json.loads(here.transports)
     for worker, _ in stats.workers:
-        name = f"{worker.host}:{worker.process}"
+        # One that serves no queue is on its way out.
+        if not worker.queues:
+            continue
+        name, (threads, pool, _) = worker.name, worker.report
+        if pool is not None and pool < threads and worker.queues != "scheduler":
+            yield warning("small-pool", worker=name, threads=threads, pool=pool)
         pairs = [
             ("release", worker.code_release, here.code_release),
             ("interpreter", worker.interpreter, here.interpreter),

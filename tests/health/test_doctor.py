@@ -8,8 +8,7 @@ import pytest
 from shop.health import alerts
 from tests.support.jobs import SECRET, work
 from tests.support.proxy import Proxy
-from tests.support.servers import free_port
-from tests.support.site import ROOT, Process, wait_until
+from tests.support.site import ROOT, wait_until
 
 MAILER = "smtp://127.0.0.1:1"
 
@@ -114,24 +113,9 @@ def test_waiting_jobs_that_this_release_cannot_run_are_found(site):
     assert checks(site, code=2) == ["strays", "paused"]
 
 
-def test_a_redis_that_may_evict_is_found(make_site, tmp_path):
-    if not shutil.which("redis-server"):
-        pytest.skip("no redis-server program")
-    site, port = make_site("sqlite", MAILER_DSN=MAILER), free_port()
-    command = [
-        "redis-server",
-        "--port",
-        str(port),
-        "--bind",
-        "127.0.0.1",
-        "--maxmemory-policy",
-        "allkeys-lru",
-        "--requirepass",
-        "p@ss",
-    ]
-    site.processes.append(server := Process(command, tmp_path, None))
-    wait_until(lambda: "Ready to accept" in server.log)
-    site.configure(MESSENGER_TRANSPORT_DSN=f"redis://default:p%40ss@127.0.0.1:{port}/3")
+def test_a_redis_that_may_evict_is_found(site, own_redis):
+    url = own_redis("--maxmemory-policy", "allkeys-lru", "--requirepass", "p@ss")
+    site.configure(MESSENGER_TRANSPORT_DSN=url.replace("//", "//default:p%40ss@") + "/3")
     assert checks(site, code=1) == ["eviction"]
 
 

@@ -1,0 +1,74 @@
+"""Work that is not getting done: what is worth an alert."""
+
+from collections.abc import Iterator
+
+from shop.config import positive_number
+from shop.db.actor_stats import read_attempts
+from shop.db.presence import was_served
+from shop.failed.listing import COUNT_CAP, Selection, count_failed
+from shop.health.findings import Finding, critical, warning
+from shop.health.servers import brokers
+from shop.health.stats import Stats
+from shop.jobs.runtime import Runtime
+from shop.schedule.runs import statuses
+
+_LATE_TASK = 600
+_LONG_JOB = 3600
+# A job is unusual at this many times its actor's longest success, once there have been enough.
+_UNUSUAL_TIMES, _UNUSUAL_AFTER, _ENOUGH_RUNS = 5, 60, 5
+# More than one job's attempts.
+_FAILURES_IN_A_ROW = 5
+
+
+def longest_wait(runtime: Runtime) -> float:
+    return positive_number(runtime.config.get("SHOP_MAX_WAIT") or "600", "SHOP_MAX_WAIT")
+
+
+def incidents(runtime: Runtime, stats: Stats, max_wait: float) -> Iterator[Finding]:
+    yield from brokers(runtime, stats)
+    yield from _stalled_queues(runtime, stats, max_wait)
+    if stats.failed:
+        count = f"{COUNT_CAP}+" if stats.failed > COUNT_CAP else stats.failed
+        yield warning("failed-jobs", count=count)
+    yield from _unusual_actors(runtime, stats, max_wait)
+    for task in statuses(runtime):
+        if task.reason:
+            yield warning("task-failed", task=task.name)
+        if task.seconds_late > _LATE_TASK:
+            yield warning("task-slow" if task.result == "running" else "task-late", task=task.name)
+        if task.other_schedule:
+            yield warning("task-differs", task=task.name, theirs=task.other_schedule)
+
+
+def _stalled_queues(runtime: Runtime, stats: Stats, seconds: float) -> Iterator[Finding]:
+    for counted in stats.queues:
+        name, age = counted.queue.name, counted.counts.oldest_seconds
+        if counted.paused or not counted.counts.waiting or (age is not None and age <= seconds):
+            continue
+        if age is None:
+            with runtime.database.read() as connection:
+                if was_served(connection, name, within=seconds):
+                    continue
+        facts = {"queue": name, "seconds": f"{seconds:g}"}
+        yield warning("behind", **facts) if counted.workers else critical("unserved", **facts)
+
+
+def _unusual_actors(runtime: Runtime, stats: Stats, max_wait: float) -> Iterator[Finding]:
+    with runtime.database.read() as connection:
+        attempts = read_attempts(connection)
+    for actor, seen in attempts.items():
+        # With no retry to come and no failed job left, someone has dealt with it.
+        if seen.failures_in_a_row >= _FAILURES_IN_A_ROW and (
+            seen.retry_in > -_UNUSUAL_AFTER
+            or (stats.failed and count_failed(runtime, Selection(actor=actor), cap=1))
+        ):
+            yield warning("actor-failing", actor=actor, count=seen.failures_in_a_row)
+    for worker, _ in stats.workers:
+        for job in worker.report.running:
+            limit: float = _LONG_JOB
+            if (usual := attempts.get(job.actor)) and usual.done >= _ENOUGH_RUNS:
+                floor = min(max_wait, _UNUSUAL_AFTER)
+                limit = min(limit, max(floor, usual.longest_run * _UNUSUAL_TIMES))
+            if job.seconds > limit:
+                facts = {"job": job.id, "actor": job.actor, "seconds": job.seconds}
+                yield warning("long-job", worker=worker.name, **facts)
