@@ -1,11 +1,16 @@
 PYTHON ?= python3
 BIN := $(CURDIR)/.venv/bin
 
+QUICK_TESTS := tests/actors/transfers/test_reading.py tests/actors/transfers/test_exports.py \
+	tests/admin/test_mounted.py tests/contract/test_replays.py tests/db/test_bulk.py \
+	tests/db/test_schema.py tests/jobs/test_actors.py tests/schedule tests/testing \
+	tests/test_config.py tests/test_extension.py
+
 .DEFAULT_GOAL := help
-.PHONY: help demo run consume test lint bench torture
+.PHONY: help demo run consume test test-lowest lint bench torture
 
 help: ## List these targets
-	@awk -F ':.*## ' '/^[a-z]+:.*## / { printf "  make %-8s %s\n", $$1, $$2 }' Makefile
+	@awk -F ':.*## ' '/^[a-z-]+:.*## / { printf "  make %-12s %s\n", $$1, $$2 }' Makefile
 
 demo: .venv/.demo ## Send order mails and import a file through a real worker
 	@$(BIN)/python examples/demo/tour.py
@@ -18,6 +23,9 @@ consume: .venv/.all ## Run a worker here. QUEUES= and ARGS= pass through
 
 test: .venv/.dev ## Run the tests. Those whose server is absent are skipped, and listed
 	$(BIN)/pytest -n 6 $(ARGS)
+
+test-lowest: .venv/lowest/.dev ## Run the quick tests on the lowest versions that are allowed
+	.venv/lowest/bin/pytest -n 6 $(QUICK_TESTS) $(ARGS)
 
 lint: .venv/.dev ## Run ruff, mypy and the import rules
 	$(BIN)/ruff check .
@@ -33,6 +41,13 @@ torture: .venv/.all ## Kill, freeze and cut off workers, then check the ledger
 
 $(BIN)/python:
 	$(PYTHON) -m venv .venv
+
+.venv/lowest/.dev: pyproject.toml | $(BIN)/python
+	$(PYTHON) -m venv .venv/lowest
+	$(PYTHON) .ci/lowest.py > .venv/lowest/constraints.txt
+	.venv/lowest/bin/python -m pip install --quiet --disable-pip-version-check \
+		--constraint .venv/lowest/constraints.txt --editable ".[dev]"
+	@touch $@
 
 .PRECIOUS: .venv/.%
 .venv/.%: pyproject.toml | $(BIN)/python
