@@ -9,6 +9,7 @@ import time
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import ExitStack
 
+from benchmarks.bad_day import BadDay
 from benchmarks.harness import scratch_folder
 from benchmarks.torture_audit import Fault, audit
 from benchmarks.torture_jobs import BATCH
@@ -166,6 +167,11 @@ def main():
             f"  FAILED: {wrongs}" if wrongs else "  Nothing lost, and every repeat explained.",
             flush=True,
         )
+        has_failed |= bool(wrongs)
+        with scratch_folder() as folder, open_site(folder, backend, database) as site:
+            faults, wrongs = BadDay(site).run()
+        verdict = f"FAILED: {wrongs}" if wrongs else "No queue stalled, and the doctor missed none."
+        print(f"  {', '.join(faults)}\n  {verdict}", flush=True)
         has_failed |= bool(wrongs)
     sys.exit(has_failed)
 
