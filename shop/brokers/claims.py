@@ -33,6 +33,12 @@ class Outgoing(NamedTuple):
     delay: float = 0
     lane: str = ""
     unique_key: str | None = None
+    # If this is empty, the table takes the actor and the id from the body.
+    actor: str = ""
+    # Seconds since 1970, in place of a delay.
+    at: float = 0
+    # It is to be found later, and so goes to no broker.
+    stays_in_sql: bool = False
 
 
 @dataclass(slots=True, eq=False)
@@ -48,7 +54,10 @@ class Claim:
     queued_at: float = 0
     cuts: int = 0
     due_at: float = 0
+    has_record: bool = False
     lane: str = ""
+    # It is the one job that tries whether its actor's hold can end.
+    is_probe: bool = False
     # What the broker needs for the acknowledgement.
     receipt: object = None
 

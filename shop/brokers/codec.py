@@ -8,6 +8,7 @@ import hashlib
 import json
 import os
 import re
+import time
 from contextlib import suppress
 from typing import Any, NamedTuple
 from uuid import UUID
@@ -26,6 +27,7 @@ TAIL_BYTES = 16384
 
 _UUID = "[0-9a-f]{8}(?:-[0-9a-f]{4}){3}-[0-9a-f]{12}"
 _ID_AT_THE_END = re.compile(rf'"message_id": ?"({_UUID})", ?"message_timestamp": ?\d+}}$'.encode())
+_HEAD = re.compile(rb'{"queue_name": ?"[^"\\]*", ?"actor_name": ?"[^"\\]*", ?')
 _to_json = json.JSONEncoder(separators=(",", ":"), allow_nan=False).encode
 
 
@@ -48,9 +50,9 @@ class Envelope(NamedTuple):
 
 
 def new_id() -> str:
-    """A random UUID's text, at a third of the cost of making the UUID."""
-    digits = os.urandom(16).hex()
-    return f"{digits[:8]}-{digits[8:12]}-4{digits[13:16]}-a{digits[17:20]}-{digits[20:]}"
+    """A UUID of version 7. It begins with the time, so that new jobs share their index pages."""
+    digits = f"{time.time_ns() // 1_000_000:012x}{os.urandom(9).hex()}"
+    return f"{digits[:8]}-{digits[8:12]}-7{digits[12:15]}-a{digits[15:18]}-{digits[18:]}"
 
 
 def encode(envelope: Envelope) -> bytes:
@@ -119,6 +121,17 @@ def actor_named_in(body: bytes) -> str:
         found = re.search(rb'"actor_name": ?"([^"]+)"', body[:1000])
         name = found and found[1].decode(errors="replace")
     return name if isinstance(name, str) and ACTOR_NAME.fullmatch(name) else "unknown"
+
+
+def readdressed(body: bytes, queue_name: str, actor_name: str, job_id: str) -> bytes:
+    """A new job with the same arguments and options. They are not decoded, if that can be."""
+    head, tail = _HEAD.match(body), _ID_AT_THE_END.search(body, max(0, len(body) - 100))
+    fresh = Envelope(queue_name, actor_name, [], {}, job_id, {}, int(time.time() * 1000))
+    if not (head and tail):
+        old = decode(body)
+        return encode(fresh._replace(args=old.args, kwargs=old.kwargs, options=old.options))
+    before, _, rest = encode(fresh).partition(b'"args":')
+    return before + body[head.end() : tail.start()] + rest[rest.index(b'"message_id":') :]
 
 
 def leading_ids_in(body: bytes) -> list[int]:

@@ -87,7 +87,7 @@ class Queues:
 
 
 def is_for_broker(queue: Queue, job: Outgoing) -> bool:
-    return queue.server is not None and not job.delay and not job.lane
+    return queue.server is not None and not (job.delay or job.at or job.lane or job.stays_in_sql)
 
 
 def _open_transport(queue: Queue) -> Transport:

@@ -26,12 +26,16 @@ def update_rows(session: Session, table: Any, rows: Iterable[Mapping[str, Any]])
 
     Each dict holds the primary key and the columns to change. No ORM event fires.
     """
-    table = getattr(table, "__table__", table)
+    return update_rows_on(session.connection(), getattr(table, "__table__", table), rows)
+
+
+def update_rows_on(
+    connection: sa.Connection, table: sa.Table, rows: Iterable[Mapping[str, Any]]
+) -> int:
     keys = [column.name for column in table.primary_key]
     shapes = defaultdict(list)
     for row in rows:
         shapes[tuple(row)].append(tuple(row.values()))
-    connection = session.connection()
     return sum(
         _update(connection, table, keys, names, values[start : start + _AT_ONCE])
         for names, values in shapes.items()

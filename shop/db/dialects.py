@@ -172,6 +172,15 @@ def insert_row(connection: sa.Connection, table: sa.Table, row: Mapping[str, Any
     return int(key[0])
 
 
+def distinct_values(connection: sa.Connection, column: Any, *conditions: Any) -> Iterator[Any]:
+    """Hops through the column's index from value to value, however many rows have each."""
+    first = sa.select(column).where(column.is_not(None), *conditions).order_by(column).limit(1)
+    value = connection.scalar(first)
+    while value is not None:
+        yield value
+        value = connection.scalar(first.where(column > value))
+
+
 def only_where_set(column: str) -> dict[str, Any]:
     """Index options that leave out the NULLs, so that plain jobs do not pay for the index."""
     condition = sa.text(f"{column} IS NOT NULL")

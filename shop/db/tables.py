@@ -9,6 +9,7 @@ from shop.db.dialects import TABLE_OPTIONS, Bytes, Id, LongText, Moment, only_wh
 NAME_LENGTH = 190
 Name = sa.String(NAME_LENGTH)
 Key = sa.String(64)
+JobId = sa.String(36)
 
 metadata = sa.MetaData()
 
@@ -45,9 +46,55 @@ jobs = _table(
     _required("body", Bytes),
     # How often a worker's `--stop-timeout` has cut it short.
     _required("cuts", sa.SmallInteger, "0"),
+    # The body has both. They are empty in a row that the first release wrote.
+    sa.Column("job_id", JobId),
+    sa.Column("actor", Name),
+    # Here and not in its record, which the job's own transaction may have locked.
+    sa.Column("progress", Key),
+    _required("has_record", sa.SmallInteger, "0"),
+    sa.Index("shop_jobs_job_id", "job_id"),
+    sa.Index("shop_jobs_actor", "actor", "id"),
     sa.Index("shop_jobs_claim", "queue", "state", "lane", "available_at", "id"),
     sa.Index("shop_jobs_origin", "origin", unique=True, **only_where_set("origin")),
     sa.Index("shop_jobs_unique_key", "unique_key", **only_where_set("unique_key")),
+)
+
+# Of a job that has checkpointed or failed an attempt, and of an ended one that is kept.
+job_records = _table(
+    "shop_job_records",
+    sa.Column("job_id", JobId, primary_key=True),
+    _required("queue", Name),
+    _required("actor", Name),
+    # The token of the one claim that may checkpoint.
+    sa.Column("token", sa.BigInteger),
+    sa.Column("cursor_value", LongText),
+    # A digest.
+    sa.Column("cursor_at_failure", Key),
+    sa.Column("trying_since", Moment),
+    # JSON: its last attempts.
+    sa.Column("history", LongText),
+    sa.Column("reason", sa.Text),
+    sa.Column("progress", Key),
+    # The rest is set when it ends, and `ended_at` only if it is kept.
+    sa.Column("state", sa.String(16)),
+    sa.Column("attempts", sa.Integer),
+    sa.Column("description", sa.Text),
+    sa.Column("result", LongText),
+    sa.Column("ended_at", Moment),
+    _required("expires_at", Moment),
+    sa.Index("shop_job_records_state", "state", "queue", "ended_at"),
+    sa.Index("shop_job_records_actor", "actor", "state", "ended_at"),
+    sa.Index("shop_job_records_expiry", "expires_at"),
+)
+
+# For `unique_for`: the job that last started with each key.
+started_keys = _table(
+    "shop_started_keys",
+    sa.Column("unique_key", Key, primary_key=True),
+    _required("job_id", JobId),
+    _required("expires_at", Moment),
+    sa.Index("shop_started_keys_job", "job_id"),
+    sa.Index("shop_started_keys_expiry", "expires_at"),
 )
 
 failed_jobs = _table(
@@ -68,7 +115,7 @@ failed_jobs = _table(
     _required("exception", LongText),
     _required("body", Bytes),
     # Empty in a row that the first release wrote. The body has it too.
-    sa.Column("job_id", sa.String(36)),
+    sa.Column("job_id", JobId),
     sa.Column("token", sa.BigInteger),
     sa.Index("shop_failed_jobs_job_id", "job_id"),
     sa.Index("shop_failed_jobs_origin", "origin", unique=True),

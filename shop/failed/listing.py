@@ -4,6 +4,7 @@ from collections.abc import Iterator, Sequence
 from contextlib import suppress
 from dataclasses import dataclass, replace
 from datetime import UTC, datetime
+from itertools import islice
 from typing import Any
 
 import sqlalchemy as sa
@@ -11,7 +12,8 @@ import sqlalchemy as sa
 from shop.brokers.claims import REPLAY_PREFIX
 from shop.brokers.codec import TAIL_BYTES, decode, job_id_in
 from shop.brokers.sql.counting import stored_bodies
-from shop.db.dialects import Bytes, as_bytes
+from shop.brokers.sql.labels import label_old_rows, tail_of
+from shop.db.dialects import as_bytes, distinct_values
 from shop.db.tables import failed_jobs, jobs
 from shop.errors import Unreadable
 from shop.failed.reasons import subject_of
@@ -30,11 +32,7 @@ _c = failed_jobs.c
 _SHOWN = sa.select(
     _c.id, _c.queue, _c.actor, _c.description, _c.reason, _c.attempts, _c.failed_at, _c.cause
 )
-_size = sa.func.length(_c.body)
-# A small body whole, and of a large one the end, which has the id.
-_tail = sa.func.substr(
-    as_bytes(_c.body), sa.case((_size > TAIL_BYTES, _size - TAIL_BYTES + 1), else_=1), type_=Bytes
-).label("tail")
+_tail = tail_of(_c.body).label("tail")
 
 
 @dataclass(frozen=True)
@@ -120,12 +118,9 @@ def _is_replayable(runtime: Runtime, connection: sa.Connection, row: sa.Row[Any]
 
 def numbers_of(runtime: Runtime, job_id: str) -> list[int]:
     """Usually one. A job that a broker delivered twice may have failed twice."""
-    older = sa.select(_c.id, _tail).where(_c.job_id.is_(None)).execution_options(yield_per=CHUNK)
+    label_old_rows(runtime.failure_database, failed_jobs)
     with runtime.failure_database.read() as connection:
-        found = list(connection.scalars(sa.select(_c.id).where(_c.job_id == job_id)))
-        return found or [
-            row.id for row in connection.execute(older) if job_id_in(row.tail or b"") == job_id
-        ]
+        return list(connection.scalars(sa.select(_c.id).where(_c.job_id == job_id)))
 
 
 def private_details(runtime: Runtime, number: int) -> tuple[bytes, str]:
@@ -168,19 +163,9 @@ def chunks_of(runtime: Runtime, selection: Selection) -> Iterator[list[int]]:
         yield ids
 
 
-def _distinct(connection: sa.Connection, column: Any, conditions: list[Any]) -> Iterator[str]:
-    """Hops through the column's index from value to value, however many jobs have each."""
-    value: str | None = ""
-    for _ in range(_MOST_VALUES):
-        following = sa.select(column).where(column > value, *conditions).order_by(column).limit(1)
-        if not (value := connection.scalar(following)):
-            return
-        yield value
-
-
 def failed_actors(runtime: Runtime) -> list[str]:
     with runtime.failure_database.read() as connection:
-        return list(_distinct(connection, _c.actor, []))
+        return list(islice(distinct_values(connection, _c.actor), _MOST_VALUES))
 
 
 def group_by_cause(runtime: Runtime, selection: Selection) -> list[tuple[FailedRow, int]]:
@@ -188,7 +173,7 @@ def group_by_cause(runtime: Runtime, selection: Selection) -> list[tuple[FailedR
     conditions = selection.conditions()
     groups: list[tuple[FailedRow, int]] = []
     with runtime.failure_database.read() as connection:
-        for cause in _distinct(connection, _c.cause, conditions):
+        for cause in islice(distinct_values(connection, _c.cause, *conditions), _MOST_VALUES):
             within = [_c.cause == cause, *conditions]
             for newest in _newest(runtime, connection, within, 1):
                 groups.append((newest, _count(connection, within, COUNT_CAP)))

@@ -18,6 +18,7 @@ from shop.brokers.claims import (
     Claim,
     Outgoing,
 )
+from shop.brokers.codec import actor_named_in, job_id_in
 from shop.db.bulk import insert_rows
 from shop.db.database import Database
 from shop.db.dialects import (
@@ -51,10 +52,19 @@ _seconds = sa.bindparam("seconds", type_=Moment)
 _listed = _c.id.in_(sa.bindparam("ids", expanding=True, literal_execute=True))
 _still_ours = _listed & (_c.token == sa.bindparam("holder"))
 _unheld: dict[str, Any] = {"state": WAITING, "token": None, "lease_until": None, "alone": 0}
+AFRESH = {"attempts": 0, "deaths": 0, "cuts": 0, "has_record": 1}
 
 _INSERT_ONE = sa.insert(jobs).values(available_at=now() + _seconds, queued_at=now()).inline()
 # In the order of the fields of `Claim`.
-_HISTORY = (_c.origin, _c.attempts, _c.deaths, _c.queued_at, _c.cuts, _c.available_at)
+_HISTORY = (
+    _c.origin,
+    _c.attempts,
+    _c.deaths,
+    _c.queued_at,
+    _c.cuts,
+    _c.available_at,
+    _c.has_record,
+)
 _size = sa.func.length(_c.body)
 DUE = on_index(
     sa.select(
@@ -97,11 +107,16 @@ def _row(row_name: str, job: Outgoing, traced: bool) -> dict[str, Any]:
         "lane": job.lane,
         "unique_key": job.unique_key,
         "origin": job.id if traced else None,
+        **({"job_id": job.id, "actor": job.actor} if job.actor else labels_of(job.body)),
     }
 
 
+def labels_of(body: bytes) -> dict[str, str]:
+    return {"job_id": job_id_in(body), "actor": actor_named_in(body)}
+
+
 def _is_one_statement(batch: Sequence[Outgoing]) -> bool:
-    return len(batch) == 1 and len(batch[0].body) <= LARGEST_WRITE
+    return len(batch) == 1 and len(batch[0].body) <= LARGEST_WRITE and not batch[0].at
 
 
 def send(database: Database, row_name: str, batch: Sequence[Outgoing]) -> None:
@@ -128,7 +143,7 @@ def insert(
     small = []
     for job in batch:
         row = _row(row_name, job, traced) | {
-            "available_at": moment + job.delay,
+            "available_at": max(moment + job.delay, job.at),
             "queued_at": moment,
         }
         if len(job.body) > LARGEST_WRITE:
@@ -142,7 +157,9 @@ def insert(
 def insert_once(connection: sa.Connection, row_name: str, origin: str, **values: Any) -> int | None:
     """Receive a job from another store. None if an earlier try has brought it already."""
     row = {"queue": row_name, "origin": origin, "available_at": now(), "queued_at": now()}
-    return insert_with_body(connection, insert_missing(connection, jobs), row | values)
+    return insert_with_body(
+        connection, insert_missing(connection, jobs), row | labels_of(values["body"]) | values
+    )
 
 
 def claim_due(
@@ -186,6 +203,19 @@ def lock_held(connection: sa.Connection, claims: Sequence[Claim]) -> set[Claim]:
 
 def renew(connection: sa.Connection, claims: Iterable[Claim], terms: LeaseTerms) -> int:
     return _apply(connection, _RENEW, claims, seconds=terms.length)
+
+
+def note_progress(connection: sa.Connection, claim: Claim, progress: str) -> None:
+    _apply(connection, update_by_id(jobs).where(_still_ours).values(progress=progress), [claim])
+
+
+def count_afresh(connection: sa.Connection, claim: Claim) -> None:
+    """For a job that has got further since it last failed."""
+    _apply(connection, update_by_id(jobs).where(_still_ours).values(AFRESH), [claim])
+
+
+def is_held(connection: sa.Connection, claim: Claim) -> bool:
+    return connection.scalar(sa.select(_c.token).where(_c.id == claim.row_id)) == claim.token
 
 
 def finish(connection: sa.Connection, claims: Iterable[Claim]) -> int:
