@@ -79,9 +79,9 @@ class _Watcher:
             self._due.pop(deadline, None)
 
     def _watch(self) -> None:
-        looked_at = time.monotonic()
+        looked_at, never = time.monotonic(), threading.Event()
         while True:
-            time.sleep(_LOOK_EVERY)
+            never.wait(_LOOK_EVERY)
             with self._lock:
                 before, looked_at = looked_at, time.monotonic()
                 # By the last look, so that a process which was itself frozen can first read.

@@ -9,7 +9,7 @@ def test_while_looks_are_slow_a_late_commit_waits_for_the_next_full_look(sql_sit
     monkeypatch.setattr(polling, "_SLOW", -100)
     monkeypatch.setattr(polling, "_LONGEST_REST", 600)
     monkeypatch.setattr(polling, "_SHORTEST_REST", 600)
-    assert poller.poll(database)["async"].is_empty
+    assert poller.poll(database)["async"] == ([], False, True)
 
     work.send("late")
     sql_site.sql("UPDATE shop_jobs SET available_at = available_at - 100")

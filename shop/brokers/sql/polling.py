@@ -27,8 +27,8 @@ class PollResult(NamedTuple):
     # The lanes that have due jobs. "" is the one of the plain jobs.
     due: list[str]
     has_expired_leases: bool = False
-    # Nothing is due, or about to be recovered. Only a full look can tell.
-    is_empty: bool = False
+    # Nothing else is due, or about to be recovered. Only a full look can tell.
+    is_all: bool = False
 
 
 def _first(column: sa.Column[Any], *conditions: Any, **equal: Any) -> sa.Select[Any]:
@@ -94,8 +94,9 @@ class QueuePoller:
         return results
 
     def _plan_next_full_look(self, took: float) -> None:
-        # One slow look is a hiccup, and a distant or busy server makes short looks slow too.
-        usual, self._last_full_took = min(took, self._last_full_took), took
+        # A look that is a little slow once is a hiccup, and a distant server makes all slow.
+        usual = max(min(took, self._last_full_took), took / 2 if took > _SLOW * 10 else 0)
+        self._last_full_took = took
         rest = min(_LONGEST_REST, max(_SHORTEST_REST, usual * 15))
         is_slow = usual > _SLOW + 2 * self._last_short_took
         self._next_full_look = time.monotonic() + rest if is_slow else 0
@@ -114,8 +115,8 @@ class QueuePoller:
                     heads.update(due_lanes(connection, name))
             self._starts[name, ""] = float(moment) - 1
             self._starts |= {(name, lane): due_at for lane, due_at in heads.items()}
-            is_empty = not heads and expired is None and lapsed is None
-            results[name] = PollResult(list(heads), expired is not None, is_empty)
+            is_all = expired is None and lapsed is None
+            results[name] = PollResult(list(heads), expired is not None, is_all)
         return results
 
     def _look_ahead(self, database: Database) -> dict[str, PollResult]:
