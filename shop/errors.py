@@ -5,6 +5,7 @@ import math
 import sysconfig
 import traceback
 from collections.abc import Iterable, Iterator
+from datetime import timedelta
 
 from sqlalchemy.exc import InterfaceError, OperationalError
 
@@ -21,23 +22,47 @@ class RetryLater(Exception):
     """The next attempt comes after that many seconds. This one still counts."""
 
     def __init__(self, seconds: float) -> None:
-        self.seconds = float(seconds)
-        if not math.isfinite(self.seconds):
-            raise ValueError("RetryLater needs a finite number of seconds.")
-        self.seconds = max(0.0, self.seconds)
+        self.seconds = _finite_seconds(seconds, "RetryLater")
         super().__init__(self.seconds)
 
 
-class Postponed(Exception):
-    """The job could not begin. It comes back after that many seconds, with no attempt spent."""
+class Snooze(Exception):
+    """The job comes back after that many seconds, and has spent no attempt.
 
-    def __init__(self, seconds: float) -> None:
-        super().__init__(seconds)
-        self.seconds = seconds
+    With `whole_actor`, the actor's other jobs wait too, until one of them gets through.
+    """
+
+    def __init__(self, seconds: float | timedelta, whole_actor: bool = False) -> None:
+        self.seconds = _finite_seconds(seconds, "Snooze")
+        self.whole_actor = whole_actor
+        super().__init__(self.seconds, whole_actor)
 
 
-class HandedBack(BaseException):
-    """Raised inside a job whose worker is stopping. A broad `except` does not swallow it."""
+def _finite_seconds(given: float | timedelta, name: str) -> float:
+    seconds = given.total_seconds() if isinstance(given, timedelta) else float(given)
+    if not math.isfinite(seconds):
+        raise ValueError(f"{name} needs a finite number of seconds.")
+    return max(0.0, seconds)
+
+
+class Interrupted(BaseException):
+    """Raised inside a job that must not go on. A broad `except` does not swallow it."""
+
+
+class CutShort(Interrupted):
+    """Its worker can wait no longer."""
+
+
+class HandedBack(Interrupted):
+    """Its worker is stopping, and another will go on from the checkpoint."""
+
+
+class Cancelled(Interrupted):
+    """Someone has cancelled it."""
+
+
+class LostJob(Interrupted):
+    """Another worker has it."""
 
 
 class ShopError(Exception):

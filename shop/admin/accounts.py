@@ -9,9 +9,9 @@ from sqlalchemy.exc import IntegrityError
 from werkzeug.security import check_password_hash, generate_password_hash
 
 from shop.admin.rights import Admin
+from shop.db.dialects import storable
 from shop.db.tables import admins
 from shop.errors import Refused
-from shop.failed.store import storable
 from shop.jobs.runtime import Runtime
 
 _SHORTEST_PASSWORD = 8

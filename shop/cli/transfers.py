@@ -19,7 +19,7 @@ from shop.actors.transfers.running import perform
 from shop.cli.output import format_option, print_json, print_list, print_table, say
 from shop.cli.root import cli, the_shop
 from shop.errors import ShopError, summary_of
-from shop.failed.reasons import shown_reason
+from shop.jobs.reasons import shown_reason
 from shop.jobs.runner import in_job_context
 
 _MARKS = {".": ".", "point": ".", "dot": ".", ",": ",", "comma": ","}

@@ -8,6 +8,7 @@ from sqlalchemy.orm import Session, SessionTransaction
 
 from shop.db import sqlite
 from shop.db.dialects import is_doomed
+from shop.errors import Interrupted
 
 Callback = Callable[[], object]
 _ATTRIBUTE = "_shop_after_commit"
@@ -29,7 +30,7 @@ def call_all(callbacks: list[Callback]) -> None:
     for callback in callbacks:
         try:
             callback()
-        except Exception as error:
+        except (Exception, Interrupted) as error:
             errors.append(error)
     if errors:
         raise errors[0]

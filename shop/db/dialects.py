@@ -1,5 +1,6 @@
 """The few statements and types that SQLite, PostgreSQL and MySQL spell differently."""
 
+import re
 from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
 from decimal import ROUND_HALF_UP, Decimal
@@ -68,6 +69,11 @@ def _now(element: now, compiler: Any, **_: Any) -> str:
     if compiler.dialect.name in MYSQL:
         return "(TIMESTAMPDIFF(MICROSECOND, '1970-01-01', UTC_TIMESTAMP(6)) / 1e6)"
     return "((julianday('now') - 2440587.5) * 86400.0)"
+
+
+def storable(text: str, limit: int) -> str:
+    """At most that many characters, and none that a database refuses."""
+    return re.sub("[\0\ud800-\udfff]", "\ufffd", text[:limit])
 
 
 def read_clock(connection: sa.Connection) -> float:

@@ -13,11 +13,11 @@ from shop.brokers.claims import REPLAY_PREFIX
 from shop.brokers.codec import TAIL_BYTES, decode, job_id_in
 from shop.brokers.sql.counting import stored_bodies
 from shop.brokers.sql.labels import label_old_rows, tail_of
-from shop.db.dialects import as_bytes, distinct_values
+from shop.db.dialects import as_bytes, distinct_values, storable
 from shop.db.tables import failed_jobs, jobs
 from shop.errors import Unreadable
-from shop.failed.reasons import subject_of
-from shop.failed.store import UNREADABLE_PREFIX, storable
+from shop.failed.failures import subject_of
+from shop.failed.store import UNREADABLE_PREFIX
 from shop.jobs import registry
 from shop.jobs.allow_list import AllowedJob, read_job
 from shop.jobs.runner import check_arguments

@@ -9,11 +9,11 @@ import sqlalchemy as sa
 from shop.brokers.claims import MAX_CRASHES, MAX_CUTS, Claim
 from shop.brokers.codec import job_id_in
 from shop.db.database import Database
-from shop.db.dialects import insert_missing, insert_with_body, now
+from shop.db.dialects import insert_missing, insert_with_body, now, storable
 from shop.db.leases import LeaseTerms, RowLease
 from shop.db.tables import failed_jobs
+from shop.jobs.reasons import EXCEPTION_BYTES, REASON_LENGTH
 
-GENERIC_REASON = "The job failed unexpectedly. The details are on the server."
 KILLED_REASON = (
     f"The job killed its worker: a worker died {MAX_CRASHES} times while holding it, the last "
     "time with nothing else running. It may need too much memory, or crash the process."
@@ -23,13 +23,6 @@ CUT_REASON = (
     "Raise that timeout, or split the job."
 )
 UNREADABLE_PREFIX = "Unreadable job: "
-REASON_LENGTH = 2000
-EXCEPTION_BYTES = 64_000
-
-
-def storable(text: str, limit: int) -> str:
-    """At most that many characters, and none that a database refuses."""
-    return re.sub("[\0\ud800-\udfff]", "\ufffd", text[:limit])
 
 
 @dataclass(frozen=True)
@@ -60,15 +53,17 @@ class Failure:
         }
 
 
-def store_failure(connection: sa.Connection, claim: Claim, failure: Failure) -> None:
-    """In the transaction that takes the job out of the queue."""
+def store_failure(connection: sa.Connection, claim: Claim, failure: Failure) -> str:
+    """In the transaction that takes the job out of the queue. Gives the job's id."""
+    job_id = job_id_in(claim.body)
     row = {
         "origin": claim.identity,
-        "job_id": job_id_in(claim.body),
+        "job_id": job_id,
         "attempts": claim.attempts + 1,
         "body": claim.body,
     }
     insert_with_body(connection, insert_missing(connection, failed_jobs), row | failure.as_row())
+    return job_id
 
 
 def lease_on(database: Database, number: int, terms: LeaseTerms) -> RowLease:

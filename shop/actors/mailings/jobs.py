@@ -21,9 +21,9 @@ from shop.actors.mailings.templates import Templates
 from shop.brokers.codec import new_id
 from shop.db.tables import mailing_recipients, mailings
 from shop.errors import Refused, summary_of
-from shop.failed.reasons import shown_reason
 from shop.jobs.actors import actor
 from shop.jobs.job import current_run
+from shop.jobs.reasons import shown_reason
 from shop.jobs.runtime import Runtime, current_runtime
 from shop.jobs.sending import has_queue
 from shop.jobs.transactions import transaction

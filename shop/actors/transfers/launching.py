@@ -17,10 +17,9 @@ from shop.actors.transfers.files.reading import ReadOptions, check_file, open_ta
 from shop.actors.transfers.kinds import exports, imports, kind_named
 from shop.actors.transfers.records import DONE, EXPORT, IMPORT, QUEUED, Transfer
 from shop.actors.transfers.running import run
-from shop.db.dialects import insert_row, now
+from shop.db.dialects import insert_row, now, storable
 from shop.db.tables import transfers
 from shop.errors import Refused
-from shop.failed.store import storable
 from shop.jobs.runtime import Runtime, current_runtime
 from shop.jobs.transactions import transaction
 

@@ -15,15 +15,14 @@ from shop.brokers.dsn import HEAVY
 from shop.db.dialects import now
 from shop.db.leases import RowLease, heartbeat
 from shop.db.tables import transfers
-from shop.errors import HandedBack, Postponed, Refused, summary_of
-from shop.failed.reasons import shown_reason
+from shop.errors import CutShort, Refused, Snooze, summary_of
 from shop.jobs.actors import actor
 from shop.jobs.job import current_run
+from shop.jobs.reasons import shown_reason
 from shop.jobs.runtime import Runtime, current_runtime
 
 log = logging.getLogger("shop.transfers")
 
-_LONGEST_WAIT = 12 * 3600
 _PROGRESS_EVERY = 0.5
 _c = transfers.c
 
@@ -43,7 +42,7 @@ def perform(runtime: Runtime, transfer_id: int, watcher: Watcher | None = None) 
     terms = runtime.queues.named(HEAVY).terms
     lease = RowLease(runtime.database, transfers, _c.id == transfer_id, terms)
     if not lease.acquire(_start_unless_over):
-        return _stand_back(runtime, transfer_id, look_again_in=min(30, terms.timeout / 2))
+        return _stand_back(transfer_id, look_again_in=min(30, terms.timeout / 2))
     hold = Hold(lease, watcher)
     try:
         with heartbeat(hold.beat, min(_PROGRESS_EVERY, terms.renew_every)):
@@ -51,7 +50,7 @@ def perform(runtime: Runtime, transfer_id: int, watcher: Watcher | None = None) 
             (run_import if transfer.direction == IMPORT else run_export)(runtime, transfer, hold)
     except TakenOver:
         log.warning("Transfer %d was taken over while this process stalled.", transfer_id)
-    except HandedBack:
+    except CutShort:
         runtime.database.atomically(lambda connection: lease.release(connection, state=QUEUED))
         raise
     except BaseException as error:
@@ -72,16 +71,13 @@ def _start_unless_over(row: sa.Row[Any]) -> dict[str, Any] | None:
     return {"state": RUNNING, "progress": 0, "total": None, "reason": None, "finished_at": None}
 
 
-def _stand_back(runtime: Runtime, transfer_id: int, look_again_in: float) -> None:
+def _stand_back(transfer_id: int, look_again_in: float) -> None:
     transfer = records.required_transfer(transfer_id)
     if transfer.state == DONE:
         return
     if transfer.state == FAILED:
         raise Refused(f"The transfer had failed meanwhile: {transfer.reason}")
-    since = current_run().queued_at
-    if since and runtime.database.clock() - since > _LONGEST_WAIT:
-        raise Refused("Another worker has been running this transfer for over 12 hours.")
-    raise Postponed(look_again_in)
+    raise Snooze(look_again_in)
 
 
 def _record_failure(

@@ -10,7 +10,7 @@ from typing import Any
 from shop.actors.transfers.files.cells import plain_number, quoted
 from shop.actors.transfers.kinds import Row
 from shop.actors.transfers.loading import BATCH
-from shop.failed.store import storable
+from shop.db.dialects import storable
 
 _TABLES = """
 PRAGMA journal_mode = OFF;

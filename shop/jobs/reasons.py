@@ -1,0 +1,32 @@
+"""What is kept of an exception, and the part of it that an administrator may see."""
+
+import traceback
+from collections.abc import Callable
+
+from shop.db.dialects import storable
+from shop.errors import UserFacingError, chain_of, summary_of
+
+GENERIC_REASON = "The job failed unexpectedly. The details are on the server."
+REASON_LENGTH = 2000
+EXCEPTION_BYTES = 64_000
+
+
+def _or_nothing(make_text: Callable[[], str]) -> str:
+    """Other people's `__str__` must not keep a job out of the failed table."""
+    try:
+        return make_text()
+    except BaseException:
+        return ""
+
+
+def shown_reason(error: BaseException) -> str:
+    for link in chain_of(error):
+        if isinstance(link, UserFacingError) and (text := _or_nothing(link.__str__).strip()):
+            return storable(text, REASON_LENGTH)
+    return GENERIC_REASON
+
+
+def full_exception(error: BaseException) -> str:
+    parts = _or_nothing(lambda: "".join(part[:8000] for part in traceback.format_exception(error)))
+    # A long chain loses its start, since the end is where the job stopped.
+    return storable(parts[-EXCEPTION_BYTES:], EXCEPTION_BYTES) or summary_of(error)
