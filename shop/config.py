@@ -143,6 +143,11 @@ class Config:
         what = "Each of MESSENGER_RETRY_DELAYS (seconds, such as 30,120,480)"
         return tuple(positive_number(wait, what, zero_allowed=True) for wait in waits)
 
+    @cached_property
+    def keep_seconds(self) -> float:
+        days = (self.get("SHOP_KEEP_DAYS") or "0").replace(",", ".")
+        return positive_number(days, "SHOP_KEEP_DAYS", zero_allowed=True) * 86400
+
     def check(self) -> None:
         """Meet a wrong setting at start-up, not in the middle of a job."""
-        _ = self.environment, self.default_uri, self.timezone, self.retry_delays
+        _ = self.environment, self.default_uri, self.timezone, self.retry_delays, self.keep_seconds

@@ -1,7 +1,7 @@
-"""Signals that must reach every server: paused queues, modules turned off, and restarts."""
+"""Signals that must reach every server: pauses, holds, restarts, and requests to stop."""
 
-from collections.abc import Sequence
-from dataclasses import dataclass
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field
 from typing import Any
 
 import sqlalchemy as sa
@@ -12,6 +12,8 @@ from shop.db.tables import switches
 
 PAUSED = "paused"
 MODULE_OFF = "module-off"
+# Of a job that is asked to stop, and of an actor that is held back until the row's time.
+STOP, HOLD = "stop", "hold"
 TASK_SEEN = "task-seen"
 _RESTART = "restart"
 ALL_SWITCHES = sa.select(switches).where(switches.c.kind != TASK_SEEN)
@@ -22,6 +24,9 @@ class Switches:
     paused: frozenset[str] = frozenset()
     modules_off: frozenset[str] = frozenset()
     restart_at: float = 0
+    # When each of these jobs was asked to stop.
+    stops: Mapping[str, float] = field(default_factory=dict)
+    held_actors: frozenset[str] = frozenset()
 
 
 def read_switches(database: Database) -> Switches:
@@ -33,12 +38,25 @@ def switches_from(rows: Sequence[Sequence[Any]]) -> Switches:
         paused=frozenset(name for kind, name, _ in rows if kind == PAUSED),
         modules_off=frozenset(name for kind, name, _ in rows if kind == MODULE_OFF),
         restart_at=max((since for kind, _, since in rows if kind == _RESTART), default=0),
+        stops={name: since for kind, name, since in rows if kind == STOP},
+        held_actors=frozenset(name for kind, name, _ in rows if kind == HOLD),
     )
 
 
 def times_of(connection: sa.Connection, kind: str) -> dict[str, float]:
     query = sa.select(switches.c.name, switches.c.since).filter_by(kind=kind)
     return {name: since for name, since in connection.execute(query)}
+
+
+def time_of(connection: sa.Connection, kind: str, name: str) -> float | None:
+    since: float | None = connection.scalar(
+        sa.select(switches.c.since).filter_by(kind=kind, name=name)
+    )
+    return since
+
+
+def hold_actor(connection: sa.Connection, actor: str, seconds: float) -> None:
+    upsert(connection, switches, {"kind": HOLD, "name": actor, "since": now() + seconds})
 
 
 def set_switch(connection: sa.Connection, kind: str, name: str, on: bool) -> None:

@@ -14,7 +14,8 @@ import sqlalchemy as sa
 
 from shop.brokers.claims import SUSPECT_CRASHES, Claim
 from shop.brokers.sql import table
-from shop.db.dialects import delete_by_id, insert_missing, now, read_clock, update_by_id
+from shop.db import switches
+from shop.db.dialects import insert_missing, now, read_clock, update_by_id
 from shop.db.leases import LeaseTerms
 from shop.db.tables import jobs, lanes, starts
 from shop.errors import ConfigurationError
@@ -45,6 +46,8 @@ class Flow:
     unique: bool = False
     rate: Rate | None = None
     concurrency: int | None = None
+    # A job that has been tried has a history that an equal one could not take over.
+    spares_tried_jobs: bool = False
     # Actors that name the same budget share one rate. By default each has its own.
     budget: str | None = None
 
@@ -53,6 +56,8 @@ class Admission(NamedTuple):
     claims: list[Claim]
     # How long the lane's limits will refuse any more.
     closed_for: float = 0
+    # Its jobs then count as not due.
+    is_held: bool = False
 
 
 def claim_lane(
@@ -68,11 +73,15 @@ def claim_lane(
     if not _lock(connection, budget):
         return Admission([], 0.01)
     moment, room = read_clock(connection), limit
-    if flow.concurrency:
+    held_until = switches.time_of(connection, switches.HOLD, lane)
+    if held_until is not None and held_until > moment:
+        return Admission([], min(held_until - moment, 1), is_held=True)
+    # When a hold's time is up, one job finds out whether it can end.
+    if concurrency := flow.concurrency if held_until is None else 1:
         running = sa.select(sa.func.count()).where(
             jobs.c.queue == row_name, jobs.c.state.in_(table.RUNNING), jobs.c.lane == lane
         )
-        limit = min(limit, flow.concurrency - connection.execute(running).scalar_one())
+        limit = min(limit, concurrency - connection.execute(running).scalar_one())
         if limit <= 0:
             return Admission([], 0.1)
     if flow.rate:
@@ -85,6 +94,8 @@ def claim_lane(
             # A start that is yet to be reported may free its place sooner than its row says.
             return Admission([], min(first_free - moment, flow.rate.seconds / 2, 5))
     claims = table.claim_due(connection, row_name, limit, terms, lane, not_before)
+    for claim in claims:
+        claim.is_probe = held_until is not None
     if flow.rate and claims:
         until = moment + _LATEST_START + flow.rate.seconds
         rows = [{"token": claim.token, "job_id": claim.row_id} for claim in claims]
@@ -116,10 +127,10 @@ def _lock(connection: sa.Connection, name: str) -> bool:
     return connection.execute(insert_missing(connection, lanes).values(name=name)).rowcount == 1
 
 
-def collapse(connection: sa.Connection, claims: list[Claim]) -> set[int]:
-    """Let each claimed job stand for its waiting equals, and give the ids of those.
+def collapse(connection: sa.Connection, claims: list[Claim], flow: Flow) -> list[int]:
+    """Let each claimed job stand for its waiting equals, and give the ids of those, locked.
 
-    Only committed rows are seen, and they go before the run begins. So the run
+    Only committed rows are seen, and they are to go before the run begins. So the run
     follows the commit of every job that it stands for.
     """
     held = table.lock_held(connection, claims)
@@ -135,6 +146,8 @@ def collapse(connection: sa.Connection, claims: list[Claim]) -> set[int]:
     equals = sa.select(jobs.c.id, jobs.c.unique_key, jobs.c.state, *history).where(
         jobs.c.unique_key.in_(first), jobs.c.deaths < SUSPECT_CRASHES
     )
+    if flow.spares_tried_jobs:
+        equals = equals.where(jobs.c.has_record == 0, jobs.c.deaths == 0)
     absorbed = []
     for row_id, key, state, attempts, crashes in connection.execute(
         equals.with_for_update(skip_locked=True)
@@ -148,9 +161,7 @@ def collapse(connection: sa.Connection, claims: list[Claim]) -> set[int]:
             kept.attempts, kept.crashes = max(attempts, kept.attempts), max(crashes, kept.crashes)
             change = update_by_id(jobs).where(jobs.c.id == kept.row_id)
             connection.execute(change.values(attempts=kept.attempts, deaths=kept.crashes))
-    for start in range(0, len(absorbed), 1000):
-        connection.execute(delete_by_id(jobs).where(jobs.c.id.in_(absorbed[start : start + 1000])))
     for row_id in by_id.keys() & absorbed:
         ours = (starts.c.token == by_id[row_id].token) & (starts.c.job_id == row_id)
         connection.execute(sa.delete(starts).where(ours))
-    return set(absorbed)
+    return absorbed

@@ -215,7 +215,8 @@ def count_afresh(connection: sa.Connection, claim: Claim) -> None:
 
 
 def is_held(connection: sa.Connection, claim: Claim) -> bool:
-    return connection.scalar(sa.select(_c.token).where(_c.id == claim.row_id)) == claim.token
+    ours = sa.select(_c.id).filter_by(id=claim.row_id, token=claim.token)
+    return connection.scalar(ours) is not None
 
 
 def finish(connection: sa.Connection, claims: Iterable[Claim]) -> int:

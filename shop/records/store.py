@@ -1,0 +1,99 @@
+"""A job's record: its attempts, and for one that is kept, how it ended.
+
+A plain job that succeeds at once has none. Any other has one for as long as it is in
+the queue or among the failed jobs, and afterwards for as long as its actor keeps it.
+"""
+
+import json
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import Any, NamedTuple
+
+import sqlalchemy as sa
+
+from shop.db.dialects import insert_missing, read_clock, upsert
+from shop.db.tables import job_records
+
+WAITING, DELAYED, RUNNING = "waiting", "delayed", "running"
+DONE, FAILED, CANCELLED = "done", "failed", "cancelled"
+STATES = (WAITING, DELAYED, RUNNING, DONE, FAILED, CANCELLED)
+# After this long the purge looks whether a record that is not kept is still needed.
+DAY = 86400
+_MOST_ATTEMPTS = 20
+_EXCEPTION_LENGTH = 8000
+
+_c = job_records.c
+
+
+class Attempt(NamedTuple):
+    # None for one whose worker crashed.
+    started_at: float | None
+    ended_at: float | None
+    outcome: str
+    reason: str | None = None
+    exception: str | None = None
+
+
+def history_from(text: str | None) -> list[Attempt]:
+    return [Attempt(*each[:5]) for each in json.loads(text or "[]")]
+
+
+def history_text(history: Sequence[Attempt]) -> str:
+    return json.dumps(
+        [
+            each._replace(exception=each.exception and each.exception[-_EXCEPTION_LENGTH:])
+            for each in history[-_MOST_ATTEMPTS:]
+        ]
+    )
+
+
+@dataclass(slots=True)
+class Entry:
+    """What is to be written to one job's record."""
+
+    job_id: str
+    queue: str
+    actor: str
+    # By column. The others stay as they are.
+    values: dict[str, Any]
+    # DONE or CANCELLED. FAILED too with no queue, where no failed job tells of it.
+    state: str | None = None
+    # Seconds.
+    keep: float = 0
+    trying_for: float = 0
+    exists: bool = True
+    # A broker may deliver it once more, and it must then be known to have ended.
+    may_come_again: bool = False
+
+
+def write_entries(connection: sa.Connection, entries: Sequence[Entry]) -> None:
+    if not entries:
+        return
+    moment = read_clock(connection)
+    new: dict[tuple[str, ...], list[dict[str, Any]]] = {}
+    unwanted = []
+    for entry in entries:
+        row = _row(entry, moment)
+        if row is None:
+            unwanted.append(entry.job_id)
+        elif entry.exists:
+            upsert(connection, job_records, row)
+        else:
+            new.setdefault(tuple(row), []).append(row)
+    for rows in new.values():
+        connection.execute(insert_missing(connection, job_records), rows)
+    if unwanted:
+        connection.execute(sa.delete(job_records).where(_c.job_id.in_(unwanted)))
+
+
+def _row(entry: Entry, moment: float) -> dict[str, Any] | None:
+    row = {"job_id": entry.job_id, "queue": entry.queue, "actor": entry.actor}
+    if entry.state is None:
+        times = {"trying_since": moment - entry.trying_for, "expires_at": moment + DAY}
+        return row | entry.values | times
+    ended = {"state": entry.state, "token": None, "cursor_value": None}
+    if entry.keep:
+        return row | entry.values | ended | {"ended_at": moment, "expires_at": moment + entry.keep}
+    if entry.may_come_again:
+        return row | ended | {"history": None, "reason": None, "expires_at": moment + DAY}
+    return None
