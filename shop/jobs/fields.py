@@ -87,7 +87,7 @@ def _iso(kind: Any, but_not: tuple[type, ...] = ()) -> Hinted:
 
 
 _MICROSECOND = dt.timedelta(microseconds=1)
-_SCALARS: dict[Any, Callable[[], Hinted]] = {
+SCALARS: dict[Any, Callable[[], Hinted]] = {
     bool: lambda: Hinted("bool", (bool,), (bool,)),
     int: lambda: Hinted("int", (int,), (int,), int, but_not=(bool,)),
     str: lambda: Hinted("str", (str,), (str,)),
@@ -150,8 +150,8 @@ def field_for(hint: Any) -> Hinted:
         field = Hinted("JSON", (object,), (*_JSON_SCALARS, list, dict), plain_json)
         field.allow_none = True
         return field
-    if origin in _SCALARS:
-        return _SCALARS[origin]()
+    if origin in SCALARS:
+        return SCALARS[origin]()
     if origin in (typing.Union, types.UnionType):
         return _union(parts)
     if origin is typing.Literal:
