@@ -5,11 +5,12 @@ from typing import Any
 
 from shop.brokers import codec
 from shop.brokers.dsn import Queue
+from shop.db.dialects import storable
 from shop.errors import Unreadable
 from shop.jobs import registry
 from shop.jobs.arguments import Call
 from shop.jobs.declaration import DeclaredActor
-from shop.jobs.job import Job
+from shop.jobs.job import Job, Tracking
 from shop.jobs.runtime import Runtime
 
 
@@ -21,6 +22,20 @@ class AllowedJob(Job):
     envelope: codec.Envelope
     # None until `load_arguments`, which needs the job's Flask context.
     call: Call | None = None
+
+    def track_with(self, tracker: Tracking) -> None:
+        self._tracker = tracker
+
+    def fill_in(self, template: str | None) -> str:
+        """Other people's `__format__` must not keep a job out of the failed table."""
+        try:
+            return (template or "").format(**self.arguments)
+        except BaseException:
+            return ""
+
+    @property
+    def description(self) -> str:
+        return storable(self.fill_in(self.declared.describe), 1000) or self.actor
 
     def load_arguments(self) -> Call:
         self.call = self.declared.arguments.load(self.envelope.args, self.envelope.kwargs)

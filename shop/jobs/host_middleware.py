@@ -92,7 +92,7 @@ class HostMiddleware(ShopBroker):
         for each in self.middleware:
             each.before_enqueue(self, message, delay)  # type: ignore[arg-type]
 
-    def process(self, message: dramatiq.Message[Any], call: Callable[..., object]) -> None:
+    def process(self, message: dramatiq.Message[Any], call: Callable[..., object]) -> object:
         """Call the actor between the process hooks. Raises whatever fails the attempt."""
         proxy = dramatiq.MessageProxy(message)
         try:
@@ -108,6 +108,7 @@ class HostMiddleware(ShopBroker):
             raise
         self.notify("after_process_message", proxy, result=result)
         _refuse_if_failed(proxy)
+        return result
 
     def notify(self, hook: str, *args: Any, **kwargs: Any) -> None:
         """For the hooks that can refuse nothing. As in Dramatiq, `after` ones go last to first."""

@@ -2,10 +2,18 @@
 
 from contextvars import ContextVar
 from dataclasses import dataclass, field
-from typing import Any
+from typing import Any, Protocol
 from weakref import WeakSet
 
 from shop.errors import ShopError
+
+
+class Tracking(Protocol):
+    def read_cursor(self) -> Any: ...
+
+    def note_progress(self, done: float, of: float | None) -> None: ...
+
+    def checkpoint(self, cursor: Any, using: Any) -> None: ...
 
 
 @dataclass(slots=True, eq=False)
@@ -16,6 +24,20 @@ class Job:
     queue: str
     # From 1. A replay starts again at 1.
     attempt: int
+    _tracker: Tracking = field(init=False, repr=False)
+
+    @property
+    def cursor(self) -> Any:
+        """That of the last checkpoint, of this run or an earlier one. None before the first."""
+        return self._tracker.read_cursor()
+
+    def progress(self, done: float, of: float | None = None) -> None:
+        """Say how far it is. This writes nothing itself, so it may be called in an inner loop."""
+        self._tracker.note_progress(done, of)
+
+    def checkpoint(self, cursor: Any, using: Any = None) -> None:
+        """Save where it is, in that Session's transaction or the enclosing one."""
+        self._tracker.checkpoint(cursor, using)
 
     def __str__(self) -> str:
         return f"{self.id} ({self.actor}) on {self.queue}"

@@ -34,13 +34,13 @@ T = TypeVar("T")
 log = logging.getLogger("shop.worker")
 
 
-def run_job(runtime: Runtime, job: AllowedJob, run: Run) -> None:
+def run_job(runtime: Runtime, job: AllowedJob, run: Run) -> object:
     """Raises what the job raised. If `job.call` is still None, its actor was not reached."""
     # With no queue the job is part of its sender's work, and sees the sender's variables.
     context = Context() if run.is_from_a_queue else copy_context()
     if runtime.host_middleware.middleware:
         runtime.host_middleware.boot_thread()
-    _isolate(runtime, run, context, partial(_load_and_call, runtime.host_middleware, job))
+    return _isolate(runtime, run, context, partial(_load_and_call, runtime.host_middleware, job))
 
 
 def run_task_function(runtime: Runtime, function: Callable[[], object], reset: bool) -> None:
@@ -66,14 +66,13 @@ def check_arguments(runtime: Runtime, job: AllowedJob) -> None:
         return
 
 
-def _load_and_call(hooks: HostMiddleware, job: AllowedJob) -> None:
+def _load_and_call(hooks: HostMiddleware, job: AllowedJob) -> object:
     args, kwargs = job.load_arguments()
     actor, envelope = job.declared, job.envelope
     if not hooks.middleware:
-        _call(actor.fn, actor.seconds_allowed, args, kwargs)
-        return
+        return _call(actor.fn, actor.seconds_allowed, args, kwargs)
     sent_at = envelope.message_timestamp
-    hooks.process(
+    return hooks.process(
         Message(job.queue, job.actor, tuple(args), {**kwargs}, envelope.options, job.id, sent_at),
         partial(_call, actor.fn, actor.seconds_allowed),
     )

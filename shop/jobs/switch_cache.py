@@ -12,7 +12,7 @@ from shop.db.switches import ALL_SWITCHES, Switches, read_switches, switches_fro
 from shop.errors import ShopError
 
 FRESH_FOR = 0.5
-_PATIENCE = 2.0
+_PATIENCE = _FRESH_HOLD = 2.0
 
 
 class SwitchCache:
@@ -22,6 +22,7 @@ class SwitchCache:
         self._stale_at = 0.0
         # A worker refreshes from one thread, so that its jobs never wait for this.
         self.refreshed_elsewhere = False
+        self._fresh_holds: dict[str, float] = {}
 
     def current(self, on: Connection | None = None) -> Switches:
         """`on` is a caller's connection, to be asked in place of one of ours."""
@@ -37,6 +38,13 @@ class SwitchCache:
             waited = time.monotonic() - started
             self._stale_at = started + (FRESH_FOR if waited < 1 else waited + 30)
         return self._switches
+
+    def note_hold(self, actor: str, seconds: float) -> None:
+        """A hold counts here at once, for the moment until it is written and read back."""
+        self._fresh_holds[actor] = time.monotonic() + min(seconds, _FRESH_HOLD)
+
+    def has_fresh_hold(self, actor: str) -> bool:
+        return actor in self._fresh_holds and time.monotonic() < self._fresh_holds[actor]
 
     def refresh(self) -> Switches:
         self._switches = read_switches(self._database)

@@ -1,19 +1,23 @@
 """`shop.transaction()`, and borrowing a caller's transaction for a job."""
 
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from contextvars import ContextVar
-from typing import Any
+from typing import Any, TypeVar
 
 from sqlalchemy import Connection, event
+from sqlalchemy.exc import DBAPIError
 from sqlalchemy.orm import Session, scoped_session
 
 from shop.config import hide_passwords
+from shop.db.after_commit import after_commit
 from shop.db.database import Database
+from shop.db.dialects import is_deadlock
 from shop.errors import InvalidJob, Refused
 from shop.jobs.event_loop import is_on_the_loop
-from shop.jobs.runtime import Runtime, current_runtime
+from shop.jobs.runtime import Runtime, current_runtime, stand_ins
 
+T = TypeVar("T")
 Owner = Session | Connection
 
 # The Session of the enclosing `shop.transaction()`, with its shop.
@@ -26,18 +30,21 @@ class OnTheLoop(Refused):
     """Its text is shown as the job's reason, and another attempt would not help."""
 
 
+def refuse_on_the_loop(call: str) -> None:
+    if is_on_the_loop():
+        raise OnTheLoop(
+            f"{call} was called on the event loop, where waiting for a lock would hang every async "
+            "job. Move it to a plain function, and call that with `await asyncio.to_thread(...)`."
+        )
+
+
 @contextmanager
 def transaction() -> Iterator[Session]:
     """A Session on the shop database. Jobs sent in the block exist if, and only if, it commits.
 
     Nested, it is a savepoint of the outer block.
     """
-    if is_on_the_loop():
-        raise OnTheLoop(
-            "shop.transaction() was called on the event loop, where waiting for a lock would hang "
-            "every async job. Move the block to a plain function, and call that with "
-            "`await asyncio.to_thread(...)`."
-        )
+    refuse_on_the_loop("shop.transaction()")
     runtime = current_runtime()
     if outer := enclosing_session(runtime):
         with outer.begin_nested():
@@ -83,7 +90,10 @@ def reading(runtime: Runtime) -> Iterator[Connection]:
             yield connection
 
 
-def checked_owner(runtime: Runtime, given: object) -> Owner:
+def owner_for(runtime: Runtime, given: object) -> Owner | None:
+    """The transaction that was given, or else the enclosing one."""
+    if given is None:
+        return enclosing_session(runtime)
     owner = given() if isinstance(given, scoped_session) else given
     if not isinstance(owner, Session | Connection):
         raise InvalidJob(f"using() takes a Session or a Connection, not {type(given).__name__}.")
@@ -98,7 +108,52 @@ def checked_owner(runtime: Runtime, given: object) -> Owner:
     return owner
 
 
-def connection_of(database: Database, owner: Owner) -> Connection:
+def change_jobs(runtime: Runtime, owner: Owner | None, work: Callable[[Connection], T]) -> T:
+    """Change the queue's tables in the owner's transaction or, with none, in one of our own."""
+    if stand_ins:
+        return _change_stand_in(runtime, owner, work)
+    if owner is None:
+        return runtime.database.atomically(work)
+    with joining(runtime.database, owner) as connection:
+        return work(connection)
+
+
+def _change_stand_in(runtime: Runtime, owner: Owner | None, work: Callable[[Connection], T]) -> T:
+    stand_in = stand_ins[-1]
+
+    def for_real() -> T:
+        result = stand_in.database.atomically(work)
+        stand_in.notice_new_jobs(runtime)
+        return result
+
+    if owner is None:
+        return for_real()
+    after_commit(owner, for_real)
+    # The caller needs its answer now.
+    with stand_in.database.write() as connection, connection.begin_nested() as trial:
+        result = work(connection)
+        trial.rollback()
+    return result
+
+
+@contextmanager
+def joining(database: Database, owner: Owner) -> Iterator[Connection]:
+    """The owner's connection. What must be checked is checked on it: there may be no other."""
+    if database.is_sqlite:
+        database.require_schema()
+    try:
+        connection = _connection_of(database, owner)
+        with database.watching(connection):
+            database.require_schema(on=connection)
+            yield connection
+    except DBAPIError as error:
+        # A deadlock is the caller's to catch, and to start its transaction again.
+        if is_deadlock(error):
+            raise
+        raise database.unavailable(error) from error
+
+
+def _connection_of(database: Database, owner: Owner) -> Connection:
     """The owner's connection, ready for a write that its rollback will undo."""
     if isinstance(owner, Connection):
         if not owner.in_transaction():

@@ -1,0 +1,232 @@
+"""What a running job tells of itself (progress, checkpoints), and what its record then gets."""
+
+import hashlib
+import json
+import logging
+import time
+from collections.abc import Callable
+from dataclasses import dataclass
+from functools import partial
+from typing import Any
+
+from sqlalchemy import Connection
+
+from shop.brokers.claims import Claim
+from shop.brokers.sql import table
+from shop.db import switches
+from shop.db.after_commit import after_commit
+from shop.errors import Cancelled, HandedBack, Interrupted, LostJob
+from shop.jobs.allow_list import AllowedJob
+from shop.jobs.options import is_number
+from shop.jobs.runtime import Runtime
+from shop.jobs.switch_cache import SwitchCache
+from shop.jobs.transactions import Owner, change_jobs, owner_for, refuse_on_the_loop
+from shop.jobs.values import Unstorable, dump_value, load_value
+from shop.records import checkpoints
+from shop.records.store import DONE, Attempt, Entry, history_from, history_text
+
+log = logging.getLogger("shop.worker")
+
+
+class Tracker:
+    """Keeps it all in memory, which is enough with no queue."""
+
+    progress: tuple[float, float | None] | None = None
+    # Once it is set, this decides the outcome, even if the actor has swallowed it.
+    interruption: type[Interrupted] | None = None
+    has_record = False
+    _cursor: str | None = None
+    _cursor_at_start: str | None = None
+    _history: tuple[Attempt, ...] = ()
+    _tried_before = 0.0
+
+    def __init__(self, runtime: Runtime, job: AllowedJob) -> None:
+        self._runtime = runtime
+        self._names = (job.id, job.queue, job.actor)
+        self._started_at = time.time()
+        self.keep = job.declared.keep_in(runtime.config)
+        job.track_with(self)
+
+    def read_cursor(self) -> Any:
+        return load_value(self._cursor)
+
+    def note_progress(self, done: float, of: float | None) -> None:
+        if not (
+            is_number(done) and (of is None or is_number(of)) and abs(done) + abs(of or 0) < 1e18
+        ):
+            raise Unstorable("job.progress takes numbers, as in job.progress(3, of=10).")
+        self.progress = (done, of)
+
+    def checkpoint(self, cursor: Any, using: Any) -> None:
+        refuse_on_the_loop("job.checkpoint()")
+        text, owner = dump_value(cursor, "cursor"), owner_for(self._runtime, using)
+        self._save(text, owner)
+        if owner is None:
+            self._note_saved(text)
+        else:
+            after_commit(owner, partial(self._note_saved, text))
+
+    def _save(self, cursor: str, owner: Owner | None) -> None:
+        pass
+
+    def _note_saved(self, cursor: str) -> None:
+        self._cursor = cursor
+
+    @property
+    def has_a_cursor(self) -> bool:
+        return self._cursor is not None
+
+    @property
+    def has_got_further(self) -> bool:
+        return self._cursor != self._cursor_at_start
+
+    @property
+    def progress_text(self) -> str | None:
+        return self.progress and json.dumps(self.progress)
+
+    def seconds_trying(self) -> float:
+        """Since its first attempt, or since it last got further."""
+        return 0 if self.has_got_further else self._tried_before + time.time() - self._started_at
+
+    def entry(self, outcome: str, reason: str | None = None, exception: str | None = None) -> Entry:
+        """For a job that has not ended, or has gone to the failed jobs."""
+        attempt = Attempt(self._started_at, time.time(), outcome, reason, exception)
+        values = {"history": history_text([*self._history, attempt])}
+        given = {"reason": reason, "progress": self.progress_text}
+        values |= {name: value for name, value in given.items() if value}
+        return Entry(*self._names, values, trying_for=self.seconds_trying(), exists=self.has_record)
+
+    def entry_of_failure(self, outcome: str, reason: str | None, exception: str | None) -> Entry:
+        entry = self.entry(outcome, reason, exception)
+        entry.values["cursor_at_failure"] = _digest(self._cursor)
+        return entry
+
+    def last_entry(
+        self,
+        job: AllowedJob,
+        state: str,
+        result: object = None,
+        reason: str | None = None,
+        exception: str | None = None,
+    ) -> Entry | None:
+        if not (self.keep or self.has_record):
+            return None
+        stored = None
+        if self.keep and state == DONE and result is not None:
+            try:
+                stored = dump_value(result, "result")
+            except Exception as error:
+                reason = (
+                    str(error) if isinstance(error, Unstorable) else "The result cannot be stored."
+                )
+                log.warning("Job %s is done. %s", job, reason)
+        entry = self.entry(state, reason, exception)
+        entry.state, entry.keep = state, self.keep
+        entry.values |= {"attempts": job.attempt, "description": job.description}
+        entry.values |= {"result": stored, "reason": reason}
+        return entry
+
+
+@dataclass(frozen=True)
+class Conditions:
+    """What a job needs to know of the worker that runs it."""
+
+    switches: SwitchCache
+    is_stopping: Callable[[], bool] = lambda: False
+    calls_reset_hooks: bool = True
+
+
+class StoredTracker(Tracker):
+    """Saves its checkpoints under a claim."""
+
+    # Its record says that it is over: a broker has delivered it once more.
+    had_ended = False
+    _was_asked_to_stop = False
+
+    def __init__(
+        self, runtime: Runtime, job: AllowedJob, claim: Claim, conditions: Conditions
+    ) -> None:
+        super().__init__(runtime, job)
+        self._claim = claim
+        self._conditions = conditions
+
+    @property
+    def _columns(self) -> dict[str, str]:
+        return dict(zip(("job_id", "queue", "actor"), self._names, strict=True))
+
+    def resume(self) -> None:
+        """Take the record over. A job that has got further since it failed counts afresh."""
+        claim = self._claim
+        record, is_afresh = self._runtime.job_database.atomically(self._take_over)
+        self.has_record, self.had_ended = True, record.state is not None
+        self._cursor = self._cursor_at_start = record.cursor_value
+        self._history = tuple(history_from(record.history))
+        if claim.crashes > sum(each.started_at is None for each in self._history):
+            self._history += (Attempt(None, None, "crashed"),)
+        since, self._started_at = record.trying_since, time.time()
+        if is_afresh:
+            claim.attempts = claim.crashes = claim.cuts = 0
+        elif since and not (claim.is_replay and since < claim.queued_at):
+            self._tried_before = record.moment - since
+
+    def _take_over(self, connection: Connection) -> tuple[Any, bool]:
+        record = checkpoints.stamp(connection, self._columns, self._claim.token)
+        self._require_the_claim(connection)
+        if is_afresh := (digest := _digest(record.cursor_value)) != record.cursor_at_failure:
+            checkpoints.note_afresh(connection, record.job_id, digest)
+            table.count_afresh(connection, self._claim)
+        return record, is_afresh
+
+    def _require_the_claim(self, connection: Connection) -> None:
+        if self._claim.row_id and not table.is_held(connection, self._claim):
+            self._interrupt(LostJob)
+
+    def _save(self, cursor: str, owner: Owner | None) -> None:
+        def save(connection: Connection) -> None:
+            token = self._claim.token
+            if not checkpoints.save_cursor(
+                connection, self._columns, token, cursor, self.has_record
+            ):
+                self._interrupt(LostJob)
+            if owner is None:
+                self._look_around(connection)
+
+        change_jobs(self._runtime, owner, save)
+        if owner is not None:
+            # On a connection of ours, as the caller's may see the tables as they once were.
+            with self._runtime.job_database.read() as connection:
+                self._look_around(connection)
+
+    def _look_around(self, connection: Connection) -> None:
+        self._require_the_claim(connection)
+        self._was_asked_to_stop = self._counts(
+            switches.time_of(connection, switches.STOP, self._names[0])
+        )
+
+    def _note_saved(self, cursor: str) -> None:
+        self._cursor, self.has_record = cursor, True
+        self.stop_if_asked()
+        if self._conditions.is_stopping():
+            self._interrupt(HandedBack)
+
+    def note_progress(self, done: float, of: float | None) -> None:
+        super().note_progress(done, of)
+        self.stop_if_asked()
+
+    def stop_if_asked(self) -> None:
+        stops = self._conditions.switches.current().stops
+        if self._was_asked_to_stop or (stops and self._counts(stops.get(self._names[0]))):
+            self._interrupt(Cancelled)
+
+    def _counts(self, asked_at: float | None) -> bool:
+        """A replay overrules a request to stop that came before it."""
+        claim = self._claim
+        return asked_at is not None and not (claim.is_replay and asked_at < claim.queued_at)
+
+    def _interrupt(self, kind: type[Interrupted]) -> None:
+        self.interruption = kind
+        raise kind
+
+
+def _digest(cursor: str | None) -> str | None:
+    return cursor and hashlib.sha256(cursor.encode()).hexdigest()
