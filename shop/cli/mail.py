@@ -1,6 +1,7 @@
 """`shop mail` and `shop mailing`."""
 
 from dataclasses import asdict
+from datetime import datetime, tzinfo
 from pathlib import Path
 from typing import Any
 
@@ -49,10 +50,14 @@ def mailing() -> None:
 @click.option("--from", "sender", help="The sender.  [default: MAILER_FROM]")
 @click.option("--unsubscribe-url", help="For the List-Unsubscribe header. A template too.")
 @click.option("--encoding", help="That of the recipients' file.")
+@click.option(
+    "--at", metavar="TIME", help='When to begin, such as "2030-01-09 09:00", in SHOP_TIMEZONE.'
+)
 @format_option()
 def send(recipients: Path, templates: tuple[Path, ...], output_format: str, **options: Any) -> None:
     """Mail each row of a table that has an `email` column. The other columns are variables."""
-    the_shop()
+    zone = the_shop().config.timezone
+    options["at"] = options["at"] and _moment(options["at"], zone)
     for path in templates:
         part = "html" if {".html", ".htm"} & set(map(str.lower, path.suffixes)) else "text"
         if part in options:
@@ -65,6 +70,19 @@ def send(recipients: Path, templates: tuple[Path, ...], output_format: str, **op
     _print_mailing(launched, output_format)
     if launched.state == "failed" or (launched.failed and not launched.sent + launched.waiting):
         raise SystemExit(1)
+
+
+def _moment(text: str, zone: tzinfo) -> datetime:
+    try:
+        typed = datetime.fromisoformat(text.strip().upper())
+    except ValueError:
+        raise click.BadParameter('write it as "2030-01-09 09:00".', param_hint="--at") from None
+    moment = typed.replace(tzinfo=typed.tzinfo or zone)
+    if moment.utcoffset() != moment.replace(fold=1).utcoffset():
+        raise click.BadParameter(
+            "the clocks change at that time. Add its offset, as in +01:00.", param_hint="--at"
+        )
+    return moment
 
 
 @mailing.command()

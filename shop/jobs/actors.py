@@ -1,18 +1,24 @@
 """`shop.actor`: a Dramatiq actor that finds its queue only when a job is sent."""
 
+import time
 from collections.abc import Callable, Iterable, Mapping, Sequence
-from datetime import timedelta
+from datetime import datetime, timedelta
 from typing import Any, Generic, NoReturn, ParamSpec, Protocol, TypeVar, Unpack, overload
 
 import dramatiq
 
+from shop.brokers.dsn import MAIN_VARIABLE
 from shop.errors import ConfigurationError, InvalidJob
 from shop.jobs import options as checks
 from shop.jobs import registry
+from shop.jobs.cancelling import CANCELLED_REASON, cancel_equals
 from shop.jobs.declaration import DeclaredActor, dotted_path, require_plain_function
 from shop.jobs.host_middleware import ShopBroker
+from shop.jobs.keys import unique_key_from
 from shop.jobs.options import ActorOptions
-from shop.jobs.sending import Sender
+from shop.jobs.runtime import current_runtime
+from shop.jobs.sending import Sender, has_queue
+from shop.jobs.transactions import change_jobs, owner_for
 
 P = ParamSpec("P")
 R = TypeVar("R")
@@ -55,14 +61,24 @@ class Sending(Generic[P, R]):
         args: tuple[Any, ...] = (),
         kwargs: dict[str, Any] | None = None,
         delay: timedelta | float | None = None,
+        at: datetime | None = None,
+        replace: bool = False,
         **options: Any,
     ) -> dramatiq.Message[R]:
         """`delay` is a timedelta, or milliseconds."""
         if options:
             _refuse_options(options)
         actor, sender = self._actor, Sender(self._actor, self._using)
-        job = sender.prepare(args, kwargs or {}, _seconds_of(delay))
-        sender.send([job])
+        if at is not None and delay is not None:
+            raise InvalidJob("Give delay or at, not both.")
+        if replace and actor.unique_on is None:
+            raise InvalidJob(
+                f"replace=True needs unique= on {actor.actor_name}, to find its equals."
+            )
+        job = sender.prepare(
+            args, kwargs or {}, _seconds_of(delay), start_time(at, actor.queue_name)
+        )
+        sender.send([job], replace)
         return _Message(actor.queue_name, actor.actor_name, args, kwargs or {}, {}, job.id)
 
     def send_many(
@@ -74,6 +90,17 @@ class Sending(Generic[P, R]):
         """One job for each tuple of arguments (or dict of them). Streams; returns the count."""
         sender, seconds = Sender(self._actor, self._using), _seconds_of(delay)
         return sender.send_all(sender.prepare(*_split(call), seconds) for call in calls)
+
+    def cancel(self, /, **key: Any) -> int:
+        """Cancel the waiting and delayed jobs that have that `unique` key, and count them."""
+        runtime, digest = current_runtime(), unique_key_from(self._actor, key)
+        if not has_queue(runtime, self._actor.queue_name):
+            return 0
+        return change_jobs(
+            runtime,
+            owner_for(runtime, self._using),
+            lambda connection: cancel_equals(runtime, connection, digest, CANCELLED_REASON),
+        )
 
 
 class Actor(Sending[P, R], DeclaredActor[P, R]):
@@ -105,6 +132,25 @@ def _seconds_of(delay: object) -> float:
     if delay / 1000 > _LONGEST_DELAY:
         raise InvalidJob("delay is over ten years. It is a length of time, not a date.")
     return max(0, delay / 1000)
+
+
+def start_time(at: object, queue: str) -> float:
+    """As seconds since 1970, which no change of the clocks can shift. Zero stands for now."""
+    if at is None:
+        return 0
+    if not isinstance(at, datetime) or at.utcoffset() is None:
+        raise InvalidJob(
+            "at is a datetime with a time zone, such as "
+            'datetime(2030, 1, 9, 8, 0, tzinfo=ZoneInfo("Europe/Paris")).'
+        )
+    seconds = at.timestamp() - time.time()
+    if seconds > _LONGEST_DELAY:
+        raise InvalidJob("at is over ten years away. Check its year.")
+    if seconds > 0 and not has_queue(current_runtime(), queue):
+        raise InvalidJob(
+            f"at is in the future, and with no queue the job would run now. Set {MAIN_VARIABLE}."
+        )
+    return at.timestamp()
 
 
 def _split(call: object) -> tuple[Sequence[Any], Mapping[str, Any]]:

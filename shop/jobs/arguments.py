@@ -4,8 +4,10 @@ import inspect
 import json
 import typing
 from collections.abc import Callable, Mapping, Sequence
+from contextlib import suppress
 from decimal import Decimal
 from functools import cached_property
+from inspect import Parameter
 from typing import Any
 
 from marshmallow import Schema, ValidationError
@@ -150,13 +152,56 @@ class Arguments:
 
     def fingerprint(self, call: Call, names: Sequence[str]) -> str:
         """Equal for two dumped calls that agree on those arguments, however they were passed."""
-        args, kwargs = self.load(*call)
-        values = self.by_name(args, kwargs)
+        values = self.by_name(*self.load(*call))
+        return self._fingerprint({name: values[name] for name in names})
+
+    def fingerprint_of(self, given: Mapping[str, Any], names: Sequence[str]) -> str:
+        """The same, from those arguments alone."""
+        parameters = self._signature.parameters
+        defaults = {name: parameters[name].default for name in names}
+        values = defaults | {**given}
+        if values.keys() != defaults.keys() or any(
+            each is Parameter.empty for each in values.values()
+        ):
+            raise InvalidJob(f"Give the unique key of {self._name} by name: {', '.join(names)}.")
+        try:
+            # There and back, as in a job, where the 1 that was sent for a float is 1.0.
+            if self._custom:
+                dumped = json.loads(json.dumps(self._custom.dump(given), default=_decimal))
+                loaded = self._custom.load(dumped, partial=True)
+            else:
+                loaded = {
+                    name: self._fields[name].deserialize(self._fields[name].dump(given[name]))
+                    for name in given
+                }
+        except ValidationError as error:
+            raise InvalidJob(f"That is no key of {self._name}: {error}") from None
+        return self._fingerprint({name: loaded.get(name, values[name]) for name in names})
+
+    def _fingerprint(self, values: Mapping[str, Any]) -> str:
         if self._custom:
-            dumped = self._custom.dump({name: values[name] for name in names})
+            dumped = self._custom.dump(values)
         else:
-            dumped = {name: self._fields[name].dump(values[name]) for name in names}
+            dumped = {name: self._fields[name].dump(value) for name, value in values.items()}
         return json.dumps(dumped, sort_keys=True, default=str)
+
+    def why_they_do_not_fit(self, other: "Arguments") -> str | None:
+        """Whether another actor could be given a job of this one's, as it is stored."""
+        ours, theirs = (list(each._signature.parameters.values()) for each in (self, other))
+        shapes = [
+            [(each.name, each.kind, each.default) for each in side] for side in (ours, theirs)
+        ]
+        extra = theirs[len(ours) :]
+        if shapes[0] != shapes[1][: len(ours)] or any(each.default is each.empty for each in extra):
+            return f"has other parameters. Give it these: ({', '.join(map(str, ours))})"
+        if type(self._custom) is not type(other._custom):
+            return "has another schema. Give both the same"
+        # A hint that names a class further down cannot be compared yet.
+        with suppress(InvalidJob):
+            for name, hint in self._hints.items():
+                if Any not in (hint, other._hints[name]) and hint != other._hints[name]:
+                    return f'has another type for "{name}". Give both the same'
+        return None
 
 
 def _decimal(value: object) -> str:

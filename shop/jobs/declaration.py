@@ -10,6 +10,7 @@ from sqlalchemy import Connection
 
 from shop.brokers.dsn import MAIN
 from shop.brokers.sql.limits import Flow
+from shop.config import Config
 from shop.errors import ConfigurationError, Refused
 from shop.jobs import options as checks
 from shop.jobs.arguments import Arguments
@@ -45,6 +46,11 @@ class DeclaredActor(dramatiq.Actor[P, R]):
         self.unique_on = checks.unique_parameters(options.get("unique"), self.arguments.names)
         self.retry_delays = checks.retry_waits(options.get("retry_delays"))
         self.seconds_allowed = checks.seconds_allowed(options.get("time_limit"))
+        self._keep = checks.span(options, "keep", may_be_zero=True)
+        self.retry_for = checks.span(options, "retry_for")
+        self.unique_for = checks.span(options, "unique_for")
+        self.on_failure = self._checked_handler(name, options.get("on_failure"))
+        checks.check_combinations(options)
         self._flow = checks.flow_of(options)
         self.__doc__ = function.__doc__
         super().__init__(
@@ -62,6 +68,28 @@ class DeclaredActor(dramatiq.Actor[P, R]):
     def __call__(self, *args: P.args, **kwargs: P.kwargs) -> R:
         # Dramatiq's version logs the arguments.
         return self.fn(*args, **kwargs)
+
+    def _checked_handler(self, name: str, handler: object) -> "DeclaredActor[Any, Any] | None":
+        if handler is None:
+            return None
+        if not isinstance(handler, DeclaredActor):
+            raise ConfigurationError("on_failure takes another actor. Decorate it with shop.actor.")
+        if misfit := self.arguments.why_they_do_not_fit(handler.arguments):
+            raise ConfigurationError(
+                f"on_failure gets this actor's arguments, and {handler.actor_name} {misfit}."
+            )
+        following: DeclaredActor[Any, Any] | None = handler
+        while following:
+            if following.actor_name == name:
+                raise ConfigurationError(
+                    "on_failure leads back to this actor, so a job that fails would loop for ever."
+                )
+            following = following.on_failure
+        return handler
+
+    def keep_in(self, config: Config) -> float:
+        """For how many seconds its ended jobs are kept."""
+        return config.keep_seconds if self._keep is None else self._keep
 
     def flow_in(self, runtime: Any) -> Flow | None:
         return self.flow_from_settings(runtime) if self.flow_from_settings else self._flow

@@ -7,10 +7,11 @@ from collections.abc import Mapping, Sequence
 from datetime import timedelta
 from typing import Any, TypedDict
 
+from dramatiq import Actor
 from marshmallow import Schema
 
 from shop.brokers.codec import ACTOR_NAME
-from shop.brokers.dsn import QUEUE_NAME, RESERVED
+from shop.brokers.dsn import HEAVY, QUEUE_NAME, RESERVED
 from shop.brokers.sql.limits import Flow, Rate
 from shop.errors import ConfigurationError, unknown_name
 
@@ -25,6 +26,10 @@ class ActorOptions(TypedDict, total=False):
     rate_limit: str
     concurrency: int
     time_limit: timedelta | float
+    keep: timedelta
+    on_failure: Actor[Any, Any]
+    retry_for: timedelta
+    unique_for: timedelta
 
 
 def is_number(value: object) -> bool:
@@ -97,11 +102,35 @@ def seconds_allowed(limit: Any) -> float | None:
     return float(limit) / 1000
 
 
+def span(options: Mapping[str, Any], name: str, may_be_zero: bool = False) -> float | None:
+    if (given := options.get(name)) is None:
+        return None
+    if not isinstance(given, timedelta) or given < timedelta(0) or not (given or may_be_zero):
+        raise ConfigurationError(f"{name} is a length of time, such as timedelta(hours=2).")
+    return given.total_seconds()
+
+
+def check_combinations(options: Mapping[str, Any]) -> None:
+    delays = options.get("retry_delays", () if options.get("queue_name") == HEAVY else None)
+    if options.get("retry_for") and delays is not None and not delays:
+        raise ConfigurationError(
+            "retry_for repeats the last retry delay, and this actor has none. "
+            "Give it some, such as retry_delays=[60, 600]."
+        )
+    if options.get("unique_for") and not options.get("unique"):
+        raise ConfigurationError("unique_for needs unique=, which says what makes two jobs equal.")
+
+
 def flow_of(options: Mapping[str, Any]) -> Flow | None:
     rate, concurrency = options.get("rate_limit"), options.get("concurrency")
     if concurrency is not None and (type(concurrency) is not int or concurrency < 1):
         raise ConfigurationError("concurrency is a whole number, 1 or more.")
     flow = Flow(
-        bool(options.get("unique")), None if rate is None else Rate.parse(rate), concurrency
+        bool(options.get("unique")),
+        None if rate is None else Rate.parse(rate),
+        concurrency,
+        spares_tried_jobs=bool(
+            options.get("unique") and (options.get("unique_for") or options.get("retry_for"))
+        ),
     )
     return None if flow == Flow() else flow

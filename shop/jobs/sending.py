@@ -1,9 +1,7 @@
 """What `send` does: check the job, then queue it, tie it to a transaction, or run it at once."""
 
-import hashlib
 import time
-from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
-from contextlib import contextmanager
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from functools import partial
 from typing import Any
 
@@ -16,15 +14,13 @@ from shop.brokers.claims import Outgoing
 from shop.brokers.queues import is_for_broker
 from shop.db.after_commit import after_commit
 from shop.db.deadlines import waiting_at_most
-from shop.db.dialects import is_deadlock
 from shop.errors import InvalidJob
-from shop.jobs.allow_list import AllowedJob
+from shop.jobs.at_once import run_at_once
+from shop.jobs.cancelling import REPLACED_REASON, cancel_equals
 from shop.jobs.declaration import DeclaredActor
-from shop.jobs.event_loop import is_on_the_loop, off_the_loop
-from shop.jobs.job import Run
-from shop.jobs.runner import in_job_context, run_job
-from shop.jobs.runtime import Runtime, current_runtime
-from shop.jobs.transactions import Owner, checked_owner, connection_of, enclosing_session
+from shop.jobs.keys import unique_key
+from shop.jobs.runtime import Runtime, current_runtime, stand_ins
+from shop.jobs.transactions import change_jobs, joining, owner_for
 
 _BATCH_JOBS = 1000
 _BATCH_BYTES = 2**20
@@ -32,12 +28,9 @@ _BATCH_BYTES = 2**20
 _PATIENCE = 10.0
 _SECONDS_FOR_A_MB = 2.0
 
-# While a test's `jobs` fixture is here, it takes the place of every queue.
-interceptors: list[Callable[[Runtime, str, Outgoing], None]] = []
-
 
 def has_queue(runtime: Runtime, queue: str) -> bool:
-    return bool(interceptors) or runtime.is_queued(queue)
+    return bool(stand_ins) or runtime.is_queued(queue)
 
 
 class Sender:
@@ -46,17 +39,17 @@ class Sender:
     def __init__(self, actor: DeclaredActor[Any, Any], using: object = None) -> None:
         self._actor = actor
         self._runtime = runtime = current_runtime()
-        self._owner = enclosing_session(runtime) if using is None else checked_owner(runtime, using)
+        self._owner = owner_for(runtime, using)
         self._queue = runtime.queues.named(actor.queue_name)
         self._queued = has_queue(runtime, actor.queue_name)
         self._hooks = runtime.host_middleware
         self._unannounced: list[tuple[Message[Any], int | None]] = []
-        if self._owner and self._queued and not (interceptors or runtime.database.is_sqlite):
-            # What must be read is read on the caller's connection: there may be no other to get.
-            with self._in_the_callers_transaction(self._owner, _PATIENCE) as connection:
+        if self._owner and self._queued and not (stand_ins or runtime.database.is_sqlite):
+            with waiting_at_most(_PATIENCE), joining(runtime.database, self._owner) as connection:
                 runtime.switch_cache.current(on=connection)
         self._check_allowed()
         self._flow = actor.flow_in(runtime) if self._queued else None
+        self._is_kept = actor.keep_in(runtime.config) > 0
 
     def _check_allowed(self) -> None:
         actor, modules = self._actor, self._runtime.modules
@@ -74,7 +67,9 @@ class Sender:
                 remedy = f'Add "{actor.python_module}" to SHOP_MODULES, so that workers have it too'
             raise InvalidJob(f"A job of {actor.actor_name} cannot be sent: {why}. {remedy}.")
 
-    def prepare(self, args: Sequence[Any], kwargs: Mapping[str, Any], delay: float = 0) -> Outgoing:
+    def prepare(
+        self, args: Sequence[Any], kwargs: Mapping[str, Any], delay: float = 0, at: float = 0
+    ) -> Outgoing:
         actor, job_id, sent_at = self._actor, codec.new_id(), int(time.time() * 1000)
         options: dict[str, Any] = {}
         if self._hooks.middleware:
@@ -87,7 +82,7 @@ class Sender:
                 job_id,
                 sent_at,
             )
-            milliseconds = round(delay * 1000) or None
+            milliseconds = round(max(delay, at - sent_at / 1000) * 1000) or None
             self._hooks.before_enqueue(message, milliseconds)
             self._unannounced.append((message, milliseconds))
             kwargs = message.kwargs
@@ -95,9 +90,8 @@ class Sender:
         body = codec.encode(
             codec.Envelope(actor.queue_name, actor.actor_name, *call, job_id, options, sent_at)
         )
-        if self._flow is None:
-            return Outgoing(job_id, body, delay)
-        return Outgoing(job_id, body, delay, actor.actor_name, unique_key(actor, call))
+        lane, key = (actor.actor_name, unique_key(actor, call)) if self._flow else ("", None)
+        return Outgoing(job_id, body, delay, lane, key, actor.actor_name, at, self._is_kept)
 
     def send_all(self, jobs: Iterable[Outgoing]) -> int:
         count = 0
@@ -110,84 +104,41 @@ class Sender:
             raise
         return count
 
-    def send(self, batch: Sequence[Outgoing]) -> None:
-        if self._queued and not interceptors:
-            self._store(batch)
+    def send(self, batch: Sequence[Outgoing], replace: bool = False) -> None:
+        if self._queued:
+            with waiting_at_most(_PATIENCE + _SECONDS_FOR_A_MB * len(batch[-1].body) / 2**20):
+                self._store(batch, replace)
             return self._announce()
         self._announce()
         for job in batch:
-            if interceptors:
-                action = partial(interceptors[-1], self._runtime, self._queue.name, job)
-            else:
-                action = partial(self._run_now, job)
+            run = partial(run_at_once, self._runtime, self._actor, job.body)
             if self._owner is None:
-                action()
+                run()
             else:
-                after_commit(self._owner, action)
+                after_commit(self._owner, run)
 
-    def _store(self, batch: Sequence[Outgoing]) -> None:
-        queues, queue, owner = self._runtime.queues, self._queue, self._owner
-        seconds = _PATIENCE + _SECONDS_FOR_A_MB * len(batch[-1].body) / 2**20
-        if owner is None:
-            try:
-                with waiting_at_most(seconds):
-                    return queues.send(queue, batch)
-            except DBAPIError as error:
-                raise self._runtime.database.unavailable(error) from error
-        with self._in_the_callers_transaction(owner, seconds) as connection:
-            queues.store(connection, queue, batch)
-        if is_for_broker(queue, batch[0]):
-            after_commit(owner, partial(queues.forward, queue, len(batch)))
+    def _store(self, batch: Sequence[Outgoing], replace: bool) -> None:
+        runtime, queue, owner = self._runtime, self._queue, self._owner
 
-    @contextmanager
-    def _in_the_callers_transaction(self, owner: Owner, seconds: float) -> Iterator[Connection]:
-        database = self._runtime.database
-        if database.is_sqlite:
-            database.require_schema()
+        def store(connection: Connection) -> None:
+            if replace and (key := batch[0].unique_key):
+                cancel_equals(runtime, connection, key, REPLACED_REASON)
+            runtime.queues.store(connection, queue, batch)
+
+        if owner or replace or stand_ins:
+            change_jobs(runtime, owner, store)
+            if owner and is_for_broker(queue, batch[0]) and not stand_ins:
+                after_commit(owner, partial(runtime.queues.forward, queue, len(batch)))
+            return
         try:
-            connection = connection_of(database, owner)
-            with waiting_at_most(seconds), database.watching(connection):
-                database.require_schema(on=connection)
-                yield connection
+            runtime.queues.send(queue, batch)
         except DBAPIError as error:
-            # A deadlock is the caller's to catch, and to start its transaction again.
-            if is_deadlock(error):
-                raise
-            raise database.unavailable(error) from error
+            raise runtime.database.unavailable(error) from error
 
     def _announce(self) -> None:
         for message, delay in self._unannounced:
             self._hooks.notify("after_enqueue", message, delay)
         self._unannounced.clear()
-
-    def _run_now(self, outgoing: Outgoing) -> None:
-        if is_on_the_loop():
-            # Waiting for it here would stop the loop that it may need.
-            return off_the_loop(partial(self._run_now, outgoing))
-        # Through the bytes, so that the actor gets the same copies as it would from a queue.
-        actor, envelope = self._actor, codec.decode(outgoing.body)
-        job = AllowedJob(outgoing.id, actor.actor_name, actor.queue_name, 1, actor, envelope)
-        self._runtime.modules.load()
-        run_job(self._runtime, job, Run(job))
-
-
-def lane_columns(runtime: Runtime, job: AllowedJob) -> dict[str, Any]:
-    """Where a stored job belongs under its actor's present flow control."""
-    if job.declared.flow_in(runtime) is None:
-        return {"lane": "", "unique_key": None}
-    call = (job.envelope.args, job.envelope.kwargs)
-    key = in_job_context(runtime, partial(unique_key, job.declared, call))
-    return {"lane": job.actor, "unique_key": key}
-
-
-def unique_key(
-    actor: DeclaredActor[Any, Any], call: tuple[list[Any], dict[str, Any]]
-) -> str | None:
-    if actor.unique_on is None:
-        return None
-    arguments = actor.arguments.fingerprint(call, actor.unique_on)
-    text = f"{actor.queue_name} {actor.actor_name} {arguments}"
-    return hashlib.sha256(text.encode()).hexdigest()[:40]
 
 
 def _batches(jobs: Iterable[Outgoing], most: int) -> Iterator[list[Outgoing]]:

@@ -10,6 +10,7 @@ import logging
 import time
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
+from datetime import datetime
 from email.message import EmailMessage
 from typing import Any
 
@@ -24,7 +25,7 @@ from shop.brokers.codec import new_id
 from shop.db.dialects import insert_missing, now
 from shop.db.tables import mail_receipts
 from shop.errors import ShopError, summary_of
-from shop.jobs.actors import actor
+from shop.jobs.actors import actor, start_time
 from shop.jobs.declaration import refuse_unless_it_ran
 from shop.jobs.events import listeners_of
 from shop.jobs.job import current_run
@@ -53,10 +54,12 @@ def send(
     code: str | None = None,
     *,
     using: Any = None,
+    at: datetime | None = None,
 ) -> str:
     """Queue the mail, in that Session's transaction or the enclosing one. Gives its identifier."""
-    mail = pack(current_runtime(), message, new_id())
-    (deliver if using is None else deliver.using(using)).send(mail, order_ref, code)
+    mail = pack(current_runtime(), message, new_id(), start_time(at, deliver.queue_name))
+    sending = deliver if using is None else deliver.using(using)
+    sending.send_with_options(args=(mail, order_ref, code), at=at)
     return mail.id
 
 

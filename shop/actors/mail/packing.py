@@ -2,6 +2,7 @@
 
 import copy
 import re
+import time
 from dataclasses import dataclass
 from email import policy, utils
 from email.errors import MessageError
@@ -38,17 +39,17 @@ def one_line(text: str) -> str:
     return _LINE_BREAKS.sub(" ", text).strip()
 
 
-def pack(runtime: Runtime, message: EmailMessage, mail_id: str) -> PackedMail:
+def pack(runtime: Runtime, message: EmailMessage, mail_id: str, leaves_at: float = 0) -> PackedMail:
     if not isinstance(message, EmailMessage):
         raise Refused(f"A mail is an email.message.EmailMessage, not {type(message).__name__}.")
     try:
         # A copy, so that the caller can send its own object again.
-        return _pack(runtime, copy.deepcopy(message), mail_id)
+        return _pack(runtime, copy.deepcopy(message), mail_id, leaves_at)
     except (MessageError, ValueError, IndexError, AttributeError) as error:
         raise Refused(f"The mail cannot be built: {error}") from error
 
 
-def _pack(runtime: Runtime, message: EmailMessage, mail_id: str) -> PackedMail:
+def _pack(runtime: Runtime, message: EmailMessage, mail_id: str, leaves_at: float) -> PackedMail:
     if not message["From"] and (default := mail_setting(runtime, FROM)):
         del message["From"]
         message["From"] = one_line(default)
@@ -60,7 +61,7 @@ def _pack(runtime: Runtime, message: EmailMessage, mail_id: str) -> PackedMail:
         raise Refused("The mail has no recipient. Give it a To, Cc or Bcc header.")
     del message["Bcc"], message["Resent-Bcc"]
     if not message["Date"]:
-        message["Date"] = utils.formatdate(localtime=True)
+        message["Date"] = utils.formatdate(max(leaves_at, time.time()), localtime=True)
     if not message["Message-ID"]:
         domain = senders[0].rpartition("@")[2]
         message.set_raw("Message-ID", f"<{mail_id}@{domain if domain.isascii() else 'localhost'}>")

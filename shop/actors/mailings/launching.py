@@ -6,6 +6,7 @@ import logging
 from collections.abc import Generator, Iterator
 from contextlib import closing
 from dataclasses import replace
+from datetime import datetime
 from email.message import EmailMessage
 from itertools import islice
 from typing import Any
@@ -19,11 +20,11 @@ from shop.actors.mailings.jobs import QUEUE, fan_out
 from shop.actors.mailings.recipients import Recipient, Recipients, read_recipients
 from shop.actors.mailings.templates import Templates
 from shop.actors.transfers.files.reading import ReadOptions
-from shop.db.dialects import insert_missing, insert_row, now
+from shop.db.dialects import insert_missing, insert_row, now, storable
 from shop.db.presence import was_served
 from shop.db.tables import mailing_recipients, mailings
 from shop.errors import Refused
-from shop.failed.store import storable
+from shop.jobs.actors import start_time
 from shop.jobs.runtime import Runtime, current_runtime
 from shop.jobs.transactions import transaction
 
@@ -43,10 +44,12 @@ def start_mailing(
     unsubscribe_url: str | None = None,
     owner: str | None = None,
     encoding: str | None = None,
+    at: datetime | None = None,
 ) -> records.Mailing:
     """`recipients` is a file's path, or addresses, or dicts with an `email` and other variables."""
     runtime = current_runtime()
     runtime.database.require_schema()
+    start_time(at, QUEUE)
     templates = Templates(subject, text, html, unsubscribe_url, sender)
     templates = replace(templates, sender=one_line(sender or mail_setting(runtime, FROM)))
     templates.check(templates.variables)
@@ -69,7 +72,7 @@ def start_mailing(
         duplicates = count - session.execute(stored).scalar_one()
         launch = sa.update(mailings).filter_by(id=mailing_id)
         session.execute(launch.values(state=records.SENDING, duplicates=duplicates))
-        fan_out.send(mailing_id)
+        fan_out.send_with_options(args=(mailing_id,), at=at)
     return records.required_mailing(mailing_id)
 
 

@@ -13,6 +13,7 @@ from shop.failed.listing import subjects_kept, subjects_waiting
 from shop.jobs.runtime import Runtime, current_runtime
 from shop.schedule.runs import forget_old_failures
 from shop.schedule.tasks import recurring
+from shop.steering.purge import purge_records
 
 _CHUNK = 500
 
@@ -27,6 +28,7 @@ def purge_everything_old() -> None:
     runtime = current_runtime()
     # First, since failed jobs keep other things alive.
     removal.purge(runtime)
+    purge_records(runtime)
     purge_transfers(runtime)
     _purge_receipts(runtime)
     _purge_mailings(runtime)

@@ -1,0 +1,89 @@
+"""Taking jobs out of the queue before they start.
+
+A cancel and a claim each lock the row and look at its state, so only one of them wins.
+"""
+
+from collections.abc import Sequence
+from contextlib import suppress
+from typing import Any
+
+import sqlalchemy as sa
+
+from shop.brokers.codec import SMALL_BYTES
+from shop.brokers.sql.table import WAITING
+from shop.db.dialects import as_bytes, delete_by_id, on_index
+from shop.db.tables import jobs
+from shop.errors import Unreadable
+from shop.jobs import registry
+from shop.jobs.allow_list import read_job
+from shop.jobs.runner import check_arguments
+from shop.jobs.runtime import Runtime
+from shop.records.store import CANCELLED, Entry, write_entries
+
+CANCELLED_REASON = "It was cancelled."
+REPLACED_REASON = "A later job has replaced it."
+ABSORBED_REASON = "An equal job ran in its place."
+_AT_ONCE = 500
+
+_c = jobs.c
+_COLUMNS = (_c.id, _c.job_id, _c.actor, _c.queue, _c.attempts, _c.has_record, _c.deaths)
+
+
+def cancel_equals(runtime: Runtime, connection: sa.Connection, key: str, reason: str) -> int:
+    # Read first and locked by id: on MySQL, a lock through this index would stop other senders.
+    equals = sa.select(_c.id).where(_c.unique_key == key, _c.state == WAITING)
+    return len(cancel_waiting(runtime, connection, list(connection.scalars(equals)), reason))
+
+
+def cancel_waiting(
+    runtime: Runtime, connection: sa.Connection, row_ids: Sequence[int], reason: str
+) -> list[int]:
+    """Gives those that were still waiting or delayed."""
+    return _remove(runtime, connection, row_ids, reason, _c.state == WAITING)
+
+
+def cancel_locked(
+    runtime: Runtime, connection: sa.Connection, row_ids: Sequence[int], reason: str
+) -> None:
+    """For rows that this transaction has locked, and knows not to be running."""
+    _remove(runtime, connection, row_ids, reason)
+
+
+def _remove(
+    runtime: Runtime, connection: sa.Connection, row_ids: Sequence[int], reason: str, *still: Any
+) -> list[int]:
+    removed: list[int] = []
+    for start in range(0, len(row_ids), _AT_ONCE):
+        wanted = sa.select(*_COLUMNS).where(_c.id.in_(row_ids[start : start + _AT_ONCE]), *still)
+        locked = on_index(wanted.order_by(_c.id).with_for_update(), jobs, "PRIMARY")
+        rows = connection.execute(locked).all()
+        entries = (_entry(runtime, connection, row, reason) for row in rows)
+        write_entries(connection, list(filter(None, entries)))
+        connection.execute(delete_by_id(jobs).where(_c.id.in_([row.id for row in rows])))
+        removed += [row.id for row in rows]
+    return removed
+
+
+def _entry(runtime: Runtime, connection: sa.Connection, row: Any, reason: str) -> Entry | None:
+    known = registry.actors.get(row.actor)
+    keep = known.value.keep_in(runtime.config) if known else runtime.config.keep_seconds
+    exists = bool(row.has_record or row.deaths)
+    if not (row.job_id and (keep or exists)):
+        return None
+    queue, description = describe_row(runtime, connection, row) if keep else (row.queue, None)
+    values = {"attempts": row.attempts, "reason": reason, "description": description}
+    return Entry(row.job_id, queue, row.actor, values, CANCELLED, keep)
+
+
+def describe_row(runtime: Runtime, connection: sa.Connection, row: Any) -> tuple[str, str]:
+    """Its queue's name and its description, as far as its body can be read."""
+    small = (_c.id == row.id) & (sa.func.length(_c.body) <= SMALL_BYTES)
+    body = connection.scalar(sa.select(as_bytes(_c.body)).where(small))
+    queues = {each.row_name: each for each in runtime.checked_queues.values()}
+    if (queue := queues.get(row.queue)) is None:
+        return row.queue, row.actor
+    with suppress(Unreadable):
+        job = read_job(runtime, queue, body or b"")
+        check_arguments(runtime, job)
+        return queue.name, job.description
+    return queue.name, row.actor
