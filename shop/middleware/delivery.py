@@ -5,15 +5,21 @@ from dataclasses import dataclass
 from types import MappingProxyType
 from typing import Any, NamedTuple
 
-from shop.brokers.claims import Claim
+from shop.brokers.claims import Claim, Outgoing
 from shop.brokers.codec import job_id_in
 from shop.brokers.dsn import Queue
 from shop.failed.store import Failure
 from shop.jobs.allow_list import AllowedJob
+from shop.jobs.tracking import StoredTracker
+from shop.records.store import Entry
 
 
 class Done:
     pass
+
+
+class Dropped:
+    """It was cancelled."""
 
 
 class Released:
@@ -30,8 +36,9 @@ class Retry(NamedTuple):
     changes: Mapping[str, Any] = MappingProxyType({})
 
 
-Outcome = Done | Released | Retry | Failure
+Outcome = Done | Dropped | Released | Retry | Failure
 DONE = Done()
+CANCELLED = Dropped()
 RELEASED = Released()
 
 
@@ -48,10 +55,22 @@ class Delivery:
     ended_at: float = 0
     # Once it has passed the allow-list.
     job: AllowedJob | None = None
+    tracker: StoredTracker | None = None
+    has_run: bool = False
     error: BaseException | None = None
     outcome: Outcome | None = None
+    # What else its settling writes: its record, a hold on its actor for that many seconds, and
+    # its `on_failure` job with that job's queue.
+    entry: Entry | None = None
+    hold_for: float | None = None
+    follow_up: tuple[Queue, Outgoing] | None = None
     # A child process has had it, and has usually settled it.
     is_tried_apart: bool = False
+
+    @property
+    def is_simply_done(self) -> bool:
+        """Nothing follows from its end, so it need only be deleted or acknowledged."""
+        return self.outcome is DONE and self.entry is None and not self.claim.is_probe
 
     def end(self, outcome: Outcome) -> None:
         self.outcome = outcome

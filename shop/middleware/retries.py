@@ -3,21 +3,39 @@
 import random
 from dataclasses import dataclass
 
-from shop.errors import RetryLater, UnrecoverableError
+from shop.errors import RetryLater, Snooze, UnrecoverableError
 
 JITTER = 0.1
 # A `Retry-After` from somebody else's server cannot hide a job for longer.
 _LONGEST_WAIT = 7 * 86400
+# For a wait that no count of attempts bounds.
+_SHORTEST_REPEAT = 0.05
+_SNOOZE_FOR = 86400
 
 
 @dataclass(frozen=True)
 class RetryPolicy:
     waits: tuple[float, ...]
+    # The last wait repeats until that long after the first attempt.
+    retry_for: float | None = None
 
-    def seconds_after(self, failures: int, error: BaseException) -> float | None:
+    def seconds_after(
+        self, failures: int, error: BaseException, trying_for: float = 0
+    ) -> float | None:
         """The wait before the next attempt, or None when none is left."""
-        if not 0 < failures <= len(self.waits) or isinstance(error, UnrecoverableError):
+        if isinstance(error, UnrecoverableError) or not self.waits:
+            return None
+        is_extra = failures > len(self.waits)
+        if is_extra and trying_for >= (self.retry_for or 0):
             return None
         if isinstance(error, RetryLater):
-            return min(error.seconds, _LONGEST_WAIT)
-        return self.waits[failures - 1] * random.uniform(1 - JITTER, 1 + JITTER)
+            wait = min(error.seconds, _LONGEST_WAIT)
+        else:
+            wait = self.waits[:failures][-1] * random.uniform(1 - JITTER, 1 + JITTER)
+        return max(wait, _SHORTEST_REPEAT) if is_extra else wait
+
+    def seconds_to_snooze(self, snooze: Snooze, trying_for: float) -> float | None:
+        """None for a job that has snoozed for too long."""
+        if trying_for >= (self.retry_for or _SNOOZE_FOR):
+            return None
+        return min(max(snooze.seconds, _SHORTEST_REPEAT), _LONGEST_WAIT)
