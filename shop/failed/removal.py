@@ -3,7 +3,7 @@
 import sqlalchemy as sa
 
 from shop.db.dialects import delete_by_id, read_clock
-from shop.db.tables import failed_jobs
+from shop.db.tables import failed_jobs, job_records, jobs
 from shop.failed.listing import CHUNK, Selection, chunks_of
 from shop.failed.replay import not_running
 from shop.jobs.runtime import Runtime
@@ -19,9 +19,19 @@ def remove(runtime: Runtime, selection: Selection) -> int:
 
 def _delete(runtime: Runtime, ids: list[int]) -> int:
     statement = delete_by_id(failed_jobs).where(_c.id.in_(ids), not_running)
-    return runtime.failure_database.atomically(
-        lambda connection: connection.execute(statement).rowcount
-    )
+
+    def delete(connection: sa.Connection) -> list[str]:
+        doomed = sa.select(_c.job_id).where(_c.id.in_(ids), not_running).with_for_update()
+        job_ids = list(connection.scalars(doomed))
+        connection.execute(statement)
+        return job_ids
+
+    job_ids = runtime.failure_database.atomically(delete)
+    # Their records hold exceptions too. If this is cut, the purge of records finds them.
+    not_queued = ~sa.exists().where(jobs.c.job_id == job_records.c.job_id)
+    records = sa.delete(job_records).where(job_records.c.job_id.in_(job_ids), not_queued)
+    runtime.database.atomically(lambda connection: connection.execute(records))
+    return len(job_ids)
 
 
 def purge(runtime: Runtime, days: float = KEPT_DAYS, dry_run: bool = False) -> int:

@@ -10,20 +10,23 @@ from typing import Any
 import sqlalchemy as sa
 
 from shop.brokers import codec
-from shop.brokers.claims import REPLAY_PREFIX
+from shop.brokers.claims import REPLAY_PREFIX, Claim
 from shop.brokers.sql import table
 from shop.db.dialects import as_bytes, delete_by_id, now
-from shop.db.leases import heartbeat
+from shop.db.leases import heartbeat, new_token
 from shop.db.tables import failed_jobs
 from shop.errors import Unreadable, summary_of
+from shop.failed.failures import failure_of
 from shop.failed.listing import Selection, chunks_of, read_again
-from shop.failed.reasons import failure_of
-from shop.failed.store import lease_on
+from shop.failed.store import Failure, lease_on
 from shop.jobs.allow_list import AllowedJob
+from shop.jobs.at_once import run_failure_handler
 from shop.jobs.job import Run
+from shop.jobs.keys import lane_columns
 from shop.jobs.runner import run_job
 from shop.jobs.runtime import Runtime
-from shop.jobs.sending import lane_columns
+from shop.jobs.tracking import Conditions, StoredTracker
+from shop.records.store import DONE, write_entries
 
 log = logging.getLogger("shop.failed")
 
@@ -119,15 +122,30 @@ def _run_again(runtime: Runtime, number: int) -> Replay:
         with database.read() as connection:
             queue, body = connection.execute(sa.select(*_JOB).where(_c.id == number)).one()
         job = read_again(runtime, queue, body)
-        try:
-            with heartbeat(lease.renew, terms.renew_every):
-                run_job(runtime, job, Run(job, replayed=True, queued_at=runtime.database.clock()))
-            has_succeeded = True
-        except Exception as error:
-            log.warning("Job %s failed again: %s", job, summary_of(error))
-            changes = {**failure_of(job, error).as_row(), "attempts": _c.attempts + 1}
+        with heartbeat(lease.renew, terms.renew_every):
+            if failure := _run_from_its_cursor(runtime, job, body):
+                changes = {**failure.as_row(), "attempts": _c.attempts + 1}
+        has_succeeded = failure is None
     finally:
         with database.write() as connection:
             if lease.release(connection, **changes) and has_succeeded:
                 connection.execute(delete_by_id(failed_jobs).where(_c.id == number))
     return Replay.DONE if has_succeeded else Replay.FAILED_AGAIN
+
+
+def _run_from_its_cursor(runtime: Runtime, job: AllowedJob, body: bytes) -> Failure | None:
+    claim = Claim(body, new_token(), origin=REPLAY_PREFIX, queued_at=runtime.database.clock())
+    tracker = StoredTracker(runtime, job, claim, Conditions(runtime.switch_cache))
+    tracker.resume()
+    failure = None
+    try:
+        result = run_job(runtime, job, Run(job, replayed=True, queued_at=claim.queued_at))
+        entry = tracker.last_entry(job, DONE, result)
+    except Exception as error:
+        log.warning("Job %s failed again: %s", job, summary_of(error))
+        failure = failure_of(job, error)
+        entry = tracker.entry_of_failure("failed", failure.reason, failure.exception)
+        run_failure_handler(runtime, job, body)
+    with runtime.database.write() as connection:
+        write_entries(connection, [entry] if entry else [])
+    return failure

@@ -5,14 +5,18 @@ from collections import Counter
 from collections.abc import Iterator
 from contextlib import suppress
 
+from sqlalchemy import select
 from sqlalchemy.exc import SQLAlchemyError
 
 from shop.actors.mail.settings import describe_mailer, is_null_mailer, usable_mailer
 from shop.actors.notify.channels import checked_urls
 from shop.brokers.codec import actor_named_in
 from shop.brokers.sql.counting import stored_bodies
+from shop.db import switches
 from shop.db.deadlines import waiting_at_most
+from shop.db.dialects import read_clock
 from shop.db.presence import was_served
+from shop.db.tables import jobs
 from shop.errors import Locked, Refused, SchemaError, ShopError, Unavailable, Unreadable
 from shop.failed.listing import COUNT_CAP
 from shop.health.findings import Finding, critical, note, warning
@@ -52,6 +56,7 @@ def examine(
                 stats = stats or gather_stats(runtime, failed_cap=COUNT_CAP)
                 found += incidents(runtime, stats, seconds)
                 found += _queues(runtime, stats, seconds)
+                found += _holds(runtime)
                 found += _workers(runtime, stats)
                 found += _unreadable_jobs(runtime, most_jobs)
     except (Unavailable, SQLAlchemyError) as error:
@@ -94,6 +99,15 @@ def _queues(runtime: Runtime, stats: Stats, max_wait: float) -> Iterator[Finding
     for name, count in stats.strays.items():
         if count:
             yield critical("strays", queue=name, count=count)
+
+
+def _holds(runtime: Runtime) -> Iterator[Finding]:
+    with runtime.database.read() as connection:
+        moment = read_clock(connection)
+        for actor, until in switches.times_of(connection, switches.HOLD).items():
+            # A hold whose jobs were all cancelled stays until the next one, and holds nothing.
+            if connection.scalar(select(jobs.c.id).filter_by(actor=actor).limit(1)):
+                yield warning("actor-held", actor=actor, seconds=max(0, round(until - moment)))
 
 
 def _workers(runtime: Runtime, stats: Stats) -> Iterator[Finding]:

@@ -72,6 +72,10 @@ WORDINGS = {
         "The last %(count)s attempts of %(actor)s have all failed.",
         "The workers' log names the exception.",
     ),
+    "actor-held": Wording(
+        "The jobs of %(actor)s are held back, as one of them has snoozed them all.",
+        "One tries again in %(seconds)s seconds, and the rest follow if it gets through.",
+    ),
     "strays": Wording(
         "Jobs wait under the name %(queue)s, which no queue reads: %(count)s.",
         "Bring back the module or the DSN that sent them.",

@@ -1,7 +1,8 @@
 """Feeds the worker from one queue of Redis or RabbitMQ.
 
 A job that succeeds quickly is acknowledged, and never touches SQL. Any other (it
-failed, is handed back, is still running after a second, or the connection broke)
+failed, is handed back, has reported progress, is still running after a second, or the
+connection broke)
 first becomes a row that this worker holds, and only then leaves the broker. From
 there on it has the table's guarantees, and no broker's time-out can reach it.
 """
@@ -17,7 +18,7 @@ from shop.brokers.codec import MAX_BYTES
 from shop.brokers.dsn import Queue
 from shop.brokers.sql import table
 from shop.jobs.runtime import Runtime
-from shop.middleware.delivery import DONE, Delivery
+from shop.middleware.delivery import Delivery
 from shop.worker.buffer import JobBuffer
 from shop.worker.settling import give_up
 from shop.worker.source import POLL, SHORT_LOCK_WAIT, Source
@@ -85,7 +86,7 @@ class BrokerSource(Source):
             for delivery in forgotten:
                 give_up(delivery)
             self._settled(list(forgotten))
-        done = [each for each in self._ended if each.outcome is DONE and each in self._held]
+        done = [each for each in self._ended if each.is_simply_done and each in self._held]
         if done:
             with self._connected() as subscription:
                 subscription.acknowledge([each.claim for each in done])
@@ -106,7 +107,13 @@ class BrokerSource(Source):
 
     def _move_to_table(self) -> None:
         long_ago = time.monotonic() - self._move_after
-        live = [each for each in self._held if each in self._ended or each.claimed_at < long_ago]
+        live = [
+            each
+            for each in self._held
+            if each in self._ended
+            or each.claimed_at < long_ago
+            or (each.tracker and (each.tracker.progress or each.tracker.has_record))
+        ]
         moving = [*live, *self._stranded]
         orphans = list(self._orphans)
         if not (moving or orphans):
@@ -116,7 +123,7 @@ class BrokerSource(Source):
         def write(connection: Connection) -> list[int]:
             for orphan in orphans:
                 seen = self._unacknowledged.get(orphan.origin)
-                if seen is None or seen.outcome is not DONE:
+                if seen is None or not seen.is_simply_done:
                     table.receive_orphan(connection, row_name, orphan, terms)
             return [table.adopt(connection, row_name, each.claim, terms) for each in moving]
 

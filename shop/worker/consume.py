@@ -17,6 +17,7 @@ from shop.errors import SchemaError, Unavailable
 from shop.health import alerts
 from shop.jobs.runtime import Runtime
 from shop.jobs.sessions import find_scoped_sessions
+from shop.jobs.tracking import Conditions
 from shop.middleware.delivery import DONE, Delivery
 from shop.schedule.scheduler import Scheduler
 from shop.worker.broker_source import BrokerSource
@@ -52,8 +53,9 @@ class Worker:
         self._scheduler = Scheduler(runtime, options.reset) if SCHEDULER in options.queues else None
         self._buffer = JobBuffer(self._queues, options.threads, options.limit)
         self._buffer.on_settled = self._note_settled
+        conditions = Conditions(runtime.switch_cache, lambda: self._buffer.closed, options.reset)
         self._threads = [
-            JobThread(runtime, self._buffer, options.reset) for _ in range(options.threads)
+            JobThread(runtime, self._buffer, conditions) for _ in range(options.threads)
         ]
         self._trials = Trials(launch.command, {"options": asdict(options)})
         self._stop = Stop(self._buffer, options.stop_timeout)

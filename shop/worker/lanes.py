@@ -3,16 +3,16 @@
 import math
 import time
 from collections.abc import Iterable, Sequence
+from contextlib import suppress
 
-from shop.brokers.claims import SUSPECT_CRASHES, Claim
+from shop.brokers.claims import Claim
 from shop.brokers.dsn import Queue
-from shop.brokers.sql.limits import Flow, Rate, claim_lane, collapse, report_starts
-from shop.errors import Unavailable, Unreadable
+from shop.brokers.sql.limits import Flow, Rate, claim_lane, report_starts
+from shop.errors import Unavailable
 from shop.jobs import registry
-from shop.jobs.allow_list import read_job
-from shop.jobs.runner import check_arguments
 from shop.jobs.runtime import Runtime
 from shop.middleware.delivery import Delivery
+from shop.middleware.equals import without_equals
 from shop.worker.source import SHORT_LOCK_WAIT
 
 # A job is under way this long after a thread took it, unless it has ended sooner.
@@ -25,10 +25,14 @@ class LaneLimits:
         self._runtime = runtime
         self._flows: dict[str, Flow] = {}
         self._closed_until: dict[str, float] = {}
+        self._is_held: dict[str, bool] = {}
         self._unreported: dict[Delivery, Rate] = {}
 
     def is_closed(self, lane: str) -> bool:
         return self._closed_until.get(lane, 0) > time.monotonic()
+
+    def is_held(self, lane: str) -> bool:
+        return self.is_closed(lane) and self._is_held[lane]
 
     def all_closed(self, lanes: Iterable[str]) -> bool:
         return all(map(self.is_closed, lanes))
@@ -42,36 +46,21 @@ class LaneLimits:
         entry = registry.actors.get(lane)
         flow = self._flows[lane] = (entry and entry.value.flow_in(self._runtime)) or Flow()
 
-        claims, closed_for = self._runtime.worker_database.atomically(
+        claims, closed_for, is_held = self._runtime.worker_database.atomically(
             lambda connection: claim_lane(
                 connection, queue.row_name, lane, flow, room, queue.terms, not_before
             ),
             SHORT_LOCK_WAIT,
         )
         self._closed_until[lane] = time.monotonic() + closed_for
-        return self._without_equals(queue, claims) if flow.unique and claims else claims
-
-    def _without_equals(self, queue: Queue, claims: list[Claim]) -> list[Claim]:
-        """After the claim's commit, so that a job which kills its reader has that crash counted."""
-        sound = [claim for claim in claims if self._is_sound(queue, claim)]
-        try:
-            absorbed = self._runtime.worker_database.atomically(
-                lambda connection: collapse(connection, sound), SHORT_LOCK_WAIT
-            )
-        except Unavailable:
+        self._is_held[lane] = is_held
+        if flow.unique and claims:
             # They are ours, and to run an equal job once more does no harm.
-            return claims
-        return [claim for claim in claims if claim.row_id not in absorbed]
-
-    def _is_sound(self, queue: Queue, claim: Claim) -> bool:
-        """A job that is on its way to the failed jobs must not take good ones with it."""
-        if claim.crashes >= SUSPECT_CRASHES:
-            return False
-        try:
-            check_arguments(self._runtime, read_job(self._runtime, queue, claim.body))
-        except Unreadable:
-            return False
-        return True
+            with suppress(Unavailable):
+                return without_equals(
+                    self._runtime, self._runtime.worker_database, queue, claims, flow
+                )
+        return claims
 
     def watch(self, lane: str, deliveries: Sequence[Delivery]) -> None:
         if lane and (rate := self._flows[lane].rate):

@@ -8,6 +8,7 @@ import time
 from collections.abc import Iterator, Sequence
 from contextlib import ExitStack, contextmanager, suppress
 from dataclasses import replace
+from functools import partial
 
 from sqlalchemy.exc import SQLAlchemyError
 
@@ -22,6 +23,7 @@ from shop.health import alerts
 from shop.health.setup import current_setup
 from shop.jobs.runtime import Runtime
 from shop.jobs.switch_cache import FRESH_FOR
+from shop.steering.purge import purge_records
 from shop.worker.buffer import JobBuffer
 from shop.worker.stopping import Stop
 from shop.worker.tally import Tally, Totals
@@ -83,6 +85,7 @@ class Monitor:
             chores.enter_context(heartbeat(self._heed_switches, FRESH_FOR * 0.8, "Reading signals"))
             chores.enter_context(heartbeat(self._show_life, 0.25, "Signing in", at_once=True))
             chores.enter_context(heartbeat(self._give_second_chances, 5, "Reading failed jobs"))
+            chores.enter_context(heartbeat(partial(purge_records, runtime), 60, "Purging records"))
             if runtime.failure_database is not runtime.database:
                 chores.enter_context(heartbeat(self._forward, 1, "Moving failed jobs on"))
             if alerts.are_wanted(runtime):

@@ -14,10 +14,13 @@ from sqlalchemy import Connection
 from shop.brokers.claims import Claim
 from shop.brokers.dsn import Queue
 from shop.brokers.sql import table
+from shop.db import switches
 from shop.db.database import Database
-from shop.failed.reasons import mark_subject_failed
+from shop.failed.failures import mark_subject_failed
 from shop.failed.store import Failure, store_failure
-from shop.middleware.delivery import DONE, RELEASED, Delivery, Retry
+from shop.middleware.delivery import CANCELLED, DONE, RELEASED, Delivery, Retry
+from shop.records.started_keys import free_keys
+from shop.records.store import write_entries
 from shop.worker.source import SHORT_LOCK_WAIT
 
 log = logging.getLogger("shop.worker")
@@ -28,7 +31,7 @@ class _SomeAreLost(Exception):
 
 
 def settle(database: Database, deliveries: Sequence[Delivery]) -> None:
-    if all(each.outcome is DONE for each in deliveries):
+    if all(each.is_simply_done for each in deliveries):
         with suppress(_SomeAreLost):
             return database.atomically(partial(_delete_all, deliveries), SHORT_LOCK_WAIT)
     for lost in database.atomically(partial(_take_steps, deliveries), SHORT_LOCK_WAIT):
@@ -58,10 +61,33 @@ def _take_steps(deliveries: Sequence[Delivery], connection: Connection) -> list[
 
 
 def _store_failures(connection: Connection, deliveries: Sequence[Delivery]) -> None:
+    failed_ids = []
     for each in deliveries:
         if isinstance(each.outcome, Failure):
-            store_failure(connection, each.claim, each.outcome)
+            failed_ids.append(store_failure(connection, each.claim, each.outcome))
             mark_subject_failed(connection, each.claim.body, each.outcome)
+            if each.follow_up:
+                queue, job = each.follow_up
+                table.insert(connection, queue.row_name, [job])
+    free_keys(connection, failed_ids)
+
+
+def _write_records(connection: Connection, deliveries: Sequence[Delivery]) -> None:
+    write_entries(connection, [each.entry for each in deliveries if each.entry])
+
+
+def _change_holds(connection: Connection, deliveries: Sequence[Delivery]) -> None:
+    holds: dict[str, float | None] = {}
+    for each in deliveries:
+        if each.job and each.hold_for is not None:
+            holds[each.job.actor] = each.hold_for
+        elif each.job and each.claim.is_probe and each.has_run:
+            holds.setdefault(each.job.actor, None)
+    for actor, seconds in sorted(holds.items()):
+        if seconds is None:
+            switches.set_switch(connection, switches.HOLD, actor, False)
+        else:
+            switches.hold_actor(connection, actor, seconds)
 
 
 def _change_rows(connection: Connection, deliveries: Sequence[Delivery]) -> None:
@@ -69,7 +95,7 @@ def _change_rows(connection: Connection, deliveries: Sequence[Delivery]) -> None
     for each in deliveries:
         if isinstance(each.outcome, Retry):
             table.reschedule(connection, each.claim, each.outcome.delay, each.outcome.changes)
-        elif each.outcome is DONE or isinstance(each.outcome, Failure):
+        elif each.outcome in (DONE, CANCELLED) or isinstance(each.outcome, Failure):
             ended.append(each.claim)
         else:
             unstarted.append(each.claim)
@@ -77,7 +103,7 @@ def _change_rows(connection: Connection, deliveries: Sequence[Delivery]) -> None
     table.release(connection, unstarted)
 
 
-_STEPS = (_store_failures, _change_rows)
+_STEPS = (_store_failures, _write_records, _change_holds, _change_rows)
 
 
 def renew_leases(database: Database, deliveries: Iterable[Delivery]) -> None:

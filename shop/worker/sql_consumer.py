@@ -26,7 +26,8 @@ from shop.brokers.sql.polling import QueuePoller
 from shop.db.database import Database
 from shop.db.leases import heartbeat
 from shop.errors import Unavailable, Unreadable, summary_of
-from shop.failed.store import GENERIC_REASON, KILLED_REASON, UNREADABLE_PREFIX, Failure
+from shop.failed.store import KILLED_REASON, UNREADABLE_PREFIX, Failure
+from shop.jobs.reasons import GENERIC_REASON
 from shop.middleware.delivery import DONE, RELEASED, Delivery, Outcome, Retry
 from shop.worker.children import STARTED, Command, Parent
 from shop.worker.settling import renew_leases, settle

@@ -5,6 +5,8 @@ from collections import deque
 from collections.abc import Callable, Iterable, Sequence
 from functools import partial
 
+from sqlalchemy import Connection
+
 from shop.brokers.claims import SUSPECT_CRASHES
 from shop.brokers.dsn import Queue
 from shop.brokers.sql import table
@@ -12,6 +14,7 @@ from shop.brokers.sql.polling import QueuePoller
 from shop.failed.store import Failure
 from shop.jobs.runtime import Runtime
 from shop.middleware.delivery import Delivery
+from shop.middleware.outcomes import add_follow_up
 from shop.worker.buffer import Feed, JobBuffer
 from shop.worker.children import STARTED, Parent
 from shop.worker.failure_writer import FailedJobWriter
@@ -21,6 +24,7 @@ from shop.worker.source import POLL, SHORT_LOCK_WAIT, Source
 from shop.worker.trials import Trials
 
 _FAILURES_AT_ONCE = 100
+_PROGRESS_EVERY = 0.5
 
 
 class SqlSource(Source):
@@ -28,6 +32,7 @@ class SqlSource(Source):
         self, runtime: Runtime, queues: Sequence[Queue], buffer: JobBuffer, trials: Trials
     ) -> None:
         super().__init__("the database", buffer)
+        self._runtime = runtime
         self._database = runtime.worker_database
         self._feeds = [buffer.add_feed(queue, self) for queue in queues]
         self._poller = QueuePoller([queue.row_name for queue in queues])
@@ -40,11 +45,19 @@ class SqlSource(Source):
         self._failure_writer: FailedJobWriter | None = None
         # The lanes of each queue that were last seen to have due jobs. "" is the plain one.
         self._due: dict[Feed, deque[str]] = {feed: deque() for feed in self._feeds}
-        self._polled_at = self._renewed_at = 0.0
+        self._written_progress: dict[Delivery, str] = {}
+        self._polled_at = self._renewed_at = self._next_progress_at = 0.0
         self._renew_every = min(queue.terms.renew_every for queue in queues)
 
     def steps(self) -> Iterable[Callable[[], None]]:
-        return self._advance_trials, self._settle, self._renew, self._write_failures, self._take
+        return (
+            self._advance_trials,
+            self._settle,
+            self._renew,
+            self._write_progress,
+            self._write_failures,
+            self._take,
+        )
 
     def take_over(self, delivery: Delivery) -> None:
         """From a broker's source, once the job is a row."""
@@ -66,6 +79,7 @@ class SqlSource(Source):
             self._held.remove(delivery)
             if isinstance(delivery.outcome, Failure):
                 self._unwritten_failures.append(delivery)
+                add_follow_up(self._runtime, delivery)
             else:
                 self._unwritten.append(delivery)
         if self._unwritten:
@@ -94,6 +108,23 @@ class SqlSource(Source):
         renew_leases(self._database, [*self._held, *self._unwritten, *self._unwritten_failures])
         self._renewed_at = moment
 
+    def _write_progress(self) -> None:
+        if time.monotonic() < self._next_progress_at:
+            return
+        latest = {
+            each: text
+            for each in self._held
+            if each.tracker and (text := each.tracker.progress_text)
+        }
+
+        def write(connection: Connection) -> None:
+            for delivery, text in latest.items() - self._written_progress.items():
+                table.note_progress(connection, delivery.claim, text)
+
+        if not latest.items() <= self._written_progress.items():
+            self._database.atomically(write, SHORT_LOCK_WAIT)
+        self._written_progress, self._next_progress_at = latest, time.monotonic() + _PROGRESS_EVERY
+
     def _take(self) -> None:
         self.come_back_in(self._lanes.report_starts())
         if self._buffer.closed:
@@ -110,7 +141,8 @@ class SqlSource(Source):
         began = time.monotonic()
         results = self._poller.poll(self._database)
         for feed in self._feeds:
-            found = results[feed.buffered.queue.row_name].due
+            lanes = results[feed.buffered.queue.row_name].due
+            found = [lane for lane in lanes if not self._lanes.is_held(lane)]
             # Those that were already waiting keep their turn.
             waiting = [lane for lane in self._due[feed] if lane in found]
             self._due[feed] = deque(dict.fromkeys([*waiting, *found]))
@@ -120,7 +152,9 @@ class SqlSource(Source):
             if seen.has_expired_leases:
                 recover = partial(table.recover, row_name=queue.row_name, terms=queue.terms)
                 self._database.atomically(recover, SHORT_LOCK_WAIT)
-            self._buffer.report(feed, began, quiet=self._lanes.all_closed(due), empty=seen.is_empty)
+            self._buffer.report(
+                feed, began, quiet=self._lanes.all_closed(due), empty=seen.is_all and not due
+            )
         self._polled_at = began
 
     def _take_from(self, feed: Feed, due: deque[str]) -> None:

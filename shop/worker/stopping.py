@@ -8,8 +8,8 @@ from collections.abc import Callable, Sequence
 
 from shop.jobs.runtime import Runtime
 from shop.jobs.time_limits import TimeLimitReached
-from shop.middleware.attempt import cut_short, outcome_after
 from shop.middleware.delivery import Delivery
+from shop.middleware.outcomes import after_error, cut_short
 from shop.worker.buffer import JobBuffer
 from shop.worker.threads import JobThread
 from shop.worker.trials import Trials
@@ -85,7 +85,7 @@ class Drain:
         # Last of all, so that a retry cannot start while this process still runs the job.
         for thread in self._threads:
             if (delivery := thread.blocked_job()) and delivery.outcome is None:
-                delivery.end(outcome_after(self._runtime, delivery, TimeLimitReached()))
+                delivery.end(after_error(self._runtime, delivery, TimeLimitReached()))
                 self._stop.exit_code = 1
         self._wait_for_outcomes()
 

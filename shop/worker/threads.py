@@ -7,26 +7,28 @@ from contextlib import suppress
 
 from dramatiq.threading import raise_thread_exception
 
-from shop.errors import HandedBack, summary_of
+from shop.errors import CutShort, summary_of
 from shop.jobs.runtime import Runtime
-from shop.middleware.attempt import attempt, undecided
+from shop.jobs.tracking import Conditions
+from shop.middleware.attempt import attempt
 from shop.middleware.delivery import Delivery
+from shop.middleware.outcomes import undecided
 from shop.worker.buffer import JobBuffer
 
 log = logging.getLogger("shop.worker")
 
 
 class JobThread(threading.Thread):
-    def __init__(self, runtime: Runtime, buffer: JobBuffer, reset: bool) -> None:
+    def __init__(self, runtime: Runtime, buffer: JobBuffer, conditions: Conditions) -> None:
         super().__init__(name="shop-job", daemon=True)
         self.current: Delivery | None = None
         self._runtime = runtime
         self._buffer = buffer
-        self._reset = reset
+        self._conditions = conditions
 
     def run(self) -> None:
         self._runtime.host_middleware.boot_thread()
-        with suppress(HandedBack):
+        with suppress(CutShort):
             self._run_jobs()
         self._runtime.host_middleware.notify("before_worker_thread_shutdown", self)
 
@@ -34,8 +36,8 @@ class JobThread(threading.Thread):
         while (delivery := self._buffer.take()) is not None:
             self.current = delivery
             try:
-                outcome = attempt(self._runtime, delivery, self._reset)
-            except HandedBack:
+                outcome = attempt(self._runtime, delivery, self._conditions)
+            except CutShort:
                 raise
             except BaseException as error:
                 log.error("Job %s could not be handled: %s", delivery, summary_of(error))
@@ -50,7 +52,7 @@ class JobThread(threading.Thread):
     def interrupt(self) -> None:
         """End this thread, so that its job rolls back. A blocked call cannot be interrupted."""
         assert self.ident
-        raise_thread_exception(self.ident, HandedBack)
+        raise_thread_exception(self.ident, CutShort)
 
     def blocked_job(self) -> Delivery | None:
         """Its job, if that is still there well after it was interrupted, as on a dead socket."""

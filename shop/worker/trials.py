@@ -12,8 +12,8 @@ from collections.abc import Mapping
 from typing import Any
 
 from shop.brokers.claims import MAX_CRASHES
-from shop.middleware.attempt import undecided
 from shop.middleware.delivery import RELEASED, Delivery, Outcome, Retry
+from shop.middleware.outcomes import undecided
 from shop.worker.children import CUT, ENDED, STARTED, Child, Command
 
 log = logging.getLogger("shop.worker")
