@@ -7,7 +7,7 @@ from shop import mail, transfers
 from shop.actors import purge as _purge  # noqa: F401 (declares the built-in tasks)
 from shop.actors.notify import notify
 from shop.admin.rights import Admin
-from shop.errors import RetryLater, ShopError, UnrecoverableError, UserFacingError
+from shop.errors import RetryLater, ShopError, Snooze, UnrecoverableError, UserFacingError
 from shop.extension import Shop
 from shop.jobs.actors import actor
 from shop.jobs.controls import clear_cache, stop_workers
@@ -17,23 +17,29 @@ from shop.jobs.registry import command, on_cache_clear, on_reset
 from shop.jobs.settings import set_setting, setting
 from shop.jobs.transactions import transaction
 from shop.schedule.tasks import recurring
+from shop.steering.commands import cancel_job
+from shop.steering.finding import JobRecord, find_job
 from shop.worker.sql_broker import SqlBroker
 
 __all__ = [
     "Admin",
     "Event",
     "Job",
+    "JobRecord",
     "RetryLater",
     "Shop",
     "ShopError",
+    "Snooze",
     "SqlBroker",
     "UnrecoverableError",
     "UserFacingError",
     "actor",
+    "cancel_job",
     "clear_cache",
     "command",
     "current_job",
     "dispatch",
+    "find_job",
     "has_listeners",
     "listen",
     "mail",

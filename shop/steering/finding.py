@@ -1,0 +1,172 @@
+"""One job by its id: in the queue, among the failed jobs, or ended and kept."""
+
+import json
+from collections.abc import Iterator
+from contextlib import contextmanager, suppress
+from dataclasses import dataclass
+from datetime import UTC, datetime
+from typing import Any
+from uuid import UUID
+
+import sqlalchemy as sa
+
+from shop.brokers.sql import table
+from shop.brokers.sql.labels import label_old_rows
+from shop.db.dialects import as_bytes, now
+from shop.db.tables import failed_jobs, job_records, jobs
+from shop.errors import SchemaError
+from shop.jobs.cancelling import describe_row
+from shop.jobs.runtime import Runtime, current_runtime
+from shop.jobs.transactions import reading
+from shop.jobs.values import load_value
+from shop.records import store
+from shop.records.store import Attempt, history_from
+
+_c, _f, _r = jobs.c, failed_jobs.c, job_records.c
+
+# A dead worker's jobs are waiting, even if no worker is left to say so.
+_is_running = _c.state.in_(table.RUNNING) & (_c.lease_until > now())
+_is_delayed = (_c.state == table.WAITING) & (_c.available_at > now())
+IN_STATE = {
+    store.RUNNING: _is_running,
+    store.DELAYED: _is_delayed,
+    store.WAITING: (_c.available_at <= now()) & ~_is_running,
+}
+_state = sa.case((_is_running, store.RUNNING), (_is_delayed, store.DELAYED), else_=store.WAITING)
+QUEUED = sa.select(
+    *(_c.id, _c.job_id, _c.actor, _c.queue, _c.attempts, _c.available_at, _c.progress),
+    _state.label("shown_state"),
+    _c.queued_at.label("since"),
+)
+FAILED = sa.select(
+    *(_f.job_id, _f.actor, _f.queue, _f.description, _f.attempts, _f.reason),
+    _f.failed_at.label("since"),
+)
+ENDED = sa.select(
+    *(_r.job_id, _r.actor, _r.queue, _r.description, _r.state, _r.attempts, _r.progress, _r.reason),
+    _r.ended_at.label("since"),
+).where(_r.ended_at > 0, _r.expires_at > now())
+
+
+@dataclass(frozen=True)
+class JobRecord:
+    id: str
+    actor: str
+    queue: str
+    description: str
+    # "waiting", "delayed", "running", "done", "failed" or "cancelled".
+    state: str
+    # Those that have begun, the running one included.
+    attempts: int
+    # Of a job that is waiting or delayed.
+    due_at: datetime | None
+    progress: tuple[float, float | None] | None
+    result: Any
+    # Of its last failure, of its cancel, or why its result could not be stored.
+    reason: str | None
+    batch_id: str | None = None
+
+
+def plain_id(given: object) -> str | None:
+    with suppress(ValueError):
+        return str(UUID(str(given).strip()))
+    return None
+
+
+def find_job(id: str) -> JobRecord | None:
+    """None for a job that has ended and is not kept, or that waits in Redis or RabbitMQ."""
+    runtime, job_id = current_runtime(), plain_id(id)
+    if job_id is None:
+        return None
+    try:
+        if found := _look_for(runtime, job_id):
+            return found
+        label_all(runtime)
+        # Also for a job that a replay has just moved back to where we had looked already.
+        return _look_for(runtime, job_id)
+    except SchemaError:
+        if runtime.is_queued():
+            raise
+        return None
+
+
+def label_all(runtime: Runtime) -> None:
+    label_old_rows(runtime.job_database, jobs)
+    for database in runtime.failed_job_databases:
+        label_old_rows(database, failed_jobs)
+
+
+@contextmanager
+def reading_jobs(runtime: Runtime) -> Iterator[sa.Connection]:
+    runtime.modules.load()
+    is_real = runtime.job_database is runtime.database
+    with reading(runtime) if is_real else runtime.job_database.read() as connection:
+        yield connection
+
+
+def _look_for(runtime: Runtime, job_id: str) -> JobRecord | None:
+    with reading_jobs(runtime) as connection:
+        if row := connection.execute(QUEUED.where(_c.job_id == job_id)).first():
+            return queued_job(runtime, connection, row)
+        ended = ENDED.add_columns(_r.result).where(_r.job_id == job_id)
+        if record := connection.execute(ended).first():
+            return ended_job(record, load_value(record.result))
+        for database in runtime.failed_job_databases:
+            with database.read() as other:
+                if failure := other.execute(FAILED.where(_f.job_id == job_id)).first():
+                    return failed_job(connection, failure)
+    return None
+
+
+def queued_job(runtime: Runtime, connection: sa.Connection, row: Any) -> JobRecord:
+    queue, description = describe_row(runtime, connection, row)
+    reason, progress = _last_known(connection, row.job_id)
+    is_running = row.shown_state == store.RUNNING
+    return JobRecord(
+        *(row.job_id, row.actor, queue, description, row.shown_state),
+        attempts=row.attempts + is_running,
+        due_at=None if is_running else datetime.fromtimestamp(row.available_at, UTC),
+        progress=_progress_from(
+            progress if progress and not is_running else row.progress or progress
+        ),
+        result=None,
+        reason=reason,
+    )
+
+
+def failed_job(connection: sa.Connection, row: Any) -> JobRecord:
+    progress = _progress_from(_last_known(connection, row.job_id)[1])
+    names = (row.job_id, row.actor, row.queue, row.description)
+    return JobRecord(*names, store.FAILED, row.attempts, None, progress, None, row.reason)
+
+
+def ended_job(row: Any, result: Any = None) -> JobRecord:
+    names = (row.job_id, row.actor, row.queue, row.description)
+    progress = _progress_from(row.progress)
+    return JobRecord(*names, row.state, row.attempts, None, progress, result, row.reason)
+
+
+def _last_known(connection: sa.Connection, job_id: str) -> tuple[str | None, str | None]:
+    query = sa.select(_r.reason, _r.progress).where(_r.job_id == job_id)
+    reason, progress = connection.execute(query).first() or (None, None)
+    return reason, progress
+
+
+def _progress_from(text: str | None) -> Any:
+    return tuple(json.loads(text)) if text else None
+
+
+def history_of(runtime: Runtime, job_id: str) -> list[Attempt]:
+    with reading_jobs(runtime) as connection:
+        return history_from(connection.scalar(sa.select(_r.history).where(_r.job_id == job_id)))
+
+
+def body_of(runtime: Runtime, job_id: str) -> bytes | None:
+    """None once it has ended, as a record holds no arguments."""
+    places = [(runtime.job_database, _c), *((each, _f) for each in runtime.failed_job_databases)]
+    for database, columns in places:
+        with database.read() as connection:
+            query = sa.select(as_bytes(columns.body)).where(columns.job_id == job_id).limit(1)
+            if (body := connection.scalar(query)) is not None:
+                return body
+    return None

@@ -1,0 +1,52 @@
+"""Deleting what is known of jobs once nobody can need it."""
+
+import sqlalchemy as sa
+
+from shop.db.dialects import now
+from shop.db.switches import STOP
+from shop.db.tables import failed_jobs, job_records, jobs, started_keys, switches
+from shop.jobs.runtime import Runtime
+from shop.records.store import DAY
+from shop.steering.finding import label_all
+
+_CHUNK = 500
+_r = job_records.c
+
+
+def purge_records(runtime: Runtime) -> None:
+    # A failed job that the first release wrote may have a record too.
+    label_all(runtime)
+    expired = sa.select(_r.job_id, _r.state).where(_r.expires_at < now()).limit(_CHUNK)
+    while True:
+        with runtime.database.read() as connection:
+            rows = connection.execute(expired).all()
+        if not rows:
+            break
+        _purge(runtime, [row.job_id for row in rows], [row.job_id for row in rows if not row.state])
+    has_ended = ~sa.exists().where(jobs.c.job_id == switches.c.name)
+    stale = (switches.c.kind == STOP) & (switches.c.since < now() - 60) & has_ended
+    for table, old in ((switches, stale), (started_keys, started_keys.c.expires_at < now())):
+        with runtime.database.read() as connection:
+            is_needed = connection.scalar(sa.select(sa.exists().where(old)))
+        if is_needed:
+            with runtime.database.write() as connection:
+                connection.execute(sa.delete(table).where(old))
+
+
+def _purge(runtime: Runtime, job_ids: list[str], unended: list[str]) -> None:
+    queued = (runtime.database, jobs)
+    # The queue last too, for a job that a replay moves back there meanwhile.
+    places = [queued, *((each, failed_jobs) for each in runtime.failed_job_databases), queued]
+    needed: set[str] = set()
+    for database, table in places if unended else ():
+        with database.read() as connection:
+            query = sa.select(table.c.job_id).where(table.c.job_id.in_(unended))
+            needed.update(connection.scalars(query))
+
+    def write(connection: sa.Connection) -> None:
+        is_expired = _r.expires_at < now()
+        later = sa.update(job_records).values(expires_at=now() + DAY)
+        connection.execute(later.where(_r.job_id.in_(needed), is_expired))
+        connection.execute(sa.delete(job_records).where(_r.job_id.in_(job_ids), is_expired))
+
+    runtime.database.atomically(write)
