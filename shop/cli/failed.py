@@ -8,13 +8,18 @@ from uuid import UUID
 
 import click
 
-from shop.brokers.codec import decode
-from shop.cli.output import format_option, print_json, print_list, printable, say
+from shop.cli.output import (
+    arguments_in,
+    confirm,
+    format_option,
+    print_fields,
+    print_json,
+    print_list,
+)
 from shop.cli.root import cli, the_shop
 from shop.cli.worker import Number
-from shop.errors import Unreadable
 from shop.failed import listing, removal
-from shop.failed.listing import FailedRow, Selection
+from shop.failed.listing import Selection
 from shop.failed.replay import Replay, replay_jobs
 
 _REPLAY_REPORTS = {
@@ -95,19 +100,10 @@ def show(
         )
     if verbose > 1:
         body, exception = listing.private_details(runtime, rows[0]["id"])
-        rows[0] |= {"arguments": _arguments_in(body), "exception": exception}
+        rows[0] |= {"arguments": arguments_in(body), "exception": exception}
     if output_format == "json":
         return print_json(rows)
-    for name, value in rows[0].items():
-        click.echo(f"{name.replace('_', ' ').capitalize() + ':':13}{printable(value)}")
-
-
-def _arguments_in(body: bytes) -> object:
-    try:
-        envelope = decode(body)
-    except Unreadable:
-        return body.decode(errors="backslashreplace")
-    return {"args": envelope.args, "kwargs": envelope.kwargs}
+    print_fields(rows[0])
 
 
 def _chosen(
@@ -126,18 +122,10 @@ def _chosen(
     for chunk in listing.chunks_of(runtime, selection):
         for job in reversed(listing.list_failed(runtime, Selection(chunk), len(chunk))):
             seen.add(job.id)
-            if _is_confirmed(verb, job):
+            if confirm(verb, f"{job.id}: {job.description}\n  {job.reason}"):
                 accepted.append(job.id)
     # Ids that were not found stay in, so that they are reported.
     return replace(selection, ids=[*accepted, *(set(numbers) - seen)])
-
-
-def _is_confirmed(verb: str, job: FailedRow) -> bool:
-    say(f"{job.id}: {job.description}\n  {job.reason}")
-    try:
-        return click.confirm(f"{verb} it?", err=True)
-    except click.Abort:
-        raise click.ClickException("Nothing was changed. In a script, add --force.") from None
 
 
 @failed.command()

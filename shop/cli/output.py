@@ -9,6 +9,9 @@ from typing import Any, TypeVar
 
 import click
 
+from shop.brokers.codec import decode
+from shop.errors import Unreadable
+
 F = TypeVar("F", bound=Callable[..., Any])
 
 
@@ -68,3 +71,24 @@ def print_list(rows: Sequence[Mapping[str, object]], output_format: str, if_empt
         print_table(rows)
     else:
         click.echo(if_empty)
+
+
+def print_fields(fields: Mapping[str, object]) -> None:
+    for name, value in fields.items():
+        click.echo(f"{name.replace('_', ' ').capitalize() + ':':13}{printable(value)}")
+
+
+def confirm(verb: str, job: str) -> bool:
+    say(job)
+    try:
+        return click.confirm(f"{verb} it?", err=True)
+    except click.Abort:
+        raise click.ClickException("Nothing was changed. In a script, add --force.") from None
+
+
+def arguments_in(body: bytes) -> object:
+    try:
+        envelope = decode(body)
+    except Unreadable:
+        return body.decode(errors="backslashreplace")
+    return {"args": envelope.args, "kwargs": envelope.kwargs}

@@ -10,11 +10,10 @@ from typing import Any
 
 import click
 
-from shop.brokers.sql.labels import label_old_rows
 from shop.cli.root import cli, launched_at, the_shop
-from shop.db.tables import failed_jobs, jobs
 from shop.errors import ConfigurationError
 from shop.schedule.runs import note_tasks
+from shop.steering.finding import label_all
 from shop.worker.launch import Launch, WorkerOptions
 from shop.worker.parent import become_parent
 from shop.worker.signals import StopSignals
@@ -49,8 +48,7 @@ def migrate() -> None:
     moved = migrate_all(
         runtime.database, runtime.failure_database, runtime.modules.migration_folders()
     )
-    label_old_rows(runtime.database, jobs)
-    label_old_rows(runtime.failure_database, failed_jobs)
+    label_all(runtime)
     # A wrong schedule is the doctor's to report, and no reason to fail a migration.
     with suppress(ConfigurationError):
         note_tasks(runtime)
