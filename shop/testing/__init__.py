@@ -4,9 +4,9 @@ from collections.abc import Iterator
 
 import pytest
 
-from shop.jobs.runtime import current_runtime, forget_shops
-from shop.jobs.sending import interceptors
-from shop.testing.queue import FailedJob, Jobs, SentJob
+from shop.jobs.runtime import current_runtime, forget_shops, stand_ins
+from shop.testing.queue import FailedJob, Jobs
+from shop.testing.stand_in import SentJob
 
 __all__ = ["FailedJob", "Jobs", "SentJob", "jobs", "migrate"]
 
@@ -15,12 +15,12 @@ __all__ = ["FailedJob", "Jobs", "SentJob", "jobs", "migrate"]
 def jobs() -> Iterator[Jobs]:
     """Takes the place of every queue for one test. Nothing runs until `jobs.drain()`."""
     queue = Jobs()
-    interceptors.append(queue._receive)
+    stand_ins.append(queue._queue)
     try:
         yield queue
     finally:
-        interceptors.remove(queue._receive)
-        queue._close()
+        stand_ins.remove(queue._queue)
+        queue._queue.close()
         forget_shops()
 
 

@@ -3,12 +3,13 @@ from pathlib import Path
 import pytest
 
 import shop
+from tests.support import steered
 from tests.support.jobs import unique, work
 
 
 @pytest.fixture(autouse=True)
 def _modules(monkeypatch):
-    monkeypatch.setenv("SHOP_MODULES", "tests.support.jobs")
+    monkeypatch.setenv("SHOP_MODULES", "tests.support.jobs,tests.support.steered")
     monkeypatch.setenv("SHOP_ALLOWED_ACTORS", create_file.actor_name)
 
 
@@ -49,3 +50,38 @@ def test_a_missing_job_is_shown_beside_those_that_were_sent(jobs):
     work.send("other")
     with pytest.raises(AssertionError, match=r"(?s)key='rolled back'.*was not sent.*key='other'"):
         jobs.assert_sent(work, "rolled back")
+
+
+def test_jobs_are_found_cancelled_and_replaced_with_no_table_of_the_shops(jobs):
+    kept = steered.total.send(7, failures=2).message_id
+    steered.remind.send(1, "first")
+    plain = work.send("a").message_id
+    with shop.transaction():
+        steered.remind.send_with_options(args=(1, "second"), delay=5000, replace=True)
+        assert shop.cancel_job(plain)
+    steered.remind.send(2)
+    assert steered.remind.cancel(cart_id=2) == 1 and shop.find_job(kept).state == "waiting"
+
+    assert jobs.drain() == 4
+    assert (shop.find_job(kept).state, shop.find_job(kept).attempts) == ("done", 3)
+
+
+def test_a_job_is_handed_back_at_each_checkpoint(site, jobs):
+    counter = site.make_counter()
+    steered.count_up.send(3)
+    jobs.drain(interrupt=True, twice=True)
+    assert site.keys() == [None, 1, 2, 3, 3] and counter() == 3
+
+
+def test_snoozes_and_retry_for_run_on_the_fixtures_clock(jobs):
+    steered.keep_trying.send(snoozes=True)
+    steered.push_to_erp.send_many((number, 40_000, True) for number in range(2))
+    jobs.drain(may_fail=True)
+    assert ["still snoozing" in each.reason for each in jobs.failed] == 3 * [True]
+
+
+def test_an_on_failure_job_is_sent_and_drained(jobs):
+    steered.charge.send(7, "raise")
+    jobs.drain(may_fail=True)
+    jobs.assert_sent(steered.refund, 7, "raise")
+    assert "refund" in Path("ledger").read_text()

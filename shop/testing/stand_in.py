@@ -1,0 +1,96 @@
+"""What senders see in place of every queue, while a test has the `jobs` fixture."""
+
+import threading
+from dataclasses import dataclass
+from functools import cached_property
+from typing import Any
+
+import sqlalchemy as sa
+
+from shop.brokers.claims import Claim
+from shop.brokers.codec import decode
+from shop.brokers.dsn import Queue
+from shop.brokers.sql import table
+from shop.db import switches
+from shop.db.tables import jobs
+from shop.jobs import registry
+from shop.jobs.allow_list import read_job
+from shop.jobs.runner import check_arguments
+from shop.jobs.runtime import Runtime
+from shop.middleware.equals import without_equals
+from shop.testing.database import ScratchDatabase
+
+_c = jobs.c
+
+
+def as_call(name: str, arguments: dict[str, Any]) -> str:
+    return f"{name}({', '.join(f'{key}={value!r:.200}' for key, value in arguments.items())})"
+
+
+@dataclass(frozen=True)
+class SentJob:
+    actor: str
+    queue: str
+    # By name, with defaults, as the actor will get them.
+    arguments: dict[str, Any]
+    # Seconds.
+    delay: float
+
+    def __repr__(self) -> str:
+        return as_call(self.actor, self.arguments)
+
+
+class StandInQueue:
+    def __init__(self) -> None:
+        # By their ids, in the order of their sends.
+        self.jobs: dict[str, tuple[Runtime, SentJob]] = {}
+        self._last_row = 0
+        self._noticing = threading.RLock()
+
+    @cached_property
+    def database(self) -> ScratchDatabase:
+        return ScratchDatabase()
+
+    def notice_new_jobs(self, runtime: Runtime) -> None:
+        query = sa.select(_c.id, _c.body, (_c.available_at - _c.queued_at).label("delay"))
+        with self._noticing:
+            with self.database.read() as connection:
+                rows = connection.execute(query.where(_c.id > self._last_row).order_by(_c.id)).all()
+            for row in rows:
+                self._last_row = row.id
+                job = read_job(runtime, runtime.queues.named(decode(row.body).queue_name), row.body)
+                check_arguments(runtime, job)
+                sent = SentJob(job.actor, job.queue, job.arguments, round(row.delay, 3))
+                self.jobs[job.id] = (runtime, sent)
+
+    def skip_to_next(self, queue: str | None) -> Any:
+        """The job that is due first, with the clock moved on to its time."""
+        if not self.jobs:
+            return None
+        with self.database.read() as connection:
+            holds = switches.times_of(connection, switches.HOLD)
+            held_until = sa.case(holds, value=_c.lane, else_=0) if holds else sa.literal(0)
+            due_at = sa.func.max(_c.available_at, held_until).label("due_at")
+            query = sa.select(_c.job_id, _c.lane, due_at).where(_c.state == table.WAITING)
+            for row in connection.execute(query.order_by(due_at, _c.available_at, _c.id)):
+                if queue in (None, self.jobs[row.job_id][1].queue):
+                    # The database's clock is rounded, and may be a little behind.
+                    if row.due_at > self.database.moment + 0.0001:
+                        self.database.moment = row.due_at + 0.001
+                    return row
+        return None
+
+    def claim(self, runtime: Runtime, queue: Queue, lane: str) -> Claim:
+        with self.database.write() as connection:
+            (claim,) = table.claim_due(connection, queue.row_name, 1, queue.terms, lane)
+            claim.is_probe = switches.time_of(connection, switches.HOLD, lane) is not None
+        flow = registry.actors[lane].value.flow_in(runtime) if lane else None
+        if flow and flow.unique:
+            without_equals(runtime, self.database, queue, [claim], flow)
+        return claim
+
+    def close(self) -> None:
+        for runtime in {runtime for runtime, _ in self.jobs.values()}:
+            runtime.host_middleware.shut_down()
+        if "database" in vars(self):
+            self.database.close()
