@@ -161,6 +161,12 @@ class Site:
             result = connection.execute(sa.text(statement), values)
             return [tuple(row) for row in result] if result.returns_rows else None
 
+    def make_counter(self):
+        """For `count_up`. Gives a function that reads it."""
+        self.sql("CREATE TABLE counter (total INTEGER)")
+        self.sql("INSERT INTO counter VALUES (0)")
+        return lambda: self.sql("SELECT total FROM counter")[0][0]
+
     def inject(self, body, queue="async"):
         """As anyone who can write to the queue could."""
         queues = self.runtime.queues
@@ -221,7 +227,7 @@ def open_site(folder, backend, database=None, **settings):
             if backend == "none"
             else f"{dsn}?redeliver_timeout={REDELIVER_TIMEOUT}",
             "MESSENGER_RETRY_DELAYS": "0.1,0.2,0.3",
-            "SHOP_MODULES": "shop.catalog,tests.support.jobs",
+            "SHOP_MODULES": "shop.catalog,tests.support.jobs,tests.support.steered",
             "SHOP_DATA_DIR": str(folder / "var"),
             "MAILER_FROM": "shop@example.com",
         }

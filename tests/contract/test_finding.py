@@ -1,0 +1,51 @@
+from decimal import Decimal
+
+from shop import find_job
+from tests.support.jobs import SECRET, work
+from tests.support.servers import BROKERS
+from tests.support.site import wait_until
+from tests.support.steered import report_progress, total
+
+
+def test_a_kept_job_is_found_in_each_state_and_keeps_its_attempts_and_result(site):
+    job_id = total.send(7, SECRET, failures=1).message_id
+    found = find_job(job_id)
+    assert (found.state, found.description, found.attempts) == ("waiting", "Total of order 7", 0)
+
+    site.drain(MESSENGER_RETRY_DELAYS="600")
+    found = find_job(job_id)
+    assert (found.state, found.attempts, found.reason) == ("delayed", 1, "The till is shut.")
+
+    site.shop("jobs", "run-now", job_id, "--force")
+    site.drain()
+    found = find_job(job_id)
+    assert (found.state, found.attempts, found.reason) == ("done", 2, None)
+    assert found.result == {"sum": Decimal("9.90"), "lines": (1, 2)}
+    shown = site.json("jobs", "show", job_id)
+    assert [each["outcome"] for each in shown["history"]] == ["failed", "done"]
+    assert SECRET not in str(shown) and SECRET in site.shop("jobs", "show", job_id, "-vv").stdout
+
+
+def test_a_job_that_is_not_kept_is_found_while_it_is_in_sql_or_failed(site):
+    plain, failing = (work.send("a", how).message_id for how in ("", "refuse"))
+    listing = site.shop("jobs", "list")
+    if site.backend in BROKERS:
+        assert find_job(plain) is None and "2 job(s) of async" in listing.stderr
+    else:
+        assert find_job(plain).state == "waiting" and plain in listing.stdout
+
+    site.drain()
+    assert find_job(plain) is None
+    assert (find_job(failing).state, find_job(failing).reason) == ("failed", "Refused.")
+    site.shop("failed", "remove", failing, "--force")
+    assert site.sql("SELECT count(*) FROM shop_job_records") == [(0,)]
+
+
+def test_progress_is_seen_while_the_job_runs_and_stays_in_its_record(site):
+    job_id = report_progress.send().message_id
+    worker = site.worker()
+    wait_until(lambda: find_job(job_id).progress == (3, 10))
+    assert find_job(job_id).state == "running"
+    site.file("go-on", "")
+    worker.stop()
+    assert (find_job(job_id).state, find_job(job_id).progress) == ("done", (3, 10))

@@ -1,0 +1,94 @@
+"""Actors for the tests that find and steer jobs."""
+
+import os
+import signal
+import time
+from datetime import timedelta
+from decimal import Decimal
+from pathlib import Path
+
+import sqlalchemy as sa
+
+import shop
+from tests.support.ledger import SECRET, note, wait_for_file
+
+MODULE = __name__
+WEEK = timedelta(days=7)
+
+
+@shop.actor(keep=WEEK, describe="Total of order {order_id}")
+def total(order_id: int, secret: str = "", failures: int = 0):
+    note("start", order_id)
+    if shop.current_job().attempt <= failures:
+        raise ValueError(SECRET) from shop.UserFacingError("The till is shut.")
+    return {"sum": Decimal("9.90"), "lines": (1, 2)} if order_id else object()
+
+
+@shop.actor(keep=WEEK)
+def report_progress():
+    while not Path("go-on").exists():
+        shop.current_job().progress(3, of=10)
+        time.sleep(0.001)
+
+
+@shop.actor(retry_delays=[0.05])
+def count_up(steps: int, at_step: dict[int, str] | None = None):
+    """Adds one to the counter at each step. `at_step` names a mishap before that step's commit."""
+    job = shop.current_job()
+    note("start", job.cursor, attempt=job.attempt)
+    for step in range((job.cursor or 0) + 1, steps + 1):
+        mishap = (at_step or {}).get(step)
+        if mishap == "wait":
+            note("waiting", step)
+            wait_for_file("go-on")
+        with shop.transaction() as session:
+            session.execute(sa.text("UPDATE counter SET total = total + 1"))
+            job.checkpoint(step)
+            if mishap == "refuse" and not Path("mended").exists():
+                raise shop.UnrecoverableError
+            if mishap in ("fail", "die") and not (seen := Path(f"seen-{step}")).exists():
+                seen.touch()
+                if mishap == "die":
+                    os.kill(os.getpid(), signal.SIGKILL)
+                raise ValueError
+    note("end", steps)
+
+
+@shop.actor(unique=["cart_id"], keep=WEEK)
+def remind(cart_id: int, text: str = ""):
+    note("start", cart_id, text=text)
+
+
+@shop.actor
+def refund(order_id: int, how: str):
+    note("refund", order_id)
+
+
+@shop.actor(on_failure=refund, retry_delays=[0], time_limit=timedelta(seconds=2))
+def charge(order_id: int, how: str):
+    if how == "die":
+        os.kill(os.getpid(), signal.SIGKILL)
+    while how == "spin":
+        time.sleep(0.01)
+    assert how == "fine"
+
+
+@shop.actor(retry_delays=[])
+def push_to_erp(number: int, seconds: float, whole_actor: bool):
+    note("start", number, attempt=shop.current_job().attempt)
+    if not Path("mended").exists():
+        raise shop.Snooze(seconds, whole_actor)
+    note("end", number)
+
+
+@shop.actor(retry_delays=[600], retry_for=timedelta(hours=1))
+def keep_trying(snoozes: bool = False):
+    note("start", "")
+    raise shop.Snooze(600) if snoozes else ConnectionError
+
+
+@shop.actor(unique=["event"], unique_for=timedelta(hours=1), keep=WEEK, retry_delays=[600])
+def webhook(event: str, how: str = ""):
+    note("start", event)
+    if how:
+        raise shop.UnrecoverableError if how == "refuse" else ConnectionError
