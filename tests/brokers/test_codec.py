@@ -1,6 +1,7 @@
 import json
 from uuid import UUID
 
+import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
@@ -45,3 +46,15 @@ def test_a_jobs_id_is_its_message_id_wherever_that_stands_and_whatever_the_argum
 @given(body=st.binary() | st.text().map(lambda text: json.dumps({"message_id": text}).encode()))
 def test_a_body_with_no_usable_id_gets_one_that_quotes_nothing(body):
     assert str(UUID(codec.job_id_in(body))) == codec.job_id_in(body)
+
+
+@pytest.mark.parametrize("in_our_order", [True, False])
+def test_a_readdressed_job_keeps_its_arguments_and_options(in_our_order):
+    sent = codec.Envelope("async", "a", [1], {"message_id": "x"}, codec.new_id(), {"tenant": 3}, 5)
+    body = (
+        codec.encode(sent) if in_our_order else json.dumps(sent._asdict(), sort_keys=True).encode()
+    )
+    job_id = codec.new_id()
+    again = codec.decode(codec.readdressed(body, "other", "b", job_id))
+    assert again[:6] == ("other", "b", [1], {"message_id": "x"}, job_id, {"tenant": 3})
+    assert UUID(job_id).version == 7
