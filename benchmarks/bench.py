@@ -24,6 +24,7 @@ PARTS = {
         queue_parts.cold_start,
         shop_parts.imports,
         shop_parts.mailings,
+        shop_parts.finding,
         shop_parts.back_office,
     )
 }

@@ -1,17 +1,21 @@
-"""The measurements of imports, mailings and the back office."""
+"""The measurements of imports, mailings, look-ups and the back office."""
 
 import statistics
 import time
 from decimal import Decimal
+from functools import partial
+from itertools import product
 
 import sqlalchemy as sa
 from sqlalchemy.orm import Session
 
 import shop
+from benchmarks import jobs
 from benchmarks.harness import NAMES, bench_site, memory_until_exit, seconds_for
 from shop.catalog import Combination, Product
 from shop.db.tables import failed_jobs
 from shop.failed.store import Failure
+from shop.steering.listing import JobFilter, list_jobs
 from tests.support.mocks import smtp_server
 from tests.support.servers import DATABASES
 
@@ -124,6 +128,35 @@ def mailings(figures, rounds):
         ("mailing MB", 8000),
         under=1.5,
     )
+
+
+def finding(figures, rounds):
+    """The measured jobs are the oldest, the rarest actor's, and the only delayed ones."""
+    looks = {
+        "`find_job`": lambda site, job_id: shop.find_job(job_id),
+        **{
+            f"A page of jobs{label}": lambda site, _, wanted=wanted: list_jobs(
+                site.runtime, wanted, 50
+            )
+            for label, wanted in {
+                "": JobFilter(),
+                " by state": JobFilter(state="delayed"),
+                " by actor": JobFilter(actor=jobs.nap.actor_name),
+            }.items()
+        },
+    }
+    for backend in DATABASES:
+        with bench_site(backend) as site:
+            job_id = jobs.nothing.send(0).message_id
+            jobs.nap.send_many([(1,)] * 50, delay=86_400_000)
+            for size, more in (("few", 49), ("many", 1_000_000)):
+                jobs.nothing.send_many((number,) for number in range(more))
+                for _, (name, look) in product([*rounds] * 3, looks.items()):
+                    seconds = seconds_for(partial(look, site, job_id))
+                    figures.add(name, backend, size, value=seconds * 1000)
+        for name in looks:
+            label = f"{name}, ms, {NAMES[backend]}, a million jobs against a hundred"
+            figures.row(label, (name, backend, "many"), (name, backend, "few"), under=2)
 
 
 def back_office(figures, rounds):

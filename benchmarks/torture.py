@@ -35,7 +35,9 @@ class Torture:
 
     def run(self):
         site = self.site
-        site.sql("CREATE TABLE torture_batches (batch INTEGER PRIMARY KEY, sender INTEGER)")
+        site.sql(
+            "CREATE TABLE torture_batches (batch INTEGER PRIMARY KEY, sender INTEGER, counted INTEGER)"
+        )
         with ExitStack() as stack:
             for name in ("DATABASE_URL", "MESSENGER_TRANSPORT_DSN"):
                 if not site.settings[name].startswith("sql"):

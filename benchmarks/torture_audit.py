@@ -1,10 +1,11 @@
 """Holding the ledger that the jobs wrote against what was committed, and against the faults."""
 
+import json
 from collections import Counter, defaultdict
 from itertools import pairwise
 from typing import NamedTuple
 
-from benchmarks.torture_jobs import BATCH, kind_of
+from benchmarks.torture_jobs import BATCH, STEPS, kind_of
 
 # How long after its end a job may still be unacknowledged, on a machine that is this busy.
 UNSETTLED = 1.5
@@ -80,6 +81,22 @@ def audit(site, faults, replayed, unreadable):
             for run in starts
         ),
         "repeated with no fault": unexplained + max(0, replays_seen - replayed),
-        "unreadable and not kept once": abs(unreadable - (len(failed_jobs) - failed.total())),
+        "unreadable and not kept once": abs(
+            unreadable - sum(job["actor"] == "unknown" for job in failed_jobs)
+        ),
+        "counted wrongly": _counted_wrongly(site),
     }
     return counts, {name: count for name, count in wrongs.items() if count}
+
+
+def _counted_wrongly(site):
+    """Each counter is exact. That of a job which was blamed for a crash stands at its cursor."""
+    query = """
+        SELECT f.body, r.cursor_value FROM shop_failed_jobs f
+        LEFT JOIN shop_job_records r ON r.job_id = f.job_id WHERE f.actor = 'torture.count'
+    """
+    stopped = {
+        json.loads(bytes(body))["args"][0]: int(cursor or 0) for body, cursor in site.sql(query)
+    }
+    counters = site.sql("SELECT batch, counted FROM torture_batches")
+    return sum(counted != stopped.get(batch, STEPS) for batch, counted in counters)

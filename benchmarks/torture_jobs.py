@@ -12,6 +12,7 @@ from shop.brokers.sql import table
 from tests.support.jobs import note
 
 BATCH = 50
+STEPS = 10
 
 
 def kind_of(key):
@@ -38,6 +39,18 @@ def job(key: int, sender: int) -> None:
     note("end", key)
 
 
+@shop.actor(actor_name="torture.count", retry_delays=[0.1] * 3)
+def count(batch: int) -> None:
+    """Adds to its batch's counter in steps, each with a checkpoint."""
+    job = shop.current_job()
+    for step in range(job.cursor or 0, STEPS):
+        with shop.transaction() as session:
+            add = "UPDATE torture_batches SET counted = counted + 1 WHERE batch = :batch"
+            session.execute(sa.text(add), {"batch": batch})
+            job.checkpoint(step + 1)
+        time.sleep(0.05)
+
+
 def send(batches):
     """A batch's row says whether its transaction committed, and for which sender."""
     with shop.transaction() as session:
@@ -46,8 +59,9 @@ def send(batches):
         keys = range(batch * BATCH, (batch + 1) * BATCH)
         with shop.transaction() as session:
             row = {"batch": batch, "sender": os.getpid()}
-            session.execute(sa.text("INSERT INTO torture_batches VALUES (:batch, :sender)"), row)
+            session.execute(sa.text("INSERT INTO torture_batches VALUES (:batch, :sender, 0)"), row)
             job.send_many((key, os.getpid()) for key in keys)
+            count.send(batch)
             time.sleep(0.02)
         with shop.transaction() as session:
             job.send(keys[0], 0)
