@@ -39,6 +39,9 @@ class Outgoing(NamedTuple):
     at: float = 0
     # It is to be found later, and so goes to no broker.
     stays_in_sql: bool = False
+    order_key: str | None = None
+    limit_key: str | None = None
+    batch_id: str | None = None
 
 
 @dataclass(slots=True, eq=False)
@@ -55,6 +58,9 @@ class Claim:
     cuts: int = 0
     due_at: float = 0
     has_record: bool = False
+    order_key: str | None = None
+    limit_key: str | None = None
+    batch_id: str | None = None
     lane: str = ""
     # It is the one job that tries whether its actor's hold can end.
     is_probe: bool = False

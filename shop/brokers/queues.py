@@ -87,7 +87,9 @@ class Queues:
 
 
 def is_for_broker(queue: Queue, job: Outgoing) -> bool:
-    return queue.server is not None and not (job.delay or job.at or job.lane or job.stays_in_sql)
+    return queue.server is not None and not (
+        job.delay or job.at or job.lane or job.stays_in_sql or job.batch_id
+    )
 
 
 def _open_transport(queue: Queue) -> Transport:

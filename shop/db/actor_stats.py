@@ -2,11 +2,10 @@
 
 from collections.abc import Mapping
 from dataclasses import dataclass
-from typing import Any
 
 import sqlalchemy as sa
 
-from shop.db.dialects import now, upsert
+from shop.db.dialects import greater, now, upsert
 from shop.db.tables import actors
 
 _c = actors.c
@@ -37,15 +36,11 @@ def add_attempts(connection: sa.Connection, by_actor: Mapping[str, Attempts]) ->
         earlier_failures = 0 if seen.done else _c.failures_in_a_row
         changes = {
             "done": _c.done + seen.done,
-            "longest_run": _greater(_c.longest_run, seen.longest_run),
+            "longest_run": greater(_c.longest_run, seen.longest_run),
             "failures_in_a_row": earlier_failures + seen.failures_in_a_row,
-            "retry_due_at": _greater(_c.retry_due_at, due_at),
+            "retry_due_at": greater(_c.retry_due_at, due_at),
         }
         upsert(connection, actors, first, changes)
-
-
-def _greater(column: Any, value: Any) -> Any:
-    return sa.case((column > value, column), else_=value)
 
 
 def read_attempts(connection: sa.Connection) -> dict[str, Attempts]:

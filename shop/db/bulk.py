@@ -145,6 +145,8 @@ def insert_rows(
     connection: sa.Connection, table: sa.Table, rows: Sequence[Mapping[str, Any]]
 ) -> None:
     """In their order. The rows have the same keys, and values that the driver takes as they are."""
+    if not rows:
+        return
     if connection.dialect.name != "postgresql":
         connection.execute(sa.insert(table), rows)
         return

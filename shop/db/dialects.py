@@ -1,7 +1,7 @@
 """The few statements and types that SQLite, PostgreSQL and MySQL spell differently."""
 
 import re
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from decimal import ROUND_HALF_UP, Decimal
 from importlib import import_module
@@ -93,7 +93,7 @@ def _as_bytes(element: as_bytes, compiler: Any, **options: Any) -> str:
     return f"CAST({column} AS BLOB)" if compiler.dialect.name == "sqlite" else column
 
 
-def on_index(statement: _Select, table: sa.Table, index: str) -> _Select:
+def on_index(statement: _Select, table: sa.FromClause, index: str) -> _Select:
     for name in MYSQL:
         statement = statement.with_hint(table, f"FORCE INDEX ({index})", name)
     return statement
@@ -185,6 +185,27 @@ def distinct_values(connection: sa.Connection, column: Any, *conditions: Any) ->
     while value is not None:
         yield value
         value = connection.scalar(first.where(column > value))
+
+
+def first_by_id(connection: sa.Connection, query: _Select, column: Any, value: Any) -> _Select:
+    """The first row with that value, from an index on the column and the id."""
+    row_id = column.table.c.id
+    if connection.dialect.name != "postgresql":
+        return query.where(column == value).order_by(row_id).limit(1)
+    # Given an equality, PostgreSQL may walk the ids instead, and so the whole table.
+    return query.where(column.between(value, value)).order_by(column, row_id).limit(1)
+
+
+def listed(values: Sequence[str]) -> sa.Subquery:
+    """A table of up to 500 texts, in the column `value`."""
+    names = [f"v{number}" for number in range(len(values))]
+    rows = sa.text(" UNION ALL ".join(f"SELECT :{name} AS value" for name in names))
+    bound = rows.bindparams(**dict(zip(names, values, strict=True)))
+    return bound.columns(sa.column("value", sa.String)).subquery()
+
+
+def greater(first: Any, second: Any) -> Any:
+    return sa.case((first > second, first), else_=second)
 
 
 def only_where_set(column: str) -> dict[str, Any]:

@@ -52,6 +52,20 @@ jobs = _table(
     # Here and not in its record, which the job's own transaction may have locked.
     sa.Column("progress", Key),
     _required("has_record", sa.SmallInteger, "0"),
+    # Digests of the arguments that `in_order` and `per` name.
+    sa.Column("order_key", Key),
+    sa.Column("limit_key", Key),
+    sa.Column("batch_id", JobId),
+    sa.Index("shop_jobs_order_key", "order_key", "id", **only_where_set("order_key")),
+    sa.Index(
+        "shop_jobs_limit_key",
+        "limit_key",
+        "state",
+        "available_at",
+        "id",
+        **only_where_set("limit_key"),
+    ),
+    sa.Index("shop_jobs_batch_id", "batch_id", **only_where_set("batch_id")),
     sa.Index("shop_jobs_job_id", "job_id"),
     sa.Index("shop_jobs_actor", "actor", "id"),
     sa.Index("shop_jobs_claim", "queue", "state", "lane", "available_at", "id"),
@@ -75,6 +89,8 @@ job_records = _table(
     sa.Column("history", LongText),
     sa.Column("reason", sa.Text),
     sa.Column("progress", Key),
+    # The batch that it belongs to or, for a `then` job, that it follows.
+    sa.Column("batch_id", JobId),
     # The rest is set when it ends, and `ended_at` only if it is kept.
     sa.Column("state", sa.String(16)),
     sa.Column("attempts", sa.Integer),
@@ -97,6 +113,29 @@ started_keys = _table(
     sa.Index("shop_started_keys_expiry", "expires_at"),
 )
 
+# For `in_order`: the job whose turn it is, from its first claim until it is done or given up.
+key_holders = _table(
+    "shop_key_holders",
+    sa.Column("order_key", Key, primary_key=True),
+    _required("job_id", JobId),
+    sa.Index("shop_key_holders_job", "job_id"),
+)
+
+batches = _table(
+    "shop_batches",
+    sa.Column("id", JobId, primary_key=True),
+    _required("state", sa.String(16)),
+    _required("done", sa.BigInteger, "0"),
+    _required("failed", sa.BigInteger, "0"),
+    _required("cancelled", sa.BigInteger, "0"),
+    sa.Column("then_queue", Name),
+    sa.Column("then_body", Bytes),
+    # Of the jobs that have left the queue. The others have their own times.
+    _required("last_sent_at", Moment),
+    sa.Column("ended_at", Moment),
+    sa.Index("shop_batches_state", "state", "ended_at"),
+)
+
 failed_jobs = _table(
     "shop_failed_jobs",
     _id(),
@@ -117,6 +156,7 @@ failed_jobs = _table(
     # Empty in a row that the first release wrote. The body has it too.
     sa.Column("job_id", JobId),
     sa.Column("token", sa.BigInteger),
+    sa.Column("batch_id", JobId),
     sa.Index("shop_failed_jobs_job_id", "job_id"),
     sa.Index("shop_failed_jobs_origin", "origin", unique=True),
     sa.Index("shop_failed_jobs_queue", "queue", "id"),
