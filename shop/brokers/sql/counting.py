@@ -16,17 +16,18 @@ _c = jobs.c
 
 def count_jobs(connection: sa.Connection) -> dict[str, Counts]:
     moment = read_clock(connection)
-    unheld = _c.state == WAITING
+    unheld = _c.state <= WAITING
     waiting = unheld & (_c.available_at <= moment)
     query = sa.select(
         _c.queue,
         sa.func.count(),
         sa.func.count(sa.case((unheld, 1))),
         sa.func.count(sa.case((waiting, 1))),
-        sa.func.min(sa.case((waiting, _c.available_at))),
+        # A job that waits for its key is no sign of a stalled queue.
+        sa.func.min(sa.case((waiting & (_c.state == WAITING), _c.available_at))),
     ).group_by(_c.queue)
     counts = {
-        name: Counts(due, free - due, total - free, moment - oldest if due else 0)
+        name: Counts(due, free - due, total - free, moment - oldest if oldest else 0)
         for name, total, free, due, oldest in connection.execute(query)
     }
     # A dead worker's jobs are waiting, even if no worker is left to say so.

@@ -75,6 +75,7 @@ class QueuePoller:
         self._starts: dict[tuple[str, str], float] = {}
         self._next_full_look = 0.0
         self._last_full_took = self._last_short_took = 0.0
+        self._was_slow_twice = False
 
     def not_before(self, row_name: str, lane: str) -> float:
         return self._starts.get((row_name, lane), 0) if self._next_full_look else 0
@@ -88,6 +89,9 @@ class QueuePoller:
         if began < self._next_full_look:
             results = self._look_ahead(database)
             self._last_short_took = time.monotonic() - began
+            # With nothing to do, there is time to see whether one slow look was a hiccup.
+            if not (self._was_slow_twice or any(each.due for each in results.values())):
+                self._next_full_look = 0
             return results
         results = self._look_in_full(database)
         self._plan_next_full_look(time.monotonic() - began)
@@ -96,7 +100,7 @@ class QueuePoller:
     def _plan_next_full_look(self, took: float) -> None:
         # A look that is a little slow once is a hiccup, and a distant server makes all slow.
         usual = max(min(took, self._last_full_took), took / 2 if took > _SLOW * 10 else 0)
-        self._last_full_took = took
+        self._was_slow_twice, self._last_full_took = self._last_full_took > _SLOW, took
         rest = min(_LONGEST_REST, max(_SHORTEST_REST, usual * 15))
         is_slow = usual > _SLOW + 2 * self._last_short_took
         self._next_full_look = time.monotonic() + rest if is_slow else 0

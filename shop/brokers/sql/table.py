@@ -40,6 +40,10 @@ from shop.db.tables import jobs
 
 # A lapsed lease is in its grace. A forwarded job is being published to a broker by its sender.
 WAITING, HELD, LAPSED, FORWARDED = 0, 1, 2, 3
+# Blocked behind an earlier job with its key, or by its key's limit. Older workers read any state
+# above WAITING as held.
+BEHIND, OVER_LIMIT = -1, -2
+UNSTARTED = (OVER_LIMIT, BEHIND, WAITING)
 RUNNING = (HELD, LAPSED)
 INDEX = "shop_jobs_claim"
 _SMALL_BODY = 8192
@@ -64,9 +68,12 @@ _HISTORY = (
     _c.cuts,
     _c.available_at,
     _c.has_record,
+    _c.order_key,
+    _c.limit_key,
+    _c.batch_id,
 )
 _size = sa.func.length(_c.body)
-DUE = on_index(
+_DUE_ANYWHERE = (
     sa.select(
         _c.id,
         # A large body is fetched later, once it is known to fit in the batch.
@@ -78,10 +85,9 @@ DUE = on_index(
     .where(_c.available_at >= sa.bindparam("not_before", 0.0), _c.available_at <= now())
     .order_by(_c.available_at, _c.id)
     .limit(sa.bindparam("count", type_=sa.Integer, literal_execute=True))
-    .with_for_update(skip_locked=True),
-    jobs,
-    INDEX,
+    .with_for_update(skip_locked=True)
 )
+DUE = on_index(_DUE_ANYWHERE, jobs, INDEX)
 _leased = {"state": HELD, "lease_until": now() + _seconds}
 _HOLD = update_by_id(jobs).where(_listed).values({**_leased, "token": sa.bindparam("holder")})
 # Only rows with no history, which a broker would forget: not retried, replayed or put off.
@@ -93,6 +99,7 @@ _FORWARDABLE = DUE.where(
     # Workers run the older ones, and an old transaction would keep their dead rows in the way.
     _c.available_at >= now() - 60,
 )
+_CHOSEN = on_index(_DUE_ANYWHERE.where(_listed), jobs, "PRIMARY")
 _FORWARD = _HOLD.values(state=FORWARDED)
 _LOCK = on_index(sa.select(_c.id).where(_still_ours).with_for_update(), jobs, "PRIMARY")
 _RENEW = update_by_id(jobs).where(_still_ours).values(_leased)
@@ -106,6 +113,9 @@ def _row(row_name: str, job: Outgoing, traced: bool) -> dict[str, Any]:
         "body": job.body,
         "lane": job.lane,
         "unique_key": job.unique_key,
+        "order_key": job.order_key,
+        "limit_key": job.limit_key,
+        "batch_id": job.batch_id,
         "origin": job.id if traced else None,
         **({"job_id": job.id, "actor": job.actor} if job.actor else labels_of(job.body)),
     }
@@ -140,21 +150,30 @@ def insert(
         return
     # With plain values in place of the clock, the batch can be one statement.
     moment = read_clock(connection)
-    small = []
+    small: list[dict[str, Any]] = []
+    keys = set()
     for job in batch:
         row = _row(row_name, job, traced) | {
             "available_at": max(moment + job.delay, job.at),
             "queued_at": moment,
         }
+        # It commits with the first of its key, which is sure to wake it.
+        key = job.order_key or job.limit_key
+        row["state"] = WAITING if key not in keys else BEHIND if job.order_key else OVER_LIMIT
+        keys |= {key} - {None}
         if len(job.body) > LARGEST_WRITE:
+            # Those before it go first, as ids give the order.
+            insert_rows(connection, jobs, small)
+            small = []
             insert_with_body(connection, sa.insert(jobs), row)
         else:
             small.append(row)
-    if small:
-        insert_rows(connection, jobs, small)
+    insert_rows(connection, jobs, small)
 
 
-def insert_once(connection: sa.Connection, row_name: str, origin: str, **values: Any) -> int | None:
+def insert_once(
+    connection: sa.Connection, row_name: str, origin: str | None, **values: Any
+) -> int | None:
     """Receive a job from another store. None if an earlier try has brought it already."""
     row = {"queue": row_name, "origin": origin, "available_at": now(), "queued_at": now()}
     return insert_with_body(
@@ -171,10 +190,21 @@ def claim_due(
     not_before: float = 0,
     *,
     to_forward: bool = False,
+    among: Sequence[int] | None = None,
 ) -> list[Claim]:
     token = new_token()
     due, hold = (_FORWARDABLE, _FORWARD) if to_forward else (DUE, _HOLD)
-    values = {"row_name": row_name, "lane_name": lane, "count": limit, "not_before": not_before}
+    if among is not None:
+        if not among:
+            return []
+        due, limit = _CHOSEN, len(among)
+    values = {
+        "ids": among,
+        "row_name": row_name,
+        "lane_name": lane,
+        "count": limit,
+        "not_before": not_before,
+    }
     rows = connection.execute(due, values)
     claims = []
     room, crashed = TAKE_BYTES, 0

@@ -1,0 +1,110 @@
+"""Blocking the jobs that must wait for their key, and waking them.
+
+A blocked job is out of every claim's way, so any number of them costs an idle worker
+nothing. Whatever frees a key wakes its next job. Nobody waits for a lock here, so a job
+can be blocked just as its key is freed: the worker that blocked it looks again, and a
+sweep finds the rest. To wake a job too early is harmless, as it is only blocked again.
+"""
+
+from collections.abc import Collection, Iterator, Sequence
+from typing import Any
+
+import sqlalchemy as sa
+
+from shop.brokers.sql.table import BEHIND, OVER_LIMIT, RUNNING, WAITING
+from shop.db.bulk import insert_rows
+from shop.db.dialects import first_by_id, greater, listed, now, on_index, update_by_id
+from shop.db.tables import jobs, key_holders, starts
+
+_AT_ONCE = 400
+_c, _h = jobs.c, key_holders.c
+_other = jobs.alias("other")
+_o = _other.c
+
+
+def first_in_order(connection: sa.Connection, key: Any) -> Any:
+    query = first_by_id(connection, sa.select(_o.id), _o.order_key, key)
+    return on_index(query, _other, "shop_jobs_order_key").scalar_subquery()
+
+
+def holder_of(key: Any) -> Any:
+    return sa.select(_h.job_id).where(_h.order_key == key).scalar_subquery()
+
+
+def _first_over_limit(key: Any, count: int = 1) -> sa.Select[Any]:
+    query = sa.select(_o.id).where(_o.limit_key == key, _o.state == OVER_LIMIT)
+    return on_index(
+        query.order_by(_o.available_at, _o.id).limit(count), _other, "shop_jobs_limit_key"
+    )
+
+
+def move(connection: sa.Connection, row_ids: Sequence[int], was: int, **changes: Any) -> None:
+    """Those that are locked are left, for the next claim or the sweep."""
+    if not row_ids:
+        return
+    wanted = sa.select(_c.id).where(_c.id.in_(_literal(row_ids)), _c.state == was)
+    locked = on_index(wanted.with_for_update(skip_locked=True), jobs, "PRIMARY")
+    if ours := list(connection.scalars(locked)):
+        connection.execute(update_by_id(jobs).where(_c.id.in_(_literal(ours))).values(changes))
+
+
+def _literal(row_ids: Sequence[int]) -> Any:
+    return sa.bindparam(None, list(row_ids), expanding=True, literal_execute=True)
+
+
+def _wake(connection: sa.Connection, query: sa.Select[Any], was: int) -> None:
+    row_ids = list(filter(None, connection.scalars(query)))
+    # At the back of the queue, so that keys take turns.
+    move(connection, row_ids, was, state=WAITING, available_at=greater(_c.available_at, now()))
+
+
+def _tables_of(keys: Collection[str]) -> Iterator[Any]:
+    ordered = sorted(keys)
+    for start in range(0, len(ordered), _AT_ONCE):
+        yield listed(ordered[start : start + _AT_ONCE]).c.value
+
+
+def hold_keys(connection: sa.Connection, job_ids_by_key: dict[str, str]) -> None:
+    rows = [{"order_key": key, "job_id": job_id} for key, job_id in job_ids_by_key.items()]
+    insert_rows(connection, key_holders, rows)
+
+
+def let_go_of_keys(connection: sa.Connection, job_ids: Collection[str]) -> list[str]:
+    """For jobs that will not run again. Gives the keys that they held."""
+    if not job_ids:
+        return []
+    keys = list(connection.scalars(sa.select(_h.order_key).where(_h.job_id.in_(job_ids))))
+    if keys:
+        connection.execute(
+            sa.delete(key_holders).where(_h.order_key.in_(keys), _h.job_id.in_(job_ids))
+        )
+    return keys
+
+
+def wake_next_in_order(connection: sa.Connection, keys: Collection[str]) -> None:
+    for key in _tables_of(keys):
+        heads = sa.select(first_in_order(connection, key)).select_from(key.table)
+        _wake(connection, heads.where(holder_of(key).is_(None)), BEHIND)
+
+
+def wake_over_limit(
+    connection: sa.Connection, keys: Collection[str], only_if_idle: bool = False
+) -> None:
+    """One job of each key. Its claim wakes as many more as the limit allows."""
+    for key in _tables_of(keys):
+        heads = sa.select(_first_over_limit(key).scalar_subquery()).select_from(key.table)
+        if only_if_idle:
+            of_the_key = sa.exists().where(_c.limit_key == key)
+            heads = heads.where(
+                ~of_the_key.where(_c.state.in_(RUNNING)),
+                ~of_the_key.where(_c.state == WAITING, _c.available_at <= now()),
+                ~sa.exists().where(starts.c.lane == key, starts.c.counts_until > now()),
+            )
+        _wake(connection, heads, OVER_LIMIT)
+
+
+def wake_several(connection: sa.Connection, counts: dict[str, int]) -> None:
+    wake_over_limit(connection, [key for key, count in counts.items() if count == 1])
+    for key, count in counts.items():
+        if count > 1:
+            _wake(connection, _first_over_limit(key, count), OVER_LIMIT)
