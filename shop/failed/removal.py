@@ -2,6 +2,7 @@
 
 import sqlalchemy as sa
 
+from shop.brokers.sql import keys
 from shop.db.dialects import delete_by_id, read_clock
 from shop.db.tables import failed_jobs, job_records, jobs
 from shop.failed.listing import CHUNK, Selection, chunks_of
@@ -27,10 +28,15 @@ def _delete(runtime: Runtime, ids: list[int]) -> int:
         return job_ids
 
     job_ids = runtime.failure_database.atomically(delete)
-    # Their records hold exceptions too. If this is cut, the purge of records finds them.
+    # Their records hold exceptions too. If this is cut, the purge and the sweep finish it.
     not_queued = ~sa.exists().where(jobs.c.job_id == job_records.c.job_id)
     records = sa.delete(job_records).where(job_records.c.job_id.in_(job_ids), not_queued)
-    runtime.database.atomically(lambda connection: connection.execute(records))
+
+    def forget(connection: sa.Connection) -> None:
+        connection.execute(records)
+        keys.wake_next_in_order(connection, keys.let_go_of_keys(connection, job_ids))
+
+    runtime.database.atomically(forget)
     return len(job_ids)
 
 

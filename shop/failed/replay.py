@@ -11,7 +11,7 @@ import sqlalchemy as sa
 
 from shop.brokers import codec
 from shop.brokers.claims import REPLAY_PREFIX, Claim
-from shop.brokers.sql import table
+from shop.brokers.sql import keys, table
 from shop.db.dialects import as_bytes, delete_by_id, now
 from shop.db.leases import heartbeat, new_token
 from shop.db.tables import failed_jobs
@@ -26,7 +26,8 @@ from shop.jobs.keys import lane_columns
 from shop.jobs.runner import run_job
 from shop.jobs.runtime import Runtime
 from shop.jobs.tracking import Conditions, StoredTracker
-from shop.records.store import DONE, write_entries
+from shop.records import batches
+from shop.records.store import DONE, FAILED, write_entries
 
 log = logging.getLogger("shop.failed")
 
@@ -59,7 +60,9 @@ def replay_jobs(runtime: Runtime, selection: Selection, mark: str = "") -> Count
 
 
 def _locked_row(connection: sa.Connection, number: int) -> Any:
-    query = sa.select(*_JOB, _c.origin, _c.failed_at).where(_c.id == number, not_running)
+    query = sa.select(*_JOB, _c.origin, _c.failed_at, _c.batch_id).where(
+        _c.id == number, not_running
+    )
     return connection.execute(query.with_for_update()).first()
 
 
@@ -90,13 +93,16 @@ def _queue_again(
                 to_run.append(number)
                 continue
             digest = hashlib.sha256(repr((number, row.origin, row.failed_at)).encode()).hexdigest()
-            table.insert_once(
+            is_new = table.insert_once(
                 target,
                 runtime.queues.named(queue).row_name,
                 REPLAY_PREFIX + mark + digest[:32],
                 body=body,
+                batch_id=row.batch_id,
                 **_lane_if_known(runtime, job),
             )
+            if is_new and row.batch_id:
+                batches.count(target, row.batch_id, Counter({FAILED: -1}))
             moved.append(number)
         if is_apart:
             target.commit()
@@ -148,4 +154,6 @@ def _run_from_its_cursor(runtime: Runtime, job: AllowedJob, body: bytes) -> Fail
         run_failure_handler(runtime, job, body)
     with runtime.database.write() as connection:
         write_entries(connection, [entry] if entry else [])
+        if failure is None:
+            keys.wake_next_in_order(connection, keys.let_go_of_keys(connection, [job.id]))
     return failure

@@ -59,6 +59,7 @@ def store_failure(connection: sa.Connection, claim: Claim, failure: Failure) -> 
     row = {
         "origin": claim.identity,
         "job_id": job_id,
+        "batch_id": claim.batch_id,
         "attempts": claim.attempts + 1,
         "body": claim.body,
     }

@@ -92,7 +92,10 @@ def _is_in_the_wrong_place(
     """Limits and holds are applied when a lane is claimed from, and no job may pass them."""
     if conditions.switches.has_fresh_hold(job.actor):
         return True
-    return delivery.claim.lane != job.actor and (
+    claim, actor = delivery.claim, job.declared
+    if (actor.in_order and not claim.order_key) or (actor.per and not claim.limit_key):
+        return True
+    return claim.lane != job.actor and (
         job.declared.flow_in(runtime) is not None
         or job.actor in conditions.switches.current().held_actors
     )

@@ -70,7 +70,9 @@ class Delivery:
     @property
     def is_simply_done(self) -> bool:
         """Nothing follows from its end, so it need only be deleted or acknowledged."""
-        return self.outcome is DONE and self.entry is None and not self.claim.is_probe
+        claim = self.claim
+        is_awaited = claim.is_probe or claim.order_key or claim.limit_key or claim.batch_id
+        return self.outcome is DONE and self.entry is None and not is_awaited
 
     def end(self, outcome: Outcome) -> None:
         self.outcome = outcome

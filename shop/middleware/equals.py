@@ -3,9 +3,10 @@
 from sqlalchemy import Connection
 
 from shop.brokers.claims import SUSPECT_CRASHES, Claim
+from shop.brokers.codec import SMALL_BYTES
 from shop.brokers.dsn import Queue
-from shop.brokers.sql.limits import Flow, collapse
-from shop.db.database import Database
+from shop.brokers.sql.flow import Flow
+from shop.brokers.sql.limits import collapse
 from shop.errors import Unreadable
 from shop.jobs.allow_list import read_job
 from shop.jobs.cancelling import ABSORBED_REASON, cancel_locked
@@ -14,26 +15,31 @@ from shop.jobs.runtime import Runtime
 
 
 def without_equals(
-    runtime: Runtime, database: Database, queue: Queue, claims: list[Claim], flow: Flow
+    runtime: Runtime, connection: Connection, queue: Queue, claims: list[Claim], flow: Flow
 ) -> list[Claim]:
-    """After the claim's commit, so that a job which kills its reader has that crash counted."""
-    sound = [claim for claim in claims if _is_sound(runtime, queue, claim)]
-
-    def absorb(connection: Connection) -> set[int]:
-        absorbed = collapse(connection, sound, flow)
-        cancel_locked(runtime, connection, absorbed, ABSORBED_REASON)
-        return set(absorbed)
-
-    gone = database.atomically(absorb, lock_wait=1)
+    """In the claim's transaction, or another worker could claim an equal meanwhile."""
+    if not (flow.unique and claims):
+        return claims
+    sound = [claim for claim in claims if _seems_sound(runtime, queue, claim)]
+    absorbed = collapse(connection, sound, flow)
+    cancel_locked(runtime, connection, absorbed, ABSORBED_REASON)
+    gone = set(absorbed)
     return [claim for claim in claims if claim.row_id not in gone]
 
 
-def _is_sound(runtime: Runtime, queue: Queue, claim: Claim) -> bool:
-    """A job that is on its way to the failed jobs must not take good ones with it."""
+def _seems_sound(runtime: Runtime, queue: Queue, claim: Claim) -> bool:
+    """A job that is on its way to the failed jobs must not take good ones with it.
+
+    A crash here would undo the claim, and never be counted. So neither a large body nor
+    an actor's own schema is tried.
+    """
     if claim.crashes >= SUSPECT_CRASHES:
         return False
     try:
-        check_arguments(runtime, read_job(runtime, queue, claim.body))
+        if len(claim.body) <= SMALL_BYTES:
+            job = read_job(runtime, queue, claim.body)
+            if "schema" not in job.declared.options:
+                check_arguments(runtime, job)
     except Unreadable:
         return False
     return True

@@ -37,13 +37,15 @@ class FailedJobWriter:
 
     def _persist(self, when_over: Callable[[], None]) -> None:
         patience.set(BACKGROUND_PATIENCE)
-        while not self._over:
+        unwritten = self.deliveries
+        while True:
             try:
-                settle(self._database, self.deliveries)
-                self._over = True
+                if not (unwritten := settle(self._database, unwritten)):
+                    break
             except Exception as error:
                 self._error = error
-                with suppress(Exception):
-                    renew_leases(self._database, self.deliveries)
-                time.sleep(PAUSE_AFTER_FAILURE)
+            with suppress(Exception):
+                renew_leases(self._database, unwritten)
+            time.sleep(PAUSE_AFTER_FAILURE)
+        self._over = True
         when_over()

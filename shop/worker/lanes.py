@@ -2,13 +2,16 @@
 
 import math
 import time
+from collections import deque
 from collections.abc import Iterable, Sequence
-from contextlib import suppress
+
+from sqlalchemy import Connection
 
 from shop.brokers.claims import Claim
 from shop.brokers.dsn import Queue
-from shop.brokers.sql.limits import Flow, Rate, claim_lane, report_starts
-from shop.errors import Unavailable
+from shop.brokers.sql import keys
+from shop.brokers.sql.flow import Flow, Rate
+from shop.brokers.sql.limits import Admission, claim_lane, report_starts
 from shop.jobs import registry
 from shop.jobs.runtime import Runtime
 from shop.middleware.delivery import Delivery
@@ -18,6 +21,7 @@ from shop.worker.source import SHORT_LOCK_WAIT
 # A job is under way this long after a thread took it, unless it has ended sooner.
 _UNDER_WAY = 0.04
 _CLOCK_GRAIN = 0.002
+_LOOK_AGAIN_AFTER = 0.3
 
 
 class LaneLimits:
@@ -26,6 +30,7 @@ class LaneLimits:
         self._flows: dict[str, Flow] = {}
         self._closed_until: dict[str, float] = {}
         self._is_held: dict[str, bool] = {}
+        self._blocked: deque[tuple[float, set[str], set[str]]] = deque()
         self._unreported: dict[Delivery, Rate] = {}
 
     def is_closed(self, lane: str) -> bool:
@@ -46,21 +51,43 @@ class LaneLimits:
         entry = registry.actors.get(lane)
         flow = self._flows[lane] = (entry and entry.value.flow_in(self._runtime)) or Flow()
 
-        claims, closed_for, is_held = self._runtime.worker_database.atomically(
-            lambda connection: claim_lane(
+        def admit(connection: Connection) -> Admission:
+            found = claim_lane(
                 connection, queue.row_name, lane, flow, room, queue.terms, not_before
-            ),
-            SHORT_LOCK_WAIT,
-        )
+            )
+            return found._replace(
+                claims=without_equals(self._runtime, connection, queue, found.claims, flow)
+            )
+
+        database = self._runtime.worker_database
+        claims, closed_for, is_held, choice = database.atomically(admit, SHORT_LOCK_WAIT)
         self._closed_until[lane] = time.monotonic() + closed_for
         self._is_held[lane] = is_held
-        if flow.unique and claims:
-            # They are ours, and to run an equal job once more does no harm.
-            with suppress(Unavailable):
-                return without_equals(
-                    self._runtime, self._runtime.worker_database, queue, claims, flow
-                )
+        if choice and (choice.behind or choice.over_limit):
+            self._blocked.append(
+                (time.monotonic() + _LOOK_AGAIN_AFTER, choice.behind, choice.over_limit)
+            )
         return claims
+
+    def look_again_at_blocked_keys(self) -> None:
+        """The job that they waited for may have been settled in the same moment."""
+        behind: set[str] = set()
+        over_limit: set[str] = set()
+        while (
+            self._blocked
+            and self._blocked[0][0] < time.monotonic()
+            and len(behind) + len(over_limit) < 1000
+        ):
+            _, some_behind, some_over_limit = self._blocked.popleft()
+            behind |= some_behind
+            over_limit |= some_over_limit
+
+        def wake(connection: Connection) -> None:
+            keys.wake_next_in_order(connection, behind)
+            keys.wake_over_limit(connection, over_limit, only_if_idle=True)
+
+        if behind or over_limit:
+            self._runtime.worker_database.atomically(wake, SHORT_LOCK_WAIT)
 
     def watch(self, lane: str, deliveries: Sequence[Delivery]) -> None:
         if lane and (rate := self._flows[lane].rate):

@@ -24,6 +24,7 @@ from shop.health.setup import current_setup
 from shop.jobs.runtime import Runtime
 from shop.jobs.switch_cache import FRESH_FOR
 from shop.steering.purge import purge_records
+from shop.steering.sweep import Sweep
 from shop.worker.buffer import JobBuffer
 from shop.worker.stopping import Stop
 from shop.worker.tally import Tally, Totals
@@ -66,6 +67,7 @@ class Monitor:
         self._unwritten: Totals | None = None
         self._signing = threading.Lock()
         self._known_restart = 0.0
+        self._sweep = Sweep(runtime)
         self._second_chance = SecondChance(runtime, queues)
 
     @contextmanager
@@ -79,12 +81,12 @@ class Monitor:
         runtime.switch_cache.refreshed_elsewhere = True
         # Now, so that `--until-empty` finds them. After an outage, the next look does.
         with suppress(Unavailable, SQLAlchemyError):
-            self._give_second_chances()
+            self._free_what_is_stuck()
         with ExitStack() as chores:
             chores.callback(self._sign_off)
             chores.enter_context(heartbeat(self._heed_switches, FRESH_FOR * 0.8, "Reading signals"))
             chores.enter_context(heartbeat(self._show_life, 0.25, "Signing in", at_once=True))
-            chores.enter_context(heartbeat(self._give_second_chances, 5, "Reading failed jobs"))
+            chores.enter_context(heartbeat(self._free_what_is_stuck, 5, "Looking for stuck jobs"))
             chores.enter_context(heartbeat(partial(purge_records, runtime), 60, "Purging records"))
             if runtime.failure_database is not runtime.database:
                 chores.enter_context(heartbeat(self._forward, 1, "Moving failed jobs on"))
@@ -98,8 +100,9 @@ class Monitor:
         if switches.restart_at and switches.restart_at != self._known_restart:
             self._stop.on_request("a restart was requested")
 
-    def _give_second_chances(self) -> None:
-        if not self._buffer.closed:
+    def _free_what_is_stuck(self) -> None:
+        if self._buffer.queues and self._info.queues and not self._buffer.closed:
+            self._sweep.go_on()
             self._second_chance.look()
 
     def _show_life(self) -> None:

@@ -12,13 +12,17 @@ from functools import partial
 from sqlalchemy import Connection
 
 from shop.brokers.claims import Claim
+from shop.brokers.codec import job_id_in
 from shop.brokers.dsn import Queue
 from shop.brokers.sql import table
 from shop.db import switches
 from shop.db.database import Database
 from shop.failed.failures import mark_subject_failed
 from shop.failed.store import Failure, store_failure
-from shop.middleware.delivery import CANCELLED, DONE, RELEASED, Delivery, Retry
+from shop.middleware.delivery import CANCELLED, DONE, RELEASED, Delivery, Done, Dropped, Retry
+from shop.records import store
+from shop.records.batches import locked_by_others
+from shop.records.departures import Departure, after_departures
 from shop.records.started_keys import free_keys
 from shop.records.store import write_entries
 from shop.worker.source import SHORT_LOCK_WAIT
@@ -30,13 +34,17 @@ class _SomeAreLost(Exception):
     pass
 
 
-def settle(database: Database, deliveries: Sequence[Delivery]) -> None:
+def settle(database: Database, deliveries: Sequence[Delivery]) -> list[Delivery]:
+    """Gives those that must be settled later, as another transaction has their batch."""
     if all(each.is_simply_done for each in deliveries):
         with suppress(_SomeAreLost):
-            return database.atomically(partial(_delete_all, deliveries), SHORT_LOCK_WAIT)
-    for lost in database.atomically(partial(_take_steps, deliveries), SHORT_LOCK_WAIT):
-        if not lost.is_tried_apart:
-            give_up(lost)
+            database.atomically(partial(_delete_all, deliveries), SHORT_LOCK_WAIT)
+            return []
+    lost, later = database.atomically(partial(_take_steps, deliveries), SHORT_LOCK_WAIT)
+    for delivery in lost:
+        if not delivery.is_tried_apart:
+            give_up(delivery)
+    return later
 
 
 def give_up(delivery: Delivery) -> None:
@@ -51,13 +59,20 @@ def _delete_all(deliveries: Sequence[Delivery], connection: Connection) -> None:
         raise _SomeAreLost
 
 
-def _take_steps(deliveries: Sequence[Delivery], connection: Connection) -> list[Delivery]:
-    """Gives those that another worker has taken over."""
-    held = table.lock_held(connection, [each.claim for each in deliveries])
-    ours = [each for each in deliveries if each.claim in held]
+def _take_steps(
+    deliveries: Sequence[Delivery], connection: Connection
+) -> tuple[list[Delivery], list[Delivery]]:
+    # Not waited for: a worker that froze with a batch's lock must not stop this one's renewals.
+    busy = locked_by_others(
+        connection, set(filter(None, (each.claim.batch_id for each in deliveries)))
+    )
+    ready = [each for each in deliveries if each.claim.batch_id not in busy]
+    held = table.lock_held(connection, [each.claim for each in ready])
+    ours = [each for each in ready if each.claim in held]
     for step in _STEPS:
         step(connection, ours)
-    return [each for each in deliveries if each.claim not in held]
+    lost = [each for each in ready if each.claim not in held]
+    return lost, [each for each in deliveries if each.claim.batch_id in busy]
 
 
 def _store_failures(connection: Connection, deliveries: Sequence[Delivery]) -> None:
@@ -103,7 +118,19 @@ def _change_rows(connection: Connection, deliveries: Sequence[Delivery]) -> None
     table.release(connection, unstarted)
 
 
-_STEPS = (_store_failures, _write_records, _change_holds, _change_rows)
+def _move_keys_and_batches_on(connection: Connection, deliveries: Sequence[Delivery]) -> None:
+    departures = []
+    for each in deliveries:
+        claim = each.claim
+        if claim.order_key or claim.limit_key or claim.batch_id:
+            keys = (claim.order_key, claim.limit_key, claim.batch_id)
+            state = _STATES.get(type(each.outcome))
+            departures.append(Departure(job_id_in(claim.body), state, *keys, claim.queued_at))
+    after_departures(connection, departures)
+
+
+_STATES: dict[type, str] = {Done: store.DONE, Dropped: store.CANCELLED, Failure: store.FAILED}
+_STEPS = (_store_failures, _write_records, _change_holds, _change_rows, _move_keys_and_batches_on)
 
 
 def renew_leases(database: Database, deliveries: Iterable[Delivery]) -> None:

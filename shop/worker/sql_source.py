@@ -25,6 +25,7 @@ from shop.worker.trials import Trials
 
 _FAILURES_AT_ONCE = 100
 _PROGRESS_EVERY = 0.5
+_BATCH_IS_BUSY_FOR = 0.01
 
 
 class SqlSource(Source):
@@ -83,9 +84,11 @@ class SqlSource(Source):
             else:
                 self._unwritten.append(delivery)
         if self._unwritten:
-            settle(self._database, self._unwritten)
-            written, self._unwritten = self._unwritten, []
-            self._settled(written)
+            later = settle(self._database, self._unwritten)
+            written, self._unwritten = set(self._unwritten).difference(later), later
+            self._settled(list(written))
+            if later:
+                self.come_back_in(_BATCH_IS_BUSY_FOR)
 
     def _write_failures(self) -> None:
         if self._failure_writer and self._failure_writer.is_over():
@@ -99,6 +102,16 @@ class SqlSource(Source):
 
     def _settled(self, deliveries: Sequence[Delivery]) -> None:
         self._lanes.reopen(deliveries)
+        # Their keys' next jobs are awake now, and need not wait for a poll.
+        keyed = {
+            (each.queue, each.claim.lane)
+            for each in deliveries
+            if each.claim.order_key or each.claim.limit_key
+        }
+        for feed, due in self._due.items():
+            due.extend(
+                lane for queue, lane in keyed if queue is feed.buffered.queue and lane not in due
+            )
         self._buffer.settled(deliveries, self)
 
     def _renew(self) -> None:
@@ -127,6 +140,7 @@ class SqlSource(Source):
 
     def _take(self) -> None:
         self.come_back_in(self._lanes.report_starts())
+        self._lanes.look_again_at_blocked_keys()
         if self._buffer.closed:
             return
         if time.monotonic() - self._polled_at >= POLL * 0.9:
