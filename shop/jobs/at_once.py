@@ -1,6 +1,7 @@
 """Running a job in the process that sent it, as there is no queue. It has one attempt."""
 
 import logging
+from collections.abc import Callable
 from functools import partial
 from typing import Any
 
@@ -19,23 +20,32 @@ from shop.records.store import DONE, FAILED, Entry, write_entries
 log = logging.getLogger("shop.jobs")
 
 
-def run_at_once(runtime: Runtime, actor: DeclaredActor[Any, Any], body: bytes) -> None:
+def run_at_once(
+    runtime: Runtime,
+    actor: DeclaredActor[Any, Any],
+    body: bytes,
+    batch_id: str | None = None,
+    when_over: Callable[[str], None] = lambda _: None,
+) -> None:
     if is_on_the_loop():
         # Waiting for it here would stop the loop that it may need.
-        return off_the_loop(partial(run_at_once, runtime, actor, body))
+        return off_the_loop(partial(run_at_once, runtime, actor, body, batch_id, when_over))
     # Through the bytes, so that the actor gets the same copies as it would from a queue.
     envelope = codec.decode(body)
     job = AllowedJob(envelope.message_id, actor.actor_name, actor.queue_name, 1, actor, envelope)
     runtime.modules.load()
     tracker = Tracker(runtime, job)
+    tracker.batch_id = batch_id
     try:
         result = run_job(runtime, job, Run(job))
     except Exception as error:
+        when_over(FAILED)
         if tracker.keep:
             texts = shown_reason(error), full_exception(error)
             _keep(runtime, tracker.last_entry(job, FAILED, None, *texts))
         run_failure_handler(runtime, job, body)
         raise
+    when_over(DONE)
     _keep(runtime, tracker.last_entry(job, DONE, result))
 
 

@@ -11,6 +11,7 @@ import sqlalchemy as sa
 
 from shop.brokers.codec import SMALL_BYTES
 from shop.brokers.sql.table import WAITING
+from shop.db import switches
 from shop.db.dialects import as_bytes, delete_by_id, on_index
 from shop.db.tables import jobs
 from shop.errors import Unreadable
@@ -18,20 +19,35 @@ from shop.jobs import registry
 from shop.jobs.allow_list import read_job
 from shop.jobs.runner import check_arguments
 from shop.jobs.runtime import Runtime
+from shop.records import batches
+from shop.records.departures import Departure, after_departures
 from shop.records.store import CANCELLED, Entry, write_entries
 
 CANCELLED_REASON = "It was cancelled."
 REPLACED_REASON = "A later job has replaced it."
 ABSORBED_REASON = "An equal job ran in its place."
+BATCH_REASON = "Its batch was cancelled."
 _AT_ONCE = 500
 
 _c = jobs.c
-_COLUMNS = (_c.id, _c.job_id, _c.actor, _c.queue, _c.attempts, _c.has_record, _c.deaths)
+_COLUMNS = (
+    _c.id,
+    _c.job_id,
+    _c.actor,
+    _c.queue,
+    _c.attempts,
+    _c.has_record,
+    _c.deaths,
+    _c.order_key,
+    _c.limit_key,
+    _c.batch_id,
+    _c.queued_at,
+)
 
 
 def cancel_equals(runtime: Runtime, connection: sa.Connection, key: str, reason: str) -> int:
     # Read first and locked by id: on MySQL, a lock through this index would stop other senders.
-    equals = sa.select(_c.id).where(_c.unique_key == key, _c.state == WAITING)
+    equals = sa.select(_c.id).where(_c.unique_key == key, _c.state <= WAITING)
     return len(cancel_waiting(runtime, connection, list(connection.scalars(equals)), reason))
 
 
@@ -39,7 +55,29 @@ def cancel_waiting(
     runtime: Runtime, connection: sa.Connection, row_ids: Sequence[int], reason: str
 ) -> list[int]:
     """Gives those that were still waiting or delayed."""
-    return _remove(runtime, connection, row_ids, reason, _c.state == WAITING)
+    return _remove(runtime, connection, row_ids, reason, _c.state <= WAITING)
+
+
+def cancel_members(runtime: Runtime, connection: sa.Connection, batch_id: str) -> bool:
+    """Cancel the batch and its waiting jobs, and ask the others to stop. False if it had ended."""
+    is_cancelled_now = batches.mark_cancelled(connection, batch_id)
+    if is_cancelled_now or batches.state_of(connection, batch_id) == CANCELLED:
+        members = sa.select(_c.id, _c.job_id, _c.state).where(_c.batch_id == batch_id)
+        cancel_or_stop(runtime, connection, connection.execute(members).all(), BATCH_REASON)
+    return is_cancelled_now
+
+
+def cancel_or_stop(
+    runtime: Runtime, connection: sa.Connection, rows: Sequence[Any], reason: str
+) -> set[str]:
+    """Gives the ids of the jobs that were running, and so were only asked to stop."""
+    # A running job's row is not locked, since its worker must go on renewing its lease.
+    waiting = [row.id for row in rows if row.state <= WAITING]
+    gone = set(cancel_waiting(runtime, connection, waiting, reason))
+    running = {row.job_id for row in rows if row.id not in gone}
+    for job_id in sorted(running):
+        switches.set_switch(connection, switches.STOP, job_id, True)
+    return running
 
 
 def cancel_locked(
@@ -60,6 +98,15 @@ def _remove(
         entries = (_entry(runtime, connection, row, reason) for row in rows)
         write_entries(connection, list(filter(None, entries)))
         connection.execute(delete_by_id(jobs).where(_c.id.in_([row.id for row in rows])))
+        after_departures(
+            connection,
+            [
+                Departure(
+                    row.job_id, CANCELLED, row.order_key, row.limit_key, row.batch_id, row.queued_at
+                )
+                for row in rows
+            ],
+        )
         removed += [row.id for row in rows]
     return removed
 
@@ -72,6 +119,8 @@ def _entry(runtime: Runtime, connection: sa.Connection, row: Any, reason: str) -
         return None
     queue, description = describe_row(runtime, connection, row) if keep else (row.queue, None)
     values = {"attempts": row.attempts, "reason": reason, "description": description}
+    if row.batch_id:
+        values["batch_id"] = row.batch_id
     return Entry(row.job_id, queue, row.actor, values, CANCELLED, keep)
 
 

@@ -9,7 +9,7 @@ import dramatiq
 from sqlalchemy import Connection
 
 from shop.brokers.dsn import MAIN
-from shop.brokers.sql.limits import Flow
+from shop.brokers.sql.flow import Flow
 from shop.config import Config
 from shop.errors import ConfigurationError, Refused
 from shop.jobs import options as checks
@@ -44,6 +44,8 @@ class DeclaredActor(dramatiq.Actor[P, R]):
         self.python_module = function.__module__
         self.describe = checks.checked_description(options.get("describe"), self.arguments.names)
         self.unique_on = checks.unique_parameters(options.get("unique"), self.arguments.names)
+        self.in_order = checks.key_parameters(options, "in_order", self.arguments.names)
+        self.per = checks.key_parameters(options, "per", self.arguments.names)
         self.retry_delays = checks.retry_waits(options.get("retry_delays"))
         self.seconds_allowed = checks.seconds_allowed(options.get("time_limit"))
         self._keep = checks.span(options, "keep", may_be_zero=True)

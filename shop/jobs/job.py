@@ -9,6 +9,8 @@ from shop.errors import ShopError
 
 
 class Tracking(Protocol):
+    batch_id: str | None
+
     def read_cursor(self) -> Any: ...
 
     def note_progress(self, done: float, of: float | None) -> None: ...
@@ -25,6 +27,11 @@ class Job:
     # From 1. A replay starts again at 1.
     attempt: int
     _tracker: Tracking = field(init=False, repr=False)
+
+    @property
+    def batch_id(self) -> str | None:
+        """The batch that it belongs to or, for a `then` job, that it follows."""
+        return self._tracker.batch_id
 
     @property
     def cursor(self) -> Any:
@@ -64,6 +71,8 @@ class Run:
 
 
 running: ContextVar[Run | None] = ContextVar("shop.running", default=None)
+# The enclosing `shop.batch()`. A job starts with none, even if it runs at once.
+open_batch: ContextVar[Any] = ContextVar("shop.batch", default=None)
 
 
 def current_run() -> Run:

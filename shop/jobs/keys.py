@@ -1,4 +1,4 @@
-"""What makes two jobs equal, and the lane in which such jobs wait. Only digests are stored."""
+"""A job's keys for `unique`, `in_order` and `per`, and its lane. Only digests are stored."""
 
 import hashlib
 from collections.abc import Mapping
@@ -13,10 +13,17 @@ from shop.jobs.runner import in_job_context
 from shop.jobs.runtime import Runtime
 
 
-def unique_key(actor: DeclaredActor[Any, Any], call: Call) -> str | None:
-    if actor.unique_on is None:
-        return None
-    return _digest(actor, actor.arguments.fingerprint(call, actor.unique_on))
+def keys_of(actor: DeclaredActor[Any, Any], call: Call) -> dict[str, Any]:
+    """By their columns."""
+    parameters = {
+        "unique_key": actor.unique_on,
+        "order_key": actor.in_order,
+        "limit_key": actor.per,
+    }
+    return {
+        column: None if names is None else _digest(actor, actor.arguments.fingerprint(call, names))
+        for column, names in parameters.items()
+    }
 
 
 def unique_key_from(actor: DeclaredActor[Any, Any], values: Mapping[str, Any]) -> str:
@@ -38,5 +45,4 @@ def lane_columns(runtime: Runtime, job: AllowedJob) -> dict[str, Any]:
     if job.declared.flow_in(runtime) is None:
         return {"lane": "", "unique_key": None}
     call = (job.envelope.args, job.envelope.kwargs)
-    key = in_job_context(runtime, partial(unique_key, job.declared, call))
-    return {"lane": job.actor, "unique_key": key}
+    return {"lane": job.actor, **in_job_context(runtime, partial(keys_of, job.declared, call))}

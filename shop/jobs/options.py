@@ -12,7 +12,7 @@ from marshmallow import Schema
 
 from shop.brokers.codec import ACTOR_NAME
 from shop.brokers.dsn import HEAVY, QUEUE_NAME, RESERVED
-from shop.brokers.sql.limits import Flow, Rate
+from shop.brokers.sql.flow import Flow, Rate
 from shop.errors import ConfigurationError, unknown_name
 
 
@@ -30,6 +30,8 @@ class ActorOptions(TypedDict, total=False):
     on_failure: Actor[Any, Any]
     retry_for: timedelta
     unique_for: timedelta
+    in_order: Sequence[str]
+    per: Sequence[str]
 
 
 def is_number(value: object) -> bool:
@@ -71,6 +73,24 @@ def unique_parameters(unique: object, parameters: Sequence[str]) -> Sequence[str
     names = [unique] if isinstance(unique, str) else unique
     if not isinstance(names, list | tuple):
         raise ConfigurationError("unique is True, or a list of the actor's parameters.")
+    _check_parameters(names, parameters)
+    return names
+
+
+def key_parameters(
+    options: Mapping[str, Any], name: str, parameters: Sequence[str]
+) -> Sequence[str] | None:
+    if (given := options.get(name)) is None:
+        return None
+    names = [given] if isinstance(given, str) else given
+    if (
+        not isinstance(names, list | tuple)
+        or not names
+        or not all(isinstance(each, str) for each in names)
+    ):
+        raise ConfigurationError(
+            f'{name} is a list of the actor\'s parameters, such as ["order_id"].'
+        )
     _check_parameters(names, parameters)
     return names
 
@@ -119,6 +139,13 @@ def check_combinations(options: Mapping[str, Any]) -> None:
         )
     if options.get("unique_for") and not options.get("unique"):
         raise ConfigurationError("unique_for needs unique=, which says what makes two jobs equal.")
+    if options.get("per") and not (options.get("concurrency") or options.get("rate_limit")):
+        raise ConfigurationError("per says for whom a limit holds. Add concurrency or rate_limit.")
+    if options.get("in_order") and options.get("unique") and not options.get("unique_for"):
+        raise ConfigurationError(
+            "unique lets a job stand for later equals, which would break in_order. "
+            "Drop one of them, or add unique_for if a repeated job is to be dropped."
+        )
 
 
 def flow_of(options: Mapping[str, Any]) -> Flow | None:
@@ -126,9 +153,12 @@ def flow_of(options: Mapping[str, Any]) -> Flow | None:
     if concurrency is not None and (type(concurrency) is not int or concurrency < 1):
         raise ConfigurationError("concurrency is a whole number, 1 or more.")
     flow = Flow(
-        bool(options.get("unique")),
+        # In order, an equal job waits for its turn, and `unique_for` drops it then.
+        bool(options.get("unique")) and not options.get("in_order"),
         None if rate is None else Rate.parse(rate),
         concurrency,
+        in_order=bool(options.get("in_order")),
+        per_key=bool(options.get("per")),
         spares_tried_jobs=bool(
             options.get("unique") and (options.get("unique_for") or options.get("retry_for"))
         ),

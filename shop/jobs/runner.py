@@ -25,7 +25,7 @@ from shop.jobs.declaration import refuse_unless_it_ran
 from shop.jobs.event_loop import await_on_the_loop
 from shop.jobs.flask_context import contexts_for
 from shop.jobs.host_middleware import HostMiddleware
-from shop.jobs.job import Run, current_run, running
+from shop.jobs.job import Run, current_run, open_batch, running
 from shop.jobs.runtime import Runtime
 from shop.jobs.time_limits import interrupted_after
 from shop.jobs.transactions import open_transaction
@@ -144,6 +144,7 @@ def _isolate(runtime: Runtime, run: Run, context: Context, work: Callable[[], T]
 def _in_flask_contexts(runtime: Runtime, run: Run, work: Callable[[], T]) -> T:
     running.set(run)
     open_transaction.set(None)
+    open_batch.set(None)
     contexts = contexts_for(runtime.app, runtime.config)
     scope = copy_context()
     try:

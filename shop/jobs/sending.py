@@ -18,12 +18,14 @@ from shop.errors import InvalidJob
 from shop.jobs.at_once import run_at_once
 from shop.jobs.cancelling import REPLACED_REASON, cancel_equals
 from shop.jobs.declaration import DeclaredActor
-from shop.jobs.keys import unique_key
+from shop.jobs.job import open_batch
+from shop.jobs.keys import keys_of
+from shop.jobs.open_batch import OpenBatch
 from shop.jobs.runtime import Runtime, current_runtime, stand_ins
 from shop.jobs.transactions import change_jobs, joining, owner_for
 
-_BATCH_JOBS = 1000
-_BATCH_BYTES = 2**20
+_CHUNK_JOBS = 1000
+_CHUNK_BYTES = 2**20
 # How long a send waits for each answer of the database.
 _PATIENCE = 10.0
 _SECONDS_FOR_A_MB = 2.0
@@ -42,6 +44,14 @@ class Sender:
         self._owner = owner_for(runtime, using)
         self._queue = runtime.queues.named(actor.queue_name)
         self._queued = has_queue(runtime, actor.queue_name)
+        self._batch: OpenBatch | None = open_batch.get()
+        if self._batch and self._batch.runtime is not runtime:
+            self._batch = None
+        if self._batch:
+            self._queued = self._batch.is_stored
+            if using is None and self._batch.owner is not None:
+                self._owner = self._batch.owner
+            self._batch.check_owner(self._owner)
         self._hooks = runtime.host_middleware
         self._unannounced: list[tuple[Message[Any], int | None]] = []
         if self._owner and self._queued and not (stand_ins or runtime.database.is_sqlite):
@@ -90,48 +100,58 @@ class Sender:
         body = codec.encode(
             codec.Envelope(actor.queue_name, actor.actor_name, *call, job_id, options, sent_at)
         )
-        lane, key = (actor.actor_name, unique_key(actor, call)) if self._flow else ("", None)
-        return Outgoing(job_id, body, delay, lane, key, actor.actor_name, at, self._is_kept)
+        job = Outgoing(job_id, body, delay, "", None, actor.actor_name, at, self._is_kept)
+        if self._flow:
+            job = job._replace(lane=actor.actor_name, **keys_of(actor, call))
+        return job._replace(batch_id=self._batch.id) if self._batch else job
 
     def send_all(self, jobs: Iterable[Outgoing]) -> int:
         count = 0
         try:
-            for batch in _batches(jobs, _BATCH_JOBS if self._queued else 1):
-                self.send(batch)
-                count += len(batch)
+            for chunk in _chunks(jobs, _CHUNK_JOBS if self._queued else 1):
+                self.send(chunk)
+                count += len(chunk)
         except Exception as error:
             error.add_note(f"send_many had sent the first {count} jobs by then.")
             raise
         return count
 
-    def send(self, batch: Sequence[Outgoing], replace: bool = False) -> None:
+    def send(self, jobs: Sequence[Outgoing], replace: bool = False) -> None:
         if self._queued:
-            with waiting_at_most(_PATIENCE + _SECONDS_FOR_A_MB * len(batch[-1].body) / 2**20):
-                self._store(batch, replace)
+            with waiting_at_most(_PATIENCE + _SECONDS_FOR_A_MB * len(jobs[-1].body) / 2**20):
+                self._store(jobs, replace)
             return self._announce()
         self._announce()
-        for job in batch:
+        for job in jobs:
             run = partial(run_at_once, self._runtime, self._actor, job.body)
+            if self._batch:
+                run = partial(run, self._batch.id, self._batch.count)
             if self._owner is None:
                 run()
             else:
                 after_commit(self._owner, run)
+        if self._batch:
+            self._batch.note_owner(self._owner)
 
-    def _store(self, batch: Sequence[Outgoing], replace: bool) -> None:
+    def _store(self, jobs: Sequence[Outgoing], replace: bool) -> None:
         runtime, queue, owner = self._runtime, self._queue, self._owner
 
         def store(connection: Connection) -> None:
-            if replace and (key := batch[0].unique_key):
+            if self._batch:
+                self._batch.admit(connection)
+            if replace and (key := jobs[0].unique_key):
                 cancel_equals(runtime, connection, key, REPLACED_REASON)
-            runtime.queues.store(connection, queue, batch)
+            runtime.queues.store(connection, queue, jobs)
 
-        if owner or replace or stand_ins:
+        if owner or replace or stand_ins or self._batch:
             change_jobs(runtime, owner, store)
-            if owner and is_for_broker(queue, batch[0]) and not stand_ins:
-                after_commit(owner, partial(runtime.queues.forward, queue, len(batch)))
+            if self._batch:
+                self._batch.note_owner(owner)
+            if owner and is_for_broker(queue, jobs[0]) and not stand_ins:
+                after_commit(owner, partial(runtime.queues.forward, queue, len(jobs)))
             return
         try:
-            runtime.queues.send(queue, batch)
+            runtime.queues.send(queue, jobs)
         except DBAPIError as error:
             raise runtime.database.unavailable(error) from error
 
@@ -141,14 +161,14 @@ class Sender:
         self._unannounced.clear()
 
 
-def _batches(jobs: Iterable[Outgoing], most: int) -> Iterator[list[Outgoing]]:
-    batch: list[Outgoing] = []
+def _chunks(jobs: Iterable[Outgoing], most: int) -> Iterator[list[Outgoing]]:
+    chunk: list[Outgoing] = []
     size = 0
     for job in jobs:
-        batch.append(job)
+        chunk.append(job)
         size += len(job.body)
-        if len(batch) >= most or size >= _BATCH_BYTES:
-            yield batch
-            batch, size = [], 0
-    if batch:
-        yield batch
+        if len(chunk) >= most or size >= _CHUNK_BYTES:
+            yield chunk
+            chunk, size = [], 0
+    if chunk:
+        yield chunk

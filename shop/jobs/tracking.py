@@ -35,6 +35,7 @@ class Tracker:
     # Once it is set, this decides the outcome, even if the actor has swallowed it.
     interruption: type[Interrupted] | None = None
     has_record = False
+    batch_id: str | None = None
     _cursor: str | None = None
     _cursor_at_start: str | None = None
     _history: tuple[Attempt, ...] = ()
@@ -92,7 +93,7 @@ class Tracker:
         """For a job that has not ended, or has gone to the failed jobs."""
         attempt = Attempt(self._started_at, time.time(), outcome, reason, exception)
         values = {"history": history_text([*self._history, attempt])}
-        given = {"reason": reason, "progress": self.progress_text}
+        given = {"reason": reason, "progress": self.progress_text, "batch_id": self.batch_id}
         values |= {name: value for name, value in given.items() if value}
         return Entry(*self._names, values, trying_for=self.seconds_trying(), exists=self.has_record)
 
@@ -149,6 +150,7 @@ class StoredTracker(Tracker):
         super().__init__(runtime, job)
         self._claim = claim
         self._conditions = conditions
+        self.batch_id = claim.batch_id
 
     @property
     def _columns(self) -> dict[str, str]:
@@ -160,6 +162,7 @@ class StoredTracker(Tracker):
         record, is_afresh = self._runtime.job_database.atomically(self._take_over)
         self.has_record, self.had_ended = True, record.state is not None
         self._cursor = self._cursor_at_start = record.cursor_value
+        self.batch_id = self.batch_id or record.batch_id
         self._history = tuple(history_from(record.history))
         if claim.crashes > sum(each.started_at is None for each in self._history):
             self._history += (Attempt(None, None, "crashed"),)
