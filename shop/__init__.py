@@ -17,12 +17,14 @@ from shop.jobs.registry import command, on_cache_clear, on_reset
 from shop.jobs.settings import set_setting, setting
 from shop.jobs.transactions import transaction
 from shop.schedule.tasks import recurring
+from shop.steering.batches import Batch, batch, cancel_batch, find_batch
 from shop.steering.commands import cancel_job
 from shop.steering.finding import JobRecord, find_job
 from shop.worker.sql_broker import SqlBroker
 
 __all__ = [
     "Admin",
+    "Batch",
     "Event",
     "Job",
     "JobRecord",
@@ -34,11 +36,14 @@ __all__ = [
     "UnrecoverableError",
     "UserFacingError",
     "actor",
+    "batch",
+    "cancel_batch",
     "cancel_job",
     "clear_cache",
     "command",
     "current_job",
     "dispatch",
+    "find_batch",
     "find_job",
     "has_listeners",
     "listen",

@@ -17,6 +17,7 @@ from shop.steering import finding
 from shop.steering.commands import cancel_by_ids, make_due
 from shop.steering.finding import JobRecord, find_job, plain_id
 from shop.steering.listing import JobFilter, count_in_brokers, list_jobs, matching_rows
+from shop.steering.waits import waits_for
 
 _NOT_FOUND = (
     "It has ended and was not kept, or it is in Redis or RabbitMQ. "
@@ -115,6 +116,8 @@ def show(job_id: str, verbose: int, output_format: str) -> None:
     if (job := find_job(job_id)) is None:
         raise click.ClickException(f"No job {job_id} is known. {_NOT_FOUND}")
     fields = _fields(job, output_format == "text")
+    if (wait := waits_for(runtime, job_id)) or output_format == "json":
+        fields["waits_for"] = wait
     if verbose > 1:
         body = finding.body_of(runtime, job_id)
         fields["arguments"] = None if body is None else output.arguments_in(body)

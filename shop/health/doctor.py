@@ -28,6 +28,7 @@ from shop.jobs.allow_list import read_job
 from shop.jobs.runner import check_arguments
 from shop.jobs.runtime import Runtime
 from shop.schedule.runs import note_tasks
+from shop.steering.waits import blockages
 
 ALERT_URLS = "SHOP_ALERT_URLS"
 # How long the doctor waits for each answer of a database, but for those that read every job.
@@ -108,6 +109,11 @@ def _holds(runtime: Runtime) -> Iterator[Finding]:
             # A hold whose jobs were all cancelled stays until the next one, and holds nothing.
             if connection.scalar(select(jobs.c.id).filter_by(actor=actor).limit(1)):
                 yield warning("actor-held", actor=actor, seconds=max(0, round(until - moment)))
+        for actor, count, failed_job in blockages(connection):
+            if failed_job:
+                yield warning("key-held", actor=actor, count=count, job=failed_job)
+            else:
+                yield note("in-order", actor=actor, count=count)
 
 
 def _workers(runtime: Runtime, stats: Stats) -> Iterator[Finding]:

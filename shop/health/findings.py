@@ -76,6 +76,14 @@ WORDINGS = {
         "The jobs of %(actor)s are held back, as one of them has snoozed them all.",
         "One tries again in %(seconds)s seconds, and the rest follow if it gets through.",
     ),
+    "key-held": Wording(
+        "Jobs of %(actor)s wait for their turn: %(count)s. Some wait for the failed job %(job)s.",
+        "A failed job holds its key until it is replayed or removed.",
+    ),
+    "in-order": Wording(
+        "Jobs of %(actor)s wait for earlier ones with the same key: %(count)s.",
+        "`shop jobs show` says which job each waits for.",
+    ),
     "strays": Wording(
         "Jobs wait under the name %(queue)s, which no queue reads: %(count)s.",
         "Bring back the module or the DSN that sent them.",

@@ -12,7 +12,7 @@ from shop.db import switches
 from shop.db.dialects import now, update_by_id
 from shop.db.tables import jobs
 from shop.errors import SchemaError
-from shop.jobs.cancelling import CANCELLED_REASON, cancel_waiting
+from shop.jobs.cancelling import CANCELLED_REASON, cancel_or_stop
 from shop.jobs.runtime import Runtime, current_runtime
 from shop.jobs.transactions import change_jobs, owner_for
 from shop.steering.finding import plain_id
@@ -48,20 +48,17 @@ def cancel_by_ids(
 ) -> Cancellation:
     query = sa.select(_c.id, _c.job_id, _c.state).where(_c.job_id.in_(job_ids))
     rows = connection.execute(query).all()
-    # A running job's row is not locked, since its worker must go on renewing its lease.
-    waiting = [row.id for row in rows if row.state == WAITING]
-    gone = set(cancel_waiting(runtime, connection, waiting, CANCELLED_REASON))
-    running = {row.job_id for row in rows if row.id not in gone}
+    running = cancel_or_stop(runtime, connection, rows, CANCELLED_REASON)
     found = {row.job_id for row in rows}
     # A job from a broker has no row in its first second.
-    has_a_broker = any(queue.server for queue in runtime.checked_queues.values())
-    for job_id in sorted(running | (set(job_ids) - found if has_a_broker else set())):
-        switches.set_switch(connection, switches.STOP, job_id, True)
+    if any(queue.server for queue in runtime.checked_queues.values()):
+        for job_id in sorted(set(job_ids) - found):
+            switches.set_switch(connection, switches.STOP, job_id, True)
     return Cancellation(len(found - running), len(running))
 
 
 def make_due(job_ids: Sequence[str], connection: sa.Connection) -> int:
-    delayed = (_c.state == WAITING) & (_c.available_at > now())
+    delayed = (_c.state <= WAITING) & (_c.available_at > now())
     row_ids = list(connection.scalars(sa.select(_c.id).where(_c.job_id.in_(job_ids), delayed)))
     change = update_by_id(jobs).where(_c.id.in_(row_ids), delayed).values(available_at=now())
     return connection.execute(change).rowcount

@@ -1,7 +1,7 @@
 """One job by its id: in the queue, among the failed jobs, or ended and kept."""
 
 import json
-from collections.abc import Iterator
+from collections.abc import Collection, Iterator
 from contextlib import contextmanager, suppress
 from dataclasses import dataclass
 from datetime import UTC, datetime
@@ -26,7 +26,7 @@ _c, _f, _r = jobs.c, failed_jobs.c, job_records.c
 
 # A dead worker's jobs are waiting, even if no worker is left to say so.
 _is_running = _c.state.in_(table.RUNNING) & (_c.lease_until > now())
-_is_delayed = (_c.state == table.WAITING) & (_c.available_at > now())
+_is_delayed = (_c.state <= table.WAITING) & (_c.available_at > now())
 IN_STATE = {
     store.RUNNING: _is_running,
     store.DELAYED: _is_delayed,
@@ -34,16 +34,26 @@ IN_STATE = {
 }
 _state = sa.case((_is_running, store.RUNNING), (_is_delayed, store.DELAYED), else_=store.WAITING)
 QUEUED = sa.select(
-    *(_c.id, _c.job_id, _c.actor, _c.queue, _c.attempts, _c.available_at, _c.progress),
+    *(_c.id, _c.job_id, _c.actor, _c.queue, _c.attempts, _c.available_at, _c.progress, _c.batch_id),
     _state.label("shown_state"),
     _c.queued_at.label("since"),
 )
 FAILED = sa.select(
-    *(_f.job_id, _f.actor, _f.queue, _f.description, _f.attempts, _f.reason),
+    *(_f.job_id, _f.actor, _f.queue, _f.description, _f.attempts, _f.reason, _f.batch_id),
     _f.failed_at.label("since"),
 )
 ENDED = sa.select(
-    *(_r.job_id, _r.actor, _r.queue, _r.description, _r.state, _r.attempts, _r.progress, _r.reason),
+    *(
+        _r.job_id,
+        _r.actor,
+        _r.queue,
+        _r.description,
+        _r.state,
+        _r.attempts,
+        _r.progress,
+        _r.reason,
+        _r.batch_id,
+    ),
     _r.ended_at.label("since"),
 ).where(_r.ended_at > 0, _r.expires_at > now())
 
@@ -64,7 +74,7 @@ class JobRecord:
     result: Any
     # Of its last failure, of its cancel, or why its result could not be stored.
     reason: str | None
-    batch_id: str | None = None
+    batch_id: str | None
 
 
 def plain_id(given: object) -> str | None:
@@ -120,7 +130,7 @@ def _look_for(runtime: Runtime, job_id: str) -> JobRecord | None:
 
 def queued_job(runtime: Runtime, connection: sa.Connection, row: Any) -> JobRecord:
     queue, description = describe_row(runtime, connection, row)
-    reason, progress = _last_known(connection, row.job_id)
+    reason, progress, batch_id = _last_known(connection, row.job_id)
     is_running = row.shown_state == store.RUNNING
     return JobRecord(
         *(row.job_id, row.actor, queue, description, row.shown_state),
@@ -131,29 +141,46 @@ def queued_job(runtime: Runtime, connection: sa.Connection, row: Any) -> JobReco
         ),
         result=None,
         reason=reason,
+        batch_id=row.batch_id or batch_id,
     )
 
 
 def failed_job(connection: sa.Connection, row: Any) -> JobRecord:
-    progress = _progress_from(_last_known(connection, row.job_id)[1])
+    _, text, batch_id = _last_known(connection, row.job_id)
+    progress, batch_id = _progress_from(text), row.batch_id or batch_id
     names = (row.job_id, row.actor, row.queue, row.description)
-    return JobRecord(*names, store.FAILED, row.attempts, None, progress, None, row.reason)
+    return JobRecord(*names, store.FAILED, row.attempts, None, progress, None, row.reason, batch_id)
 
 
 def ended_job(row: Any, result: Any = None) -> JobRecord:
     names = (row.job_id, row.actor, row.queue, row.description)
     progress = _progress_from(row.progress)
-    return JobRecord(*names, row.state, row.attempts, None, progress, result, row.reason)
+    return JobRecord(
+        *names, row.state, row.attempts, None, progress, result, row.reason, row.batch_id
+    )
 
 
-def _last_known(connection: sa.Connection, job_id: str) -> tuple[str | None, str | None]:
-    query = sa.select(_r.reason, _r.progress).where(_r.job_id == job_id)
-    reason, progress = connection.execute(query).first() or (None, None)
-    return reason, progress
+def _last_known(connection: sa.Connection, job_id: str) -> tuple[Any, ...]:
+    query = sa.select(_r.reason, _r.progress, _r.batch_id).where(_r.job_id == job_id)
+    return tuple(connection.execute(query).first() or (None, None, None))
 
 
 def _progress_from(text: str | None) -> Any:
     return tuple(json.loads(text)) if text else None
+
+
+def still_known(runtime: Runtime, job_ids: Collection[str]) -> set[str]:
+    """Those that are in the queue or among the failed jobs."""
+    queue = (runtime.job_database, _c)
+    # The queue last too, for a job that a replay moves back there meanwhile.
+    places = [queue, *((each, _f) for each in runtime.failed_job_databases), queue]
+    missing = set(job_ids)
+    for database, columns in places:
+        if missing:
+            with database.read() as connection:
+                query = sa.select(columns.job_id).where(columns.job_id.in_(missing))
+                missing -= set(connection.scalars(query))
+    return set(job_ids) - missing
 
 
 def history_of(runtime: Runtime, job_id: str) -> list[Attempt]:

@@ -20,9 +20,9 @@ from shop.steering.finding import JobRecord
 _CHUNK = 500
 _c, _f, _r = jobs.c, failed_jobs.c, job_records.c
 _ROW_STATES = {
-    None: (table.WAITING, *table.RUNNING, table.FORWARDED),
-    store.WAITING: (table.WAITING, *table.RUNNING, table.FORWARDED),
-    store.DELAYED: (table.WAITING,),
+    None: (*table.UNSTARTED, *table.RUNNING, table.FORWARDED),
+    store.WAITING: (*table.UNSTARTED, *table.RUNNING, table.FORWARDED),
+    store.DELAYED: table.UNSTARTED,
     store.RUNNING: table.RUNNING,
 }
 

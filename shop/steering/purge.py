@@ -4,10 +4,11 @@ import sqlalchemy as sa
 
 from shop.db.dialects import now
 from shop.db.switches import STOP
-from shop.db.tables import failed_jobs, job_records, jobs, started_keys, switches
+from shop.db.tables import batches, job_records, jobs, started_keys, switches
 from shop.jobs.runtime import Runtime
-from shop.records.store import DAY
-from shop.steering.finding import label_all
+from shop.records.batches import has_jobs
+from shop.records.store import CANCELLED, DAY, DONE
+from shop.steering.finding import label_all, still_known
 
 _CHUNK = 500
 _r = job_records.c
@@ -25,23 +26,24 @@ def purge_records(runtime: Runtime) -> None:
         _purge(runtime, [row.job_id for row in rows], [row.job_id for row in rows if not row.state])
     has_ended = ~sa.exists().where(jobs.c.job_id == switches.c.name)
     stale = (switches.c.kind == STOP) & (switches.c.since < now() - 60) & has_ended
-    for table, old in ((switches, stale), (started_keys, started_keys.c.expires_at < now())):
+    # A failed job can be replayed for 30 days, and then corrects its batch's counts.
+    long_over = batches.c.state.in_((DONE, CANCELLED)) & (batches.c.ended_at < now() - 31 * DAY)
+    for table, old in (
+        (switches, stale),
+        (started_keys, started_keys.c.expires_at < now()),
+        (batches, long_over & ~has_jobs),
+    ):
         with runtime.database.read() as connection:
-            is_needed = connection.scalar(sa.select(sa.exists().where(old)))
+            is_needed = connection.scalar(
+                sa.select(sa.literal(1)).select_from(table).where(old).limit(1)
+            )
         if is_needed:
             with runtime.database.write() as connection:
                 connection.execute(sa.delete(table).where(old))
 
 
 def _purge(runtime: Runtime, job_ids: list[str], unended: list[str]) -> None:
-    queued = (runtime.database, jobs)
-    # The queue last too, for a job that a replay moves back there meanwhile.
-    places = [queued, *((each, failed_jobs) for each in runtime.failed_job_databases), queued]
-    needed: set[str] = set()
-    for database, table in places if unended else ():
-        with database.read() as connection:
-            query = sa.select(table.c.job_id).where(table.c.job_id.in_(unended))
-            needed.update(connection.scalars(query))
+    needed = still_known(runtime, unended)
 
     def write(connection: sa.Connection) -> None:
         is_expired = _r.expires_at < now()

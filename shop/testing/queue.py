@@ -3,10 +3,11 @@
 from dataclasses import dataclass
 from email import message_from_bytes, policy
 from email.message import EmailMessage
-from itertools import count
 from typing import Any
 
 from shop.actors.mail.packing import PackedMail
+from shop.brokers.claims import Claim
+from shop.brokers.codec import job_id_in
 from shop.errors import HandedBack, Interrupted
 from shop.failed.failures import mark_subject_failed
 from shop.failed.store import Failure
@@ -81,15 +82,13 @@ class Jobs:
         """
         __tracebackhide__ = True
         failed_before = len(self.failed)
-        for runs in count():
-            if (row := self._queue.skip_to_next(queue)) is None:
-                break
+        runs = 0
+        while row := self._queue.skip_to_next(queue):
+            runtime, sent = self._queue.jobs[row.job_id]
             if runs == _MOST_RUNS:
-                following = self._queue.jobs[row.job_id][1]
-                raise AssertionError(
-                    f"Jobs keep coming after {runs} runs. The next is {following}."
-                )
-            self._attempt(row.job_id, row.lane, twice, interrupt)
+                raise AssertionError(f"Jobs keep coming after {runs} runs. The next is {sent}.")
+            if claim := self._queue.claim(runtime, runtime.queues.named(sent.queue), row.lane):
+                runs += self._attempt(claim, twice, interrupt)
         if not may_fail:
             for failure in self.failed[failed_before:]:
                 cause = repr(failure.error) if failure.error else failure.reason
@@ -99,11 +98,12 @@ class Jobs:
                 ) from failure.error
         return runs
 
-    def _attempt(self, job_id: str, lane: str, twice: bool, interrupt: bool) -> None:
+    def _attempt(self, claim: Claim, twice: bool, interrupt: bool) -> bool:
+        """Whether its actor was called."""
         __tracebackhide__ = True
+        job_id = job_id_in(claim.body)
         runtime, sent = self._queue.jobs[job_id]
         queue = runtime.queues.named(sent.queue)
-        claim = self._queue.claim(runtime, queue, lane)
         delivery = self._deliver(
             runtime, Delivery(claim, queue), interrupt and job_id not in self._stuck
         )
@@ -119,8 +119,8 @@ class Jobs:
                 ) from again.error
         add_follow_up(runtime, delivery)
         settle(self._queue.database, [delivery])
+        self._queue.notice_new_jobs(runtime)
         if isinstance(failure := delivery.outcome, Failure):
-            self._queue.notice_new_jobs(runtime)
             self.failed.append(
                 FailedJob(
                     sent, failure.description, failure.reason, claim.attempts + 1, delivery.error
@@ -129,6 +129,7 @@ class Jobs:
             if delivery.job and delivery.job.declared.mark_failed:
                 with runtime.database.write() as connection:
                     mark_subject_failed(connection, claim.body, failure)
+        return delivery.has_run
 
     def _deliver(self, runtime: Runtime, delivery: Delivery, interrupt: bool) -> Delivery:
         conditions = Conditions(SwitchCache(self._queue.database), lambda: interrupt)

@@ -1,7 +1,7 @@
 """What senders see in place of every queue, while a test has the `jobs` fixture."""
 
 import threading
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import Any
 
@@ -11,7 +11,10 @@ from shop.brokers.claims import Claim
 from shop.brokers.codec import decode
 from shop.brokers.dsn import Queue
 from shop.brokers.sql import table
+from shop.brokers.sql.flow import Flow
+from shop.brokers.sql.limits import claim_lane
 from shop.db import switches
+from shop.db.dialects import read_clock
 from shop.db.tables import jobs
 from shop.jobs import registry
 from shop.jobs.allow_list import read_job
@@ -75,19 +78,19 @@ class StandInQueue:
             for row in connection.execute(query.order_by(due_at, _c.available_at, _c.id)):
                 if queue in (None, self.jobs[row.job_id][1].queue):
                     # The database's clock is rounded, and may be a little behind.
-                    if row.due_at > self.database.moment + 0.0001:
+                    if row.due_at > read_clock(connection):
                         self.database.moment = row.due_at + 0.001
                     return row
         return None
 
-    def claim(self, runtime: Runtime, queue: Queue, lane: str) -> Claim:
+    def claim(self, runtime: Runtime, queue: Queue, lane: str) -> Claim | None:
+        """None if the lane's due jobs had to wait for their keys."""
+        declared = (registry.actors[lane].value.flow_in(runtime) if lane else None) or Flow()
+        flow = replace(declared, rate=None, concurrency=None, per_key=False)
         with self.database.write() as connection:
-            (claim,) = table.claim_due(connection, queue.row_name, 1, queue.terms, lane)
-            claim.is_probe = switches.time_of(connection, switches.HOLD, lane) is not None
-        flow = registry.actors[lane].value.flow_in(runtime) if lane else None
-        if flow and flow.unique:
-            without_equals(runtime, self.database, queue, [claim], flow)
-        return claim
+            claims = claim_lane(connection, queue.row_name, lane, flow, 1, queue.terms).claims
+            without_equals(runtime, connection, queue, claims, flow)
+        return claims[0] if claims else None
 
     def close(self) -> None:
         for runtime in {runtime for runtime, _ in self.jobs.values()}:

@@ -6,7 +6,7 @@ from dataclasses import dataclass, field, replace
 from email.utils import parseaddr
 from urllib.parse import SplitResult, parse_qsl, quote, unquote, urlsplit
 
-from shop.brokers.sql.limits import Flow, Rate
+from shop.brokers.sql.flow import Flow, Rate
 from shop.config import positive_number
 from shop.errors import ConfigurationError, Refused, ShopError, unknown_name
 from shop.jobs.controls import stop_workers

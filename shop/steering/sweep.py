@@ -1,0 +1,75 @@
+"""Moving on the keys and the batches that a race, a crash or an older release has left stuck."""
+
+from functools import partial
+from typing import Any
+
+import sqlalchemy as sa
+
+from shop.brokers.sql import keys
+from shop.brokers.sql.table import BEHIND, OVER_LIMIT, WAITING
+from shop.db.dialects import now, on_index
+from shop.db.tables import batches as batch_rows
+from shop.db.tables import jobs, key_holders
+from shop.jobs.cancelling import cancel_members
+from shop.jobs.runtime import Runtime
+from shop.records import batches
+from shop.records.store import CANCELLED, DAY, RUNNING
+from shop.steering.finding import still_known
+
+# So many rows of each kind of key are looked at in one go, however many are blocked.
+_ROWS = 300
+_OPEN_FOR = 3600
+_c, _h, _b = jobs.c, key_holders.c, batch_rows.c
+
+
+class Sweep:
+    def __init__(self, runtime: Runtime) -> None:
+        self._runtime = runtime
+        self._database = runtime.database
+        # Where each kind of key goes on next time.
+        self._after = {BEHIND: "", OVER_LIMIT: ""}
+
+    def go_on(self) -> None:
+        if blocked := self._next_keys(_c.order_key, BEHIND):
+            self._free_keys_of_vanished_jobs(blocked)
+            self._database.atomically(partial(keys.wake_next_in_order, keys=blocked), 1)
+        if blocked := self._next_keys(_c.limit_key, OVER_LIMIT):
+            self._database.atomically(
+                partial(keys.wake_over_limit, keys=blocked, only_if_idle=True), 1
+            )
+        self._end_batches()
+
+    def _next_keys(self, column: Any, state: int) -> set[str]:
+        query = sa.select(column, _c.state).where(column > self._after[state]).order_by(column)
+        query = on_index(query.limit(_ROWS), jobs, f"shop_jobs_{column.name}")
+        with self._database.read() as connection:
+            rows = connection.execute(query).all()
+        has_more = len(rows) == _ROWS
+        self._after[state] = rows[-1][0] if has_more else ""
+        # The last key may have blocked rows beyond those that were read.
+        return {key for key, its_state in rows if its_state == state} | {self._after[state]} - {""}
+
+    def _free_keys_of_vanished_jobs(self, blocked: set[str]) -> None:
+        with self._database.read() as connection:
+            holders = set(connection.scalars(sa.select(_h.job_id).where(_h.order_key.in_(blocked))))
+        if gone := holders - still_known(self._runtime, holders):
+            self._database.atomically(partial(keys.let_go_of_keys, job_ids=gone), 1)
+
+    def _end_batches(self) -> None:
+        long_ago = now() - _OPEN_FOR
+        sent_lately = batches.has_jobs.where(_c.queued_at > long_ago)
+        is_abandoned = (_b.state == batches.OPEN) & (_b.last_sent_at < long_ago) & ~sent_lately
+        # A job that was committed late may have joined a batch that was cancelled by then.
+        has_latecomers = (_b.state == CANCELLED) & (_b.ended_at > now() - DAY)
+        has_latecomers &= batches.has_jobs.where(_c.state <= WAITING, _c.origin.is_(None))
+        is_over = (_b.state == RUNNING) & ~batches.has_jobs
+        with self._database.read() as connection:
+            query = sa.select(_b.id, _b.state).where(is_abandoned | has_latecomers | is_over)
+            rows = connection.execute(query).all()
+        for batch_id, state in rows:
+            end: Any = (
+                batches.finish_if_over
+                if state == RUNNING
+                else partial(cancel_members, self._runtime)
+            )
+            self._database.atomically(partial(end, batch_id=batch_id), 1)
