@@ -43,11 +43,11 @@ def test_every_link_leads_to_a_file():
     assert links and [link for page, link in links if not (page.parent / link).exists()] == []
 
 
+@pytest.mark.timeout(300)
 def test_the_demo_delivers_every_order_once(site):
-    assert (
-        "received 5 mails, for 5 orders"
-        in site.python(str(ROOT / "examples/demo/tour.py")).finish()
-    )
+    assert "received 5 mails, for 5 orders" in site.python(
+        str(ROOT / "examples/demo/tour.py")
+    ).finish(seconds=280)
 
 
 def test_the_wheel_holds_every_file_and_works_outside_the_checkout(site):

@@ -51,7 +51,7 @@ def test_a_worker_that_was_frozen_and_lost_the_job_cannot_commit(site):
     count_up.send(5, {1: "wait"})
     frozen = site.worker()
     site.wait_for(1, "waiting")
-    frozen.send_signal(signal.SIGSTOP)
+    site.freeze(frozen)
     site.file("go-on", "")
     rival = site.worker()
     site.wait_for(1, "end")

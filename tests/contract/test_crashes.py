@@ -43,7 +43,7 @@ def test_a_worker_that_lost_its_lease_leaves_the_job_to_its_rival(site):
     work.send("contested", "wait", "go-on")
     frozen = site.worker()
     site.wait_for(1)
-    frozen.send_signal(signal.SIGSTOP)
+    site.freeze(frozen)
     rival = site.worker()
     site.wait_for(2)
     site.file("go-on", "")

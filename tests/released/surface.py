@@ -22,7 +22,7 @@ def call(name, function):
     yield name
     if inspect.isfunction(function):
         for position, each in enumerate(inspect.signature(function).parameters.values()):
-            where = "" if each.kind is each.KEYWORD_ONLY else f" at {position}"
+            where = "" if each.kind in (each.KEYWORD_ONLY, each.VAR_KEYWORD) else f" at {position}"
             optional = "" if each.default is each.empty else ", optional"
             yield f"{name}({each.name}{where}{optional})"
 

@@ -31,6 +31,7 @@ def first_release(tmp_path_factory):
 def site(sql_site, mailbox):
     with scratch_database(sql_site.backend, sql_site.folder) as unmigrated:
         sql_site.configure(DATABASE_URL=unmigrated, MAILER_DSN=f"smtp://{mailbox.address}")
+        sql_site.configure(SHOP_MODULES="shop.catalog,tests.support.jobs")
         yield sql_site
         for process in sql_site.processes:
             process.kill()

@@ -1,12 +1,17 @@
 """A shop in a scratch folder: driven from this process, and served by real workers."""
 
+import atexit
 import json
 import os
+import shutil
+import signal
 import subprocess
 import sys
+import tempfile
 import textwrap
 import time
 from contextlib import ExitStack, contextmanager, suppress
+from functools import cache
 from pathlib import Path
 
 import psutil
@@ -19,6 +24,11 @@ import shop
 from shop.brokers.claims import Outgoing
 from shop.brokers.codec import new_id
 from shop.cli import cli
+from shop.db.database import Database
+from shop.db.deadlines import waiting_at_most
+from shop.db.migrate import migrate
+from shop.db.urls import parse_url
+from shop.errors import Unavailable
 from shop.jobs import runtime
 from tests.support.forked import Forked
 from tests.support.servers import DATABASES, free_port, scratch_database, scratch_transport
@@ -48,8 +58,8 @@ class _Logged:
     def log(self):
         return self._log.read_text(errors="replace")
 
-    def finish(self, code=0):
-        assert self.wait(90) == code, self.log
+    def finish(self, code=0, seconds=90):
+        assert self.wait(seconds) == code, self.log
         return self.log
 
     def stop(self):
@@ -139,6 +149,21 @@ class Site:
         assert worker.poll() is None, worker.log
         return worker
 
+    def freeze(self, worker):
+        """Between two of its transactions. Inside one, it would keep its rows from the others."""
+        while True:
+            worker.send_signal(signal.SIGSTOP)
+            wait_until(lambda: psutil.Process(worker.pid).status() == psutil.STATUS_STOPPED)
+            with (
+                suppress(Unavailable),
+                waiting_at_most(1),
+                self.runtime.database.write(0.2) as rows,
+            ):
+                rows.exec_driver_sql("UPDATE shop_jobs SET state = state")
+                return
+            worker.send_signal(signal.SIGCONT)
+            time.sleep(0.05)
+
     def drain(self, *arguments, **changes):
         return self.worker("--until-empty", *arguments, **changes).finish()
 
@@ -215,6 +240,17 @@ def _kill_what_they_started(folder):
                 process.kill()
 
 
+@cache
+def _migrated_file():
+    """Copying it is far quicker than migrating, for each of hundreds of tests."""
+    folder = Path(tempfile.mkdtemp(prefix="shop-test-"))
+    atexit.register(shutil.rmtree, folder)
+    database = Database(parse_url(f"sqlite:///{folder}/empty.db"))
+    migrate(database, {"shop.catalog": ROOT / "shop/catalog/migrations"})
+    database.engine.dispose()
+    return folder / "empty.db"
+
+
 @contextmanager
 def open_site(folder, backend, database=None, **settings):
     """With the backend "none" there is no queue."""
@@ -233,7 +269,10 @@ def open_site(folder, backend, database=None, **settings):
         }
         site = Site(folder, backend, defaults | settings)
         try:
-            site.shop("migrate")
+            if database == "sqlite" and not settings:
+                shutil.copy(_migrated_file(), sa.make_url(url).database)
+            else:
+                site.shop("migrate")
             yield site
         finally:
             for process in site.processes:

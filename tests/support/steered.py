@@ -92,3 +92,35 @@ def webhook(event: str, how: str = ""):
     note("start", event)
     if how:
         raise shop.UnrecoverableError if how == "refuse" else ConnectionError
+
+
+@shop.actor(in_order=["order_id"], retry_delays=[0.2])
+def in_turn(order_id: int, step: int, how: str = ""):
+    note("start", [order_id, step])
+    time.sleep(0.005)
+    if how == "refuse" and not Path("mended").exists():
+        raise shop.UnrecoverableError
+    if how in ("fail", "die", "snooze") and not (seen := Path(f"seen-{order_id}-{step}")).exists():
+        seen.touch()
+        if how == "die":
+            os.kill(os.getpid(), signal.SIGKILL)
+        raise shop.Snooze(0.2) if how == "snooze" else ValueError
+    note("end", [order_id, step])
+
+
+def _for_a_tenant(tenant: str, seconds: float = 0):
+    note("start", tenant)
+    time.sleep(seconds)
+    note("end", tenant)
+
+
+two_each = shop.actor(_for_a_tenant, actor_name="tests.two_each", per=["tenant"], concurrency=2)
+paced_each = shop.actor(
+    _for_a_tenant, actor_name="tests.paced_each", per="tenant", rate_limit="5/second"
+)
+
+
+@shop.actor
+def all_done(label: str):
+    found = shop.find_batch(shop.current_job().batch_id)
+    note("then", label, counts=[found.total, found.done, found.failed, found.cancelled])

@@ -85,3 +85,13 @@ def test_an_on_failure_job_is_sent_and_drained(jobs):
     jobs.drain(may_fail=True)
     jobs.assert_sent(steered.refund, 7, "raise")
     assert "refund" in Path("ledger").read_text()
+
+
+def test_order_and_batches_hold_under_the_fixture(site, jobs):
+    with shop.batch(then=steered.all_done.message("over")):
+        steered.in_turn.send(1, 0, "fail")
+        steered.in_turn.send(1, 1)
+        steered.two_each.send_many([("a",)] * 3)
+    jobs.drain()
+    assert [key for key in site.keys("start") if key != "a"] == [[1, 0], [1, 0], [1, 1]]
+    assert site.ledger("then")[0]["counts"] == [5, 5, 0, 0]

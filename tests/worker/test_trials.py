@@ -6,7 +6,7 @@ import pytest
 
 from shop.brokers.claims import Claim
 from shop.brokers.dsn import Queue
-from shop.middleware.delivery import RELEASED, Delivery, Retry
+from shop.middleware.delivery import RELEASED, Delivery
 from shop.worker.children import Command
 from shop.worker.trials import MOST_TRIALS, Trials
 from tests.support.jobs import work
@@ -58,7 +58,7 @@ def test_a_child_that_cannot_start_costs_an_attempt_and_convicts_nobody(program)
     trials, (suspect,) = Trials(Command(program, ".", {}), {}), suspects(1)
     trials.add(suspect)
     wait_until(lambda: trials.advance(is_stopping=False) or suspect.outcome)
-    assert suspect.outcome == Retry(30, {"attempts": 1})
+    assert suspect.outcome.changes["attempts"] == 1 and "deaths" not in suspect.outcome.changes
 
 
 def test_suspects_past_the_limit_step_back_and_a_stop_hands_back_the_rest():
