@@ -15,6 +15,17 @@ def nothing(number: int) -> None:
         Path("rate").write_text(str(_watch.rate))
 
 
+@shop.actor(in_order=["key"])
+def ordered(key: int) -> None:
+    nothing(key)
+
+
+@shop.actor(per=["tenant"], concurrency=2)
+def for_tenant(tenant: str, sent_at: float = 0) -> None:
+    if sent_at:
+        note("start", time.time() - sent_at)
+
+
 @shop.actor
 def nap(number: int) -> None:
     began = time.time()

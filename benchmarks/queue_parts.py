@@ -10,6 +10,7 @@ from itertools import product
 
 import psutil
 
+import shop
 from benchmarks import jobs
 from benchmarks.harness import NAMES, bench_site, memory_until_exit, scratch_folder, seconds_for
 from benchmarks.stopwatch import rate_of
@@ -138,6 +139,44 @@ def old_transaction(figures, rounds):
     for backend in ("postgresql", "mysql"):
         label = f"Jobs/s, {NAMES[backend]}, under an old transaction, against without"
         figures.row(label, ("snapshot", backend), ("no snapshot", backend), 0.34)
+
+
+def keys_and_batches(figures, rounds):
+    for _ in rounds:
+        with bench_site("postgresql") as site:
+            jobs.nothing.send_many(numbers(JOBS))
+            figures.add("plain", value=drain_rate(site))
+            jobs.ordered.send_many((number % 2000,) for number in range(JOBS))
+            figures.add("ordered", value=drain_rate(site))
+            with shop.batch():
+                jobs.nothing.send_many(numbers(JOBS))
+            figures.add("batch", value=drain_rate(site))
+        with bench_site("postgresql") as site:
+            jobs.ordered.send_many(numbers(100_000), delay=86_400_000)
+            jobs.ordered.send_many(numbers(100_000))
+            site.drain()
+            jobs.nothing.send_many(numbers(JOBS))
+            figures.add("beside held keys", value=drain_rate(site))
+            worker = psutil.Process(site.ready_worker().pid)
+            time.sleep(1)
+            figures.add("idle beside held keys", value=worker.cpu_percent(10))
+            jobs.for_tenant.send_many([("big",)] * 100_000)
+            for count in range(1, 6):
+                jobs.for_tenant.send("small", time.time())
+                waits = [run["key"] for run in site.wait_for(count)]
+            figures.add("small tenant", value=max(waits))
+    for label, name, target in (
+        ("20,000 jobs over 2,000 keys", "ordered", 0.3),
+        ("a batch of 20,000", "batch", 0.6),
+        ("beside 100,000 held keys", "beside held keys", 0.8),
+    ):
+        figures.row(f"Jobs/s, PostgreSQL, {label}, against plain", (name,), ("plain",), target)
+    figures.row(
+        "% of a core when idle, beside 100,000 held keys", ("idle beside held keys",), under=2
+    )
+    figures.row(
+        "Seconds that a tenant waits behind another's 100,000 jobs", ("small tenant",), under=1
+    )
 
 
 def scaling(figures, rounds):

@@ -38,6 +38,7 @@ class Torture:
         site.sql(
             "CREATE TABLE torture_batches (batch INTEGER PRIMARY KEY, sender INTEGER, counted INTEGER)"
         )
+        site.sql("CREATE TABLE torture_turns (order_key INTEGER, batch INTEGER, place INTEGER)")
         with ExitStack() as stack:
             for name in ("DATABASE_URL", "MESSENGER_TRANSPORT_DSN"):
                 if not site.settings[name].startswith("sql"):
@@ -97,12 +98,17 @@ class Torture:
         give_up_at, quiet = time.time() + 240, 0
         while quiet < 3 or self.frozen:
             self._tend(1)
+            self._replay_what_holds_a_key()
             stats = self.site.stats()
             # RabbitMQ has no count of running jobs, which leaves out a dead worker's rows too.
             rows = self.site.sql("SELECT id FROM shop_jobs LIMIT 1")
             quiet = 0 if rows or stats["waiting"] or stats["running"] else quiet + 1
             if time.time() > give_up_at:
                 return self.crashes.append(f"The queue never emptied: {stats}")
+
+    def _replay_what_holds_a_key(self):
+        """A sound job fails if a fault strikes its trial, and would hold its key for good."""
+        replay_jobs(self.site.runtime, Selection(actor="torture.ordered"))
 
     def _note(self, kind, process, seconds=0):
         self.faults.append(Fault(kind, process and process.pid, time.time(), time.time() + seconds))

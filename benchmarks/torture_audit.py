@@ -84,6 +84,8 @@ def audit(site, faults, replayed, unreadable):
         "unreadable and not kept once": abs(
             unreadable - sum(job["actor"] == "unknown" for job in failed_jobs)
         ),
+        "out of order": _out_of_order(site, senders),
+        "then not sent once, or early": _wrong_thens(site, senders),
         "counted wrongly": _counted_wrongly(site),
     }
     return counts, {name: count for name, count in wrongs.items() if count}
@@ -100,3 +102,15 @@ def _counted_wrongly(site):
     }
     counters = site.sql("SELECT batch, counted FROM torture_batches")
     return sum(counted != stopped.get(batch, STEPS) for batch, counted in counters)
+
+
+def _out_of_order(site, batches):
+    # The sender gives each of three keys every third batch.
+    expected = {(batch % 3, batch, batch // 3) for batch in batches}
+    return len(expected ^ set(site.sql("SELECT order_key, batch, place FROM torture_turns")))
+
+
+def _wrong_thens(site, batches):
+    runs = site.ledger("then")
+    sent = Counter(batch for batch, _ in {(run["key"], run["job"]) for run in runs})
+    return sum(sent[batch] != 1 for batch in batches) + sum(run["ended"] != 2 for run in runs)

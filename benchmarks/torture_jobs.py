@@ -51,6 +51,29 @@ def count(batch: int) -> None:
         time.sleep(0.05)
 
 
+@shop.actor(actor_name="torture.ordered", in_order=["key"], retry_delays=[0.1] * 3)
+def ordered(key: int, batch: int) -> None:
+    """With a checkpoint, so that a run which has lost its lease leaves no trace."""
+    job = shop.current_job()
+    if job.cursor is None:
+        with shop.transaction() as session:
+            place = "SELECT count(*) FROM torture_turns WHERE order_key = :key"
+            row = {
+                "key": key,
+                "batch": batch,
+                "place": session.scalar(sa.text(place), {"key": key}),
+            }
+            session.execute(sa.text("INSERT INTO torture_turns VALUES (:key, :batch, :place)"), row)
+            job.checkpoint(True)
+
+
+@shop.actor(actor_name="torture.then")
+def then(batch: int) -> None:
+    job = shop.current_job()
+    found = shop.find_batch(job.batch_id)
+    note("then", batch, job=job.id, ended=found.done + found.failed + found.cancelled)
+
+
 def send(batches):
     """A batch's row says whether its transaction committed, and for which sender."""
     with shop.transaction() as session:
@@ -61,7 +84,9 @@ def send(batches):
             row = {"batch": batch, "sender": os.getpid()}
             session.execute(sa.text("INSERT INTO torture_batches VALUES (:batch, :sender, 0)"), row)
             job.send_many((key, os.getpid()) for key in keys)
-            count.send(batch)
+            with shop.batch(then=then.message(batch)):
+                count.send(batch)
+                ordered.send(batch % 3, batch)
             time.sleep(0.02)
         with shop.transaction() as session:
             job.send(keys[0], 0)
