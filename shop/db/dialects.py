@@ -196,8 +196,11 @@ def first_by_id(connection: sa.Connection, query: _Select, column: Any, value: A
     return query.where(column.between(value, value)).order_by(column, row_id).limit(1)
 
 
-def listed(values: Sequence[str]) -> sa.Subquery:
+def listed(connection: sa.Connection, values: Sequence[str]) -> sa.FromClause:
     """A table of up to 500 texts, in the column `value`."""
+    if connection.dialect.name == "postgresql":
+        array = sa.cast(list(values), sa.ARRAY(sa.Text))
+        return sa.select(sa.func.unnest(array).label("value")).subquery()
     names = [f"v{number}" for number in range(len(values))]
     rows = sa.text(" UNION ALL ".join(f"SELECT :{name} AS value" for name in names))
     bound = rows.bindparams(**dict(zip(names, values, strict=True)))

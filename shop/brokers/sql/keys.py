@@ -58,10 +58,10 @@ def _wake(connection: sa.Connection, query: sa.Select[Any], was: int) -> None:
     move(connection, row_ids, was, state=WAITING, available_at=greater(_c.available_at, now()))
 
 
-def _tables_of(keys: Collection[str]) -> Iterator[Any]:
+def _tables_of(connection: sa.Connection, keys: Collection[str]) -> Iterator[Any]:
     ordered = sorted(keys)
     for start in range(0, len(ordered), _AT_ONCE):
-        yield listed(ordered[start : start + _AT_ONCE]).c.value
+        yield listed(connection, ordered[start : start + _AT_ONCE]).c.value
 
 
 def hold_keys(connection: sa.Connection, job_ids_by_key: dict[str, str]) -> None:
@@ -82,7 +82,7 @@ def let_go_of_keys(connection: sa.Connection, job_ids: Collection[str]) -> list[
 
 
 def wake_next_in_order(connection: sa.Connection, keys: Collection[str]) -> None:
-    for key in _tables_of(keys):
+    for key in _tables_of(connection, keys):
         heads = sa.select(first_in_order(connection, key)).select_from(key.table)
         _wake(connection, heads.where(holder_of(key).is_(None)), BEHIND)
 
@@ -91,7 +91,7 @@ def wake_over_limit(
     connection: sa.Connection, keys: Collection[str], only_if_idle: bool = False
 ) -> None:
     """One job of each key. Its claim wakes as many more as the limit allows."""
-    for key in _tables_of(keys):
+    for key in _tables_of(connection, keys):
         heads = sa.select(_first_over_limit(key).scalar_subquery()).select_from(key.table)
         if only_if_idle:
             of_the_key = sa.exists().where(_c.limit_key == key)

@@ -8,6 +8,7 @@ few, for the jobs that were committed late or handed back, and for expired lease
 
 import time
 from collections.abc import Iterator, Sequence
+from functools import lru_cache
 from typing import Any, NamedTuple
 
 import sqlalchemy as sa
@@ -39,9 +40,17 @@ def _first(column: sa.Column[Any], *conditions: Any, **equal: Any) -> sa.Select[
     return on_index(query.limit(sa.literal_column("1")), jobs, INDEX)
 
 
-def first_due(row_name: str, lane: str, not_before: float = 0) -> sa.Select[Any]:
+def first_due(row_name: str, lane: str, not_before: Any = 0) -> sa.Select[Any]:
     in_time = _c.available_at.between(not_before, now())
     return _first(_c.available_at, in_time, queue=row_name, state=WAITING, lane=lane)
+
+
+@lru_cache(maxsize=8)
+def _first_due_of_each(lanes: tuple[tuple[str, str], ...]) -> sa.Select[Any]:
+    questions = (
+        first_due(*lane, sa.bindparam(f"start_{number}")) for number, lane in enumerate(lanes)
+    )
+    return sa.select(*(each.scalar_subquery() for each in questions))
 
 
 def _lane_after(row_name: str, lane: str) -> sa.Select[Any]:
@@ -125,9 +134,9 @@ class QueuePoller:
 
     def _look_ahead(self, database: Database) -> dict[str, PollResult]:
         starts = list(self._starts.items())
-        query = sa.select(*(first_due(*key, start).scalar_subquery() for key, start in starts))
+        times = {f"start_{number}": start for number, (_, start) in enumerate(starts)}
         with database.read() as connection:
-            heads = connection.execute(query).one()
+            heads = connection.execute(_first_due_of_each(tuple(self._starts)), times).one()
         results = {name: PollResult([]) for name in self._row_names}
         for ((name, lane), _), due_at in zip(starts, heads, strict=True):
             if due_at is not None:
