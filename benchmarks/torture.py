@@ -135,6 +135,10 @@ class Torture:
         self._busy_worker().terminate()
 
     def kill_sender(self):
+        # On a busy machine it would be killed again and again before it had even loaded.
+        has_sent = "SELECT batch FROM torture_batches WHERE sender = :process"
+        while self.sender.poll() is None and not self.site.sql(has_sent, process=self.sender.pid):
+            self._tend(0.2)
         self.sender.kill()
         self._note("sender kill", self.sender)
 
