@@ -105,16 +105,21 @@ def consume(processes: int | None, **typed: Any) -> None:
         from shop.worker.consume import Worker
         from shop.worker.logs import setting_up_logs
 
-        with setting_up_logs(options.quiet, bool(options.verbose)):
-            worker = Worker(the_shop(), options, launch)
-        exit_code = worker.run(signals)
+        try:
+            with setting_up_logs(options.quiet, bool(options.verbose)):
+                worker = Worker(the_shop(), options, launch)
+            exit_code = worker.run(signals)
+        except Exception:
+            if launch.owns_the_process:
+                _exit_at_the_latest(5, 1)
+            raise
         if exit_code or launch.owns_the_process:
             _exit_at_the_latest(2 if worker.has_left_a_job_running else 5, exit_code)
         raise SystemExit(exit_code)
 
 
 def _exit_at_the_latest(seconds: float, exit_code: int) -> None:
-    """Python waits for the threads that jobs have left behind, and one may never end."""
+    """Python waits for the threads that the shop's code has left behind, and one may never end."""
     last_resort = threading.Timer(seconds, os._exit, [exit_code])
     last_resort.daemon = True
     last_resort.start()

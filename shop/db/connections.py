@@ -57,7 +57,9 @@ def open_connection(engine: sa.Engine, isolation: Any) -> Any:
 
 
 def _open(engine: sa.Engine, isolation: Any) -> Any:
-    lent = engine.pool.recreate().connect()
+    # The very first connection teaches the dialect about the server, under its pool's lock.
+    is_first = getattr(engine.dialect, "default_isolation_level", None) is None
+    lent = (engine.pool if is_first else engine.pool.recreate()).connect()
     lent.detach()
     driver: Any = lent.dbapi_connection
     driver.rollback()

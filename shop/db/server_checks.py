@@ -92,6 +92,16 @@ def try_a_write(database: Database) -> None:
         raise database.unavailable(error) from error
 
 
+def hides_transactions(connection: sa.Connection) -> bool:
+    """PostgreSQL shows that another role holds a snapshot, and not since when."""
+    hidden = """
+        SELECT pid FROM pg_stat_activity
+        WHERE datname = current_database() AND usesysid IS NOT NULL AND backend_type IS NULL
+          AND age(backend_xmin) > 100
+    """
+    return connection.dialect.name == "postgresql" and bool(connection.scalar(sa.text(hidden)))
+
+
 def open_transactions(connection: sa.Connection) -> list[OpenTransaction]:
     """The oldest first. Raises if this user may not look."""
     query = _OLDEST.get("mysql" if connection.dialect.name in MYSQL else connection.dialect.name)

@@ -5,10 +5,12 @@ queue. So an outage of the other database holds up no job.
 """
 
 import sqlalchemy as sa
+from sqlalchemy.exc import DBAPIError
 
 from shop.db.dialects import delete_by_id, insert_missing, insert_with_body
 from shop.db.leases import heartbeat
 from shop.db.tables import failed_jobs
+from shop.errors import Unavailable
 from shop.failed.store import lease_on
 from shop.jobs.runtime import Runtime
 
@@ -20,8 +22,20 @@ _OLDEST = sa.select(_c.id).order_by(_c.id).limit(100)
 def forward_failed_jobs(runtime: Runtime) -> None:
     if runtime.failure_database is runtime.database:
         return
-    while sum(_forward(runtime, number) for (number,) in runtime.database.ask(_OLDEST)):
-        pass
+    refusal = None
+    while True:
+        moved = 0
+        for (number,) in runtime.database.ask(_OLDEST):
+            try:
+                moved += _forward(runtime, number)
+            except (Unavailable, DBAPIError) as error:
+                # This raises in an outage. Otherwise only that row was refused, as for its size.
+                runtime.failure_database.clock()
+                refusal = error
+        if not moved:
+            break
+    if refusal:
+        raise refusal
 
 
 def count_unforwarded(runtime: Runtime) -> int:

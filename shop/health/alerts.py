@@ -5,6 +5,7 @@ for it, repeat it hourly, and end with one notice of recovery.
 """
 
 import logging
+import socket
 import time
 from collections import defaultdict
 from collections.abc import Collection, Sequence
@@ -24,7 +25,7 @@ from shop.health.doctor import ALERT_URLS, PATIENCE
 from shop.health.findings import Finding
 from shop.health.incidents import incidents, longest_wait
 from shop.health.marker import Marker
-from shop.health.servers import unwritable_databases
+from shop.health.servers import is_blocking, unwritable_databases
 from shop.health.stats import gather_stats
 from shop.jobs.runtime import Runtime
 
@@ -46,6 +47,7 @@ _BLOCKING = {
     ".settings-alert": (("migrations", "settings"), "the settings"),
 }
 _TOPICS = {
+    "database": "the failed jobs' database",
     "broker": "the broker",
     "broker-filling": "the broker",
     "long-job": "long jobs",
@@ -74,9 +76,9 @@ def check_and_alert(runtime: Runtime) -> None:
         # A server that merely restarts is not worth waking someone.
         time.sleep(_SECOND_LOOK_AFTER)
         findings = _outages(runtime)
-    if not findings:
+    if not any(is_blocking(runtime, each) for each in findings):
         stats = gather_stats(runtime, failed_cap=COUNT_CAP, exact=False)
-        findings = list(incidents(runtime, stats, longest_wait(runtime)))
+        findings += incidents(runtime, stats, longest_wait(runtime))
     alert_of(runtime, findings, in_worker=True)
 
 
@@ -91,8 +93,11 @@ def alert_of(runtime: Runtime, findings: Sequence[Finding], in_worker: bool = Fa
         # A worker does not check the settings, and so cannot say that they have recovered.
         if in_worker and name != _OUTAGE:
             continue
-        marker = Marker(runtime.config.data_folder / name)
-        if blocking := [each for each in findings if each.check in checks]:
+        # One server may be cut off while another, on the same folder, is not.
+        marker = Marker(runtime.config.data_folder / f"{name}-{socket.gethostname()}")
+        if blocking := [
+            each for each in findings if each.check in checks and is_blocking(runtime, each)
+        ]:
             with marker.at_most_every(_HOUR) as is_due:
                 if is_due:
                     _send(runtime, blocking, [])

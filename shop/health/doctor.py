@@ -21,7 +21,7 @@ from shop.errors import Locked, Refused, SchemaError, ShopError, Unavailable, Un
 from shop.failed.listing import COUNT_CAP
 from shop.health.findings import Finding, critical, note, warning
 from shop.health.incidents import incidents, longest_wait
-from shop.health.servers import database_settings, unusable, unwritable_databases
+from shop.health.servers import database_settings, is_blocking, unusable, unwritable_databases
 from shop.health.setup import current_setup
 from shop.health.stats import Stats, gather_stats
 from shop.jobs.allow_list import read_job
@@ -48,7 +48,7 @@ def examine(
         seconds = longest_wait(runtime) if max_wait is None else max_wait
         with waiting_at_most(PATIENCE):
             found += unwritable_databases(runtime)
-        if not any(finding.check == "database" for finding in found):
+        if not any(each.check == "database" and is_blocking(runtime, each) for each in found):
             found += _surroundings(runtime)
             with suppress(SchemaError):
                 found += database_settings(runtime, seconds)

@@ -26,8 +26,8 @@ WORDINGS = {
         "Until it ends, the database keeps every finished job, and the queue is slower.",
     ),
     "transactions-hidden": Wording(
-        "Old transactions were not looked for, as this database user may not see them.",
-        "Grant it the PROCESS privilege.",
+        "An old transaction may be slowing the queue, and this database user may not see it.",
+        "Grant it pg_read_all_stats on PostgreSQL, or PROCESS on MySQL.",
     ),
     "small-packets": Wording(
         "The database %(name)s refuses large jobs, such as a mail with an attachment.",

@@ -5,6 +5,7 @@ from collections.abc import Iterator
 from shop.config import positive_number
 from shop.db.actor_stats import read_attempts
 from shop.db.presence import was_served
+from shop.errors import Unavailable
 from shop.failed.listing import COUNT_CAP, Selection, count_failed
 from shop.health.findings import Finding, critical, warning
 from shop.health.servers import brokers
@@ -59,8 +60,7 @@ def _unusual_actors(runtime: Runtime, stats: Stats, max_wait: float) -> Iterator
     for actor, seen in attempts.items():
         # With no retry to come and no failed job left, someone has dealt with it.
         if seen.failures_in_a_row >= _FAILURES_IN_A_ROW and (
-            seen.retry_in > -_UNUSUAL_AFTER
-            or (stats.failed and count_failed(runtime, Selection(actor=actor), cap=1))
+            seen.retry_in > -_UNUSUAL_AFTER or (stats.failed and _has_failed_jobs(runtime, actor))
         ):
             yield warning("actor-failing", actor=actor, count=seen.failures_in_a_row)
     for worker, _ in stats.workers:
@@ -72,3 +72,10 @@ def _unusual_actors(runtime: Runtime, stats: Stats, max_wait: float) -> Iterator
             if job.seconds > limit:
                 facts = {"job": job.id, "actor": job.actor, "seconds": job.seconds}
                 yield warning("long-job", worker=worker.name, **facts)
+
+
+def _has_failed_jobs(runtime: Runtime, actor: str) -> bool:
+    try:
+        return count_failed(runtime, Selection(actor=actor), cap=1) > 0
+    except Unavailable:
+        return True

@@ -37,6 +37,11 @@ def unusable(database: Database, error: Exception) -> Finding:
     return critical("database", name=database.name, cause=cause[:1].upper() + cause[1:])
 
 
+def is_blocking(runtime: Runtime, finding: Finding) -> bool:
+    """All goes on without the failed jobs' own database, and so must the doctor."""
+    return finding.check != "database" or finding.facts["name"] == runtime.database.name
+
+
 def database_settings(runtime: Runtime, max_wait: float) -> Iterator[Finding]:
     from shop.db.migrate import outdated_modules
 
@@ -47,6 +52,8 @@ def database_settings(runtime: Runtime, max_wait: float) -> Iterator[Finding]:
         server_checks.refuse_an_unfit_server(connection, database.name)
         if server_checks.has_small_packets(connection):
             yield warning("small-packets", name=database.name)
+        if server_checks.hides_transactions(connection):
+            yield note("transactions-hidden")
         try:
             transactions = server_checks.open_transactions(connection)
         except DBAPIError:

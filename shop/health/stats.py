@@ -1,6 +1,7 @@
 """The state of each queue, from SQL and from its broker together."""
 
 from collections.abc import Mapping, Sequence
+from contextlib import nullcontext, suppress
 from dataclasses import asdict, dataclass
 from typing import Any
 
@@ -55,7 +56,10 @@ def gather_stats(
             rows = count_jobs(connection) if exact else _probe(connection, queues)
             workers = live_workers(connection)
         switches = read_switches(runtime.database)
-        failed = count_failed(runtime, Selection(), failed_cap) + count_unforwarded(runtime)
+        failed = count_unforwarded(runtime)
+        # With a cap it is the doctor who asks, and who has named that outage already.
+        with suppress(Unavailable) if failed_cap else nullcontext():
+            failed += count_failed(runtime, Selection(), failed_cap)
     except SchemaError:
         if any(queue.kind != "sync" for queue in queues):
             raise

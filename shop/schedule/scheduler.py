@@ -84,6 +84,8 @@ class Scheduler:
         return min([0.5, *(wait for wait in waits.values() if wait > 0)])
 
     def _run(self, task: Task) -> None:
+        # For its lease. The task itself starts with empty context variables.
+        patience.set(BACKGROUND_PATIENCE)
         try:
             result = run_task(self._runtime, task, only_if_due=True, reset=self._reset)
         except Exception as error:

@@ -15,8 +15,9 @@ from typing import Any, NamedTuple
 
 _ORDERS = "SHOP_ORDERS_FROM_PARENT"
 
-# What a child says: it has begun its work, it takes no more, and it ends of its own accord.
-STARTED, DRAINING, ENDED = "started", "draining", "ended"
+# What a child says: it has begun its work; it takes no more, for a good reason or a bad one; it
+# ends of its own accord.
+STARTED, DRAINING, FAILING, ENDED = "started", "draining", "failing", "ended"
 # What a parent says: wait for no running job.
 CUT = "cut"
 

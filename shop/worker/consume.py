@@ -13,6 +13,7 @@ import psutil
 from shop.actors.mail.settings import describe_mailer, is_null_mailer
 from shop.brokers.dsn import MAIN_VARIABLE, Queue
 from shop.db.connections import replace_closed_connections, replace_read_only_connections
+from shop.db.deadlines import BACKGROUND_PATIENCE, waiting_at_most
 from shop.errors import SchemaError, Unavailable
 from shop.health import alerts
 from shop.jobs.runtime import Runtime
@@ -22,7 +23,7 @@ from shop.middleware.delivery import DONE, Delivery
 from shop.schedule.scheduler import Scheduler
 from shop.worker.broker_source import BrokerSource
 from shop.worker.buffer import JobBuffer
-from shop.worker.children import CUT, DRAINING, ENDED, Parent
+from shop.worker.children import CUT, DRAINING, ENDED, FAILING, STARTED, Parent
 from shop.worker.launch import Launch, WorkerOptions
 from shop.worker.monitor import Monitor
 from shop.worker.signals import StopSignals
@@ -68,7 +69,10 @@ class Worker:
         if parent := self._launch.parent:
             threading.Thread(target=self._listen_to, args=[parent], daemon=True).start()
         with ExitStack() as running:
-            sources = self._start_up(running)
+            with waiting_at_most(BACKGROUND_PATIENCE):
+                sources = self._start_up(running)
+            if not self._launch.is_trial:
+                self._tell_parent(STARTED)
             hooks = self._runtime.host_middleware
             hooks.boot(self)
             find_scoped_sessions()
@@ -79,7 +83,7 @@ class Worker:
             if self._scheduler:
                 self._scheduler.start(after_each_run=self._heed_memory_limit)
             self._watch(sources)
-            self._tell_parent(DRAINING)
+            self._tell_parent(FAILING if stop.exit_code else DRAINING)
             hooks.notify("before_worker_shutdown", self)
             self._drain()
             for source in sources:

@@ -14,7 +14,7 @@ from collections.abc import Mapping
 from pathlib import Path
 from typing import Any, NoReturn
 
-from shop.worker.children import DRAINING, Child, Command
+from shop.worker.children import DRAINING, FAILING, STARTED, Child, Command
 
 log = logging.getLogger("shop.worker")
 
@@ -86,11 +86,14 @@ class Workers:
 
     def _look_at(self, child: Child) -> None:
         code = child.process.poll()
-        if child not in self._replaced and DRAINING in child.words():
+        words, started_at = child.words(), self._children[child]
+        self._has_served |= STARTED in words
+        if child not in self._replaced and (DRAINING in words or FAILING in words):
             self._replaced.add(child)
-            self._has_served = True
+            lifetime = time.monotonic() - started_at
+            rest = self._backoff.after(lifetime) if FAILING in words else _FIRST_BACKOFF - lifetime
             if self._replaces:
-                self._due.append(self._children[child] + _FIRST_BACKOFF)
+                self._due.append(time.monotonic() + rest)
         if code is None:
             return
         lifetime = time.monotonic() - self._children.pop(child)

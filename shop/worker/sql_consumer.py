@@ -24,6 +24,7 @@ from shop.brokers.dsn import Queue
 from shop.brokers.sql import table
 from shop.brokers.sql.polling import QueuePoller
 from shop.db.database import Database
+from shop.db.deadlines import BACKGROUND_PATIENCE, waiting_at_most
 from shop.db.leases import heartbeat
 from shop.errors import Unavailable, Unreadable, summary_of
 from shop.failed.store import KILLED_REASON, UNREADABLE_PREFIX, Failure
@@ -83,7 +84,8 @@ class SqlConsumer(dramatiq.Consumer):
             try:
                 self._settle_ended(is_stopping=False)
                 if not self._ready:
-                    self._claim()
+                    with waiting_at_most(BACKGROUND_PATIENCE):
+                        self._claim()
                 while self._ready:
                     if message := self._read(self._ready.popleft()):
                         return message
@@ -193,7 +195,8 @@ class SqlConsumer(dramatiq.Consumer):
         if not deliveries:
             return
         try:
-            settle(self._database, deliveries)
+            with waiting_at_most(BACKGROUND_PATIENCE):
+                settle(self._database, deliveries)
         except (SQLAlchemyError, Unavailable) as error:
             # On this error alone, Dramatiq tries the acknowledgement again.
             raise ConnectionClosed(summary_of(error)) from error

@@ -20,6 +20,7 @@ log = logging.getLogger("shop.worker")
 
 MOST_TRIALS = 8
 _STEP_BACK = 5.0
+_TIME_TO_START = 120.0
 _NOT_STARTED = (
     "The job was running in two crashes of a worker, and no process could be started to try it "
     "alone. The worker's log says why."
@@ -35,6 +36,7 @@ class Trials:
         self._waiting: deque[Delivery] = deque()
         self._children: dict[Delivery, Child] = {}
         self._has_told_them = False
+        self._must_start_by = 0.0
 
     def __len__(self) -> int:
         return len(self._waiting) + len(self._children)
@@ -50,6 +52,8 @@ class Trials:
             has_exited = child.process.poll() is not None
             if not suspect.started_at and STARTED in child.words():
                 suspect.started_at = time.monotonic()
+            if not suspect.started_at and time.monotonic() > self._must_start_by:
+                child.process.kill()
             if has_exited:
                 del self._children[suspect]
                 suspect.is_tried_apart = True
@@ -77,7 +81,7 @@ class Trials:
         log.warning(
             "Job %s was running in two crashes, and is tried in a process of its own.", suspect
         )
-        claim = suspect.claim
+        claim, self._must_start_by = suspect.claim, time.monotonic() + _TIME_TO_START
         trial = {"queue": suspect.queue.name, "row_id": claim.row_id, "token": claim.token}
         try:
             self._children[suspect] = Child(self._command, {**self._orders, "trial": trial})

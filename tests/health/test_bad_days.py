@@ -10,7 +10,7 @@ from shop.health import alerts
 from shop.health.marker import Marker
 from tests.health.test_doctor import MAILER, checks
 from tests.support.jobs import work
-from tests.support.servers import read_only
+from tests.support.servers import free_port, read_only
 from tests.support.site import wait_until
 
 
@@ -101,6 +101,7 @@ def test_an_actor_whose_every_attempt_fails_is_named_until_one_succeeds(sql_site
 
 
 def test_a_task_is_late_though_no_scheduler_ever_started(site):
+    site.shop("migrate")
     site.sql("UPDATE shop_switches SET since = since - 700 WHERE name = 'sale-check'")
     assert checks(site, code=1) == ["task-late"]
 
@@ -126,3 +127,11 @@ def test_a_transfer_whose_worker_died_says_so(site):
     transfer = shop.transfers.start_import("products", site.file("a.csv", "ref,title\nA,Mug\n"))
     site.sql("UPDATE shop_transfers SET state = 'running', token = 1, lease_until = 1")
     assert "worker died" in site.shop("transfer", "show", transfer.id, code=None).output
+
+
+def test_an_outage_of_the_failed_jobs_own_database_hides_no_other_fault(site):
+    site.configure(
+        MESSENGER_FAILURE_TRANSPORT_DSN=f"postgresql://shop@127.0.0.1:{free_port()}/none"
+    )
+    site.shop("pause", "async")
+    assert checks(site, code=2) == ["database", "paused"]

@@ -79,3 +79,15 @@ def test_the_wait_after_a_crash_doubles_until_a_worker_has_lasted():
     backoff = Backoff()
     assert [backoff.after(1) for _ in range(8)] == [0.5, 1, 2, 4, 8, 16, 30, 30]
     assert backoff.after(3600) == 0.5
+
+
+def test_a_job_that_exits_with_the_code_of_a_wrong_call_is_only_a_crash(site):
+    site.declare("@shop.actor\ndef leave(): os._exit(2)")
+    site.send("host.leave")
+    parent = site.worker("--processes", "1")
+    wait_until(lambda: "The next starts in" in parent.log)
+
+
+def test_a_worker_that_cannot_start_exits_though_the_shops_code_has_a_thread(site):
+    site.declare("import threading; threading.Thread(target=wait_for_file, args=['no']).start()")
+    site.python("-m", "shop", "consume", DATABASE_URL="sqlite:///absent.db").finish(1)
