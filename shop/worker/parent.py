@@ -14,7 +14,7 @@ from collections.abc import Mapping
 from pathlib import Path
 from typing import Any, NoReturn
 
-from shop.worker.children import DRAINING, FAILING, STARTED, Child, Command
+from shop.worker.children import DRAINING, ENDED, FAILING, STARTED, Child, Command
 
 log = logging.getLogger("shop.worker")
 
@@ -101,7 +101,8 @@ class Workers:
         what = f"Worker {child.process.pid} ended with the code {code}"
         if child in self._replaced:
             self._replaced.remove(child)
-            if code:
+            # Our signal may have met it in its last moments, with its handler gone.
+            if code and not (code == -signal.SIGTERM and ENDED in words and FAILING not in words):
                 log.error("%s.", what)
                 self._exit_code = self._exit_code or int(not self._replaces)
         elif code == _WRONG_CALL and not self._has_served:
