@@ -25,6 +25,31 @@ def after_commit(owner: Session | Connection, callback: Callback) -> None:
     pending.callbacks.append(callback)
 
 
+def after_transaction(owner: Session | Connection, callback: Callback) -> None:
+    """Call back once the present transaction has ended, by a commit or by a rollback."""
+    waiting = [callback]
+
+    def call(*_: Any) -> None:
+        if waiting:
+            waiting.pop()()
+
+    def call_unless_nested(_session: Session, transaction: SessionTransaction) -> None:
+        if transaction.parent is None:
+            call()
+
+    def call_after_rolling_back(connection: Connection) -> None:
+        # A Connection announces a rollback only beforehand.
+        if waiting and not connection.invalidated:
+            connection.connection.rollback()
+            call()
+
+    after_commit(owner, call)
+    if isinstance(owner, Session):
+        event.listen(owner, "after_transaction_end", call_unless_nested)
+    else:
+        event.listen(owner, "rollback", call_after_rolling_back)
+
+
 def call_all(callbacks: list[Callback]) -> None:
     errors = []
     for callback in callbacks:

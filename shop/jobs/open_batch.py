@@ -23,8 +23,9 @@ class OpenBatch:
     is_stored: bool
     state: str = batches.OPEN
     counts: Counter[str] = field(default_factory=Counter)
-    # Another transaction that has sent some of its jobs, with the one that its owner was in.
-    _other: tuple[Owner, Any] | None = field(default=None, repr=False)
+    # Whoever last wrote in a transaction for it, with that transaction, and the one that made it.
+    _last: tuple[Owner, Any] | None = field(default=None, repr=False)
+    _made_in: Any = field(default=None, repr=False)
 
     def admit(self, connection: Connection) -> None:
         if batches.state_of(connection, self.id) == CANCELLED:
@@ -40,13 +41,21 @@ class OpenBatch:
                 "A batch's jobs can be in one open transaction at a time. Commit the other."
             )
 
+    def note_made(self) -> None:
+        self.note_owner(self.owner)
+        self._made_in = self._last and self._last[1]
+
     def note_owner(self, owner: Owner | None) -> None:
-        if owner is not None and owner is not self.owner:
-            self._other = (owner, owner.get_transaction())
+        if owner is not None and (transaction := owner.get_transaction()):
+            self._last = (owner, transaction)
+
+    @property
+    def is_uncommitted(self) -> bool:
+        return bool(self._made_in and self._made_in.is_active)
 
     def unfinished_sender(self) -> Owner | None:
         """One whose jobs are not committed yet. The batch cannot be sealed before they are."""
-        return self._other[0] if self._other and self._other[1].is_active else None
+        return self._last[0] if self._last and self._last[1].is_active else None
 
     def count(self, state: str) -> None:
         self.counts[state] += 1

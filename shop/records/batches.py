@@ -67,6 +67,11 @@ def finish_if_over(connection: sa.Connection, batch_id: str) -> None:
     then = sa.select(_b.then_queue, _b.then_body).where(sealed, ~has_jobs)
     if (row := connection.execute(then).first()) is None:
         return
+    # In a host's transaction on MySQL, only a locking read sees more than its first snapshot.
+    if connection.scalar(
+        sa.select(jobs.c.id).filter_by(batch_id=batch_id).limit(1).with_for_update()
+    ):
+        return
     connection.execute(
         sa.update(batches).where(sealed).values(state=DONE, then_body=None, ended_at=now())
     )

@@ -1,7 +1,7 @@
 """`shop.batch()`: jobs that belong together, and one that follows when all have ended."""
 
 from collections import deque
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager, suppress
 from dataclasses import dataclass
 from functools import partial
@@ -13,7 +13,7 @@ from dramatiq import Message
 from shop.brokers.claims import Outgoing
 from shop.brokers.codec import SMALL_BYTES, new_id
 from shop.db import tables
-from shop.db.after_commit import after_commit
+from shop.db.after_commit import after_commit, after_transaction
 from shop.errors import InvalidJob
 from shop.jobs import registry
 from shop.jobs.at_once import run_at_once
@@ -70,19 +70,22 @@ def batch(then: Message[Any] | None = None, using: Any = None) -> Iterator[NewBa
         raise
     finally:
         open_batch.reset(before)
-    if not opened.is_stored:
-        _after(
-            opened.owner or opened.unfinished_sender(), partial(_finish_at_once, opened, follower)
-        )
+    if opened.is_stored:
+        _close(opened, partial(_seal, opened.id))
+    elif owner := opened.owner or opened.unfinished_sender():
+        after_commit(owner, partial(_finish_at_once, opened, follower))
     else:
-        _after(opened.unfinished_sender(), partial(_seal, opened))
+        _finish_at_once(opened, follower)
 
 
-def _after(owner: Any, action: Any) -> None:
-    if owner is None:
-        action()
+def _close(opened: OpenBatch, work: Callable[[sa.Connection], object]) -> None:
+    """With the batch itself, if that is not committed yet. Otherwise no rollback may undo it."""
+    if opened.is_uncommitted:
+        change_jobs(opened.runtime, opened.owner, work)
+    elif sender := opened.unfinished_sender():
+        after_transaction(sender, partial(change_jobs, opened.runtime, None, work))
     else:
-        after_commit(owner, action)
+        change_jobs(opened.runtime, None, work)
 
 
 def _prepared(then: object, opened: OpenBatch) -> Outgoing:
@@ -106,21 +109,18 @@ def _create(opened: OpenBatch, follower: Outgoing | None) -> None:
     change_jobs(
         opened.runtime, opened.owner, lambda connection: batches.create(connection, opened.id, then)
     )
+    opened.note_made()
 
 
 def _abandon(opened: OpenBatch) -> None:
     opened.state = CANCELLED
     if opened.is_stored:
-        cancel = partial(cancel_members, opened.runtime, batch_id=opened.id)
-        change_jobs(opened.runtime, opened.owner or opened.unfinished_sender(), cancel)
+        _close(opened, partial(cancel_members, opened.runtime, batch_id=opened.id))
 
 
-def _seal(opened: OpenBatch) -> None:
-    def seal(connection: sa.Connection) -> None:
-        batches.seal(connection, opened.id)
-        batches.finish_if_over(connection, opened.id)
-
-    change_jobs(opened.runtime, opened.owner, seal)
+def _seal(batch_id: str, connection: sa.Connection) -> None:
+    batches.seal(connection, batch_id)
+    batches.finish_if_over(connection, batch_id)
 
 
 def _finish_at_once(opened: OpenBatch, follower: Outgoing | None) -> None:

@@ -1,10 +1,13 @@
+from contextlib import suppress
+
 import pytest
+import sqlalchemy as sa
 from sqlalchemy.orm import Session
 
 import shop
 from shop.records.batches import locked_by_others
 from shop.steering.sweep import Sweep
-from tests.support.jobs import work
+from tests.support.jobs import unique, work
 from tests.support.site import wait_until
 from tests.support.steered import all_done, charge
 
@@ -83,3 +86,27 @@ def test_with_no_queue_then_runs_when_the_block_ends(inline_site):
         with pytest.raises(shop.UnrecoverableError):
             work.send("b", "refuse")
     assert [each["counts"] for each in inline_site.ledger("then")] == [[2, 1, 1, 0]]
+
+
+@pytest.mark.parametrize("open_owner", [Session, sa.Engine.connect])
+@pytest.mark.parametrize("raises", [False, True])
+def test_a_later_rollback_undoes_neither_the_seal_nor_the_cancel(site, open_owner, raises):
+    with open_owner(site.runtime.database.engine) as owner, suppress(KeyError):  # noqa: SIM117
+        with shop.batch(using=owner) as batch:
+            work.send("committed")
+            owner.commit()
+            work.send("rolled back")
+            if raises:
+                raise KeyError
+    found = shop.find_batch(batch.id)
+    assert (found.state, found.total) == ("cancelled" if raises else "running", 1)
+
+
+def test_a_unique_job_stands_for_no_equal_of_another_batch(sql_site):
+    unique.send("a")
+    with shop.batch(then=unique.message("a")):
+        pass
+    with shop.batch():
+        unique.send_many([("a",), ("a",)])
+    sql_site.drain("--threads", "1")
+    assert sql_site.keys() == ["a", "a", "a"]
