@@ -236,11 +236,11 @@ class RabbitSubscription:
                 return []
             deliveries = [first, *self._burst(min(limit - 1, first[0].message_count))]
         self._unacknowledged.update(method.delivery_tag for method, _, _ in deliveries)
-        token = new_token()
+        # A token each, as two may be copies of one job, and only one may checkpoint.
         return [
             Claim(
                 body or b"",
-                token,
+                new_token(),
                 origin=origin_from(os.fsencode(properties.message_id or new_id())),
                 crashes=int(method.redelivered),
                 receipt=method.delivery_tag,

@@ -191,11 +191,11 @@ class RedisSubscription:
     def take(self, limit: int) -> list[Claim]:
         found = self._run(_RENEW + _TAKE, self._holder, self._terms.length, limit, TAKE_BYTES)
         self._renew_at = time.monotonic() + self._terms.renew_every
-        token = new_token()
+        # A token each, as two may be copies of one job, and only one may checkpoint.
         return [
             Claim(
                 body,
-                token,
+                new_token(),
                 origin=origin_from(key.partition(b"/")[0]),
                 crashes=crashes,
                 receipt=key,

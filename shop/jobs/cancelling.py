@@ -21,6 +21,7 @@ from shop.jobs.runner import check_arguments
 from shop.jobs.runtime import Runtime
 from shop.records import batches
 from shop.records.departures import Departure, after_departures
+from shop.records.started_keys import free_keys
 from shop.records.store import CANCELLED, Entry, write_entries
 
 CANCELLED_REASON = "It was cancelled."
@@ -98,6 +99,7 @@ def _remove(
         entries = (_entry(runtime, connection, row, reason) for row in rows)
         write_entries(connection, list(filter(None, entries)))
         connection.execute(delete_by_id(jobs).where(_c.id.in_([row.id for row in rows])))
+        free_keys(connection, [row.job_id for row in rows if row.has_record or row.deaths])
         after_departures(
             connection,
             [

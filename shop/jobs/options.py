@@ -153,14 +153,12 @@ def flow_of(options: Mapping[str, Any]) -> Flow | None:
     if concurrency is not None and (type(concurrency) is not int or concurrency < 1):
         raise ConfigurationError("concurrency is a whole number, 1 or more.")
     flow = Flow(
-        # In order, an equal job waits for its turn, and `unique_for` drops it then.
-        bool(options.get("unique")) and not options.get("in_order"),
+        bool(options.get("unique")) and not options.get("unique_for"),
         None if rate is None else Rate.parse(rate),
         concurrency,
         in_order=bool(options.get("in_order")),
         per_key=bool(options.get("per")),
-        spares_tried_jobs=bool(
-            options.get("unique") and (options.get("unique_for") or options.get("retry_for"))
-        ),
+        drops_repeats=bool(options.get("unique_for")),
+        spares_tried_jobs=bool(options.get("unique") and options.get("retry_for")),
     )
     return None if flow == Flow() else flow

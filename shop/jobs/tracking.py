@@ -216,9 +216,12 @@ class StoredTracker(Tracker):
         super().note_progress(done, of)
         self.stop_if_asked()
 
-    def stop_if_asked(self) -> None:
+    def is_asked_to_stop(self) -> bool:
         stops = self._conditions.switches.current().stops
-        if self._was_asked_to_stop or (stops and self._counts(stops.get(self._names[0]))):
+        return self._was_asked_to_stop or bool(stops and self._counts(stops.get(self._names[0])))
+
+    def stop_if_asked(self) -> None:
+        if self.is_asked_to_stop():
             self._interrupt(Cancelled)
 
     def _counts(self, asked_at: float | None) -> bool:

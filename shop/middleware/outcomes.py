@@ -69,6 +69,8 @@ def after_error(runtime: Runtime, delivery: Delivery, error: BaseException) -> O
     if wait is None:
         log.error("Job %s failed for good at attempt %d: %s", delivery, count, summary_of(error))
         return _failed(delivery, failures.failure_of(job, error))
+    if tracker.is_asked_to_stop():
+        return cancelled(delivery, CANCELLED_REASON)
     log.warning(
         "Job %s failed at attempt %d: %s. Retrying in %.1f s.",
         delivery,
@@ -97,6 +99,8 @@ def _snoozed(delivery: Delivery, snooze: Snooze, wait: float | None) -> Outcome:
         error = SnoozedTooLong()
         error.__cause__ = snooze
         return _failed(delivery, failures.failure_of(delivery.job, error))
+    if delivery.tracker.is_asked_to_stop():
+        return cancelled(delivery, CANCELLED_REASON)
     others = ", and holds back its actor's other jobs" if snooze.whole_actor else ""
     log.log(
         logging.WARNING if others else logging.INFO,

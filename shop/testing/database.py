@@ -16,7 +16,7 @@ _JULIAN_DAY_OF_1970 = 2440587.5
 
 class ScratchDatabase(Database):
     def __init__(self) -> None:
-        # It stands still otherwise, so that jobs run in the same order every time.
+        # Only the fixture moves it, so that jobs run in the same order every time.
         self.moment = time.time()
         self._folder = TemporaryDirectory(prefix="shop-jobs-")
         engine = open_engine(

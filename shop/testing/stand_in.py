@@ -14,7 +14,6 @@ from shop.brokers.sql import table
 from shop.brokers.sql.flow import Flow
 from shop.brokers.sql.limits import claim_lane
 from shop.db import switches
-from shop.db.dialects import read_clock
 from shop.db.tables import jobs
 from shop.jobs import registry
 from shop.jobs.allow_list import read_job
@@ -24,6 +23,8 @@ from shop.middleware.equals import without_equals
 from shop.testing.database import ScratchDatabase
 
 _c = jobs.c
+# Each run takes this long, which is more than the database's clock is rounded by.
+_TICK = 0.001
 
 
 def as_call(name: str, arguments: dict[str, Any]) -> str:
@@ -77,9 +78,7 @@ class StandInQueue:
             query = sa.select(_c.job_id, _c.lane, due_at).where(_c.state == table.WAITING)
             for row in connection.execute(query.order_by(due_at, _c.available_at, _c.id)):
                 if queue in (None, self.jobs[row.job_id][1].queue):
-                    # The database's clock is rounded, and may be a little behind.
-                    if row.due_at > read_clock(connection):
-                        self.database.moment = row.due_at + 0.001
+                    self.database.moment = max(self.database.moment, row.due_at) + _TICK
                     return row
         return None
 

@@ -1,3 +1,4 @@
+import shop
 from shop.brokers.claims import Outgoing
 from shop.records import checkpoints
 from tests.support.steered import count_up
@@ -92,3 +93,12 @@ def test_a_job_that_swallows_its_hand_back_is_not_done(site):
     site.send("host.careless")
     site.worker().finish()
     assert site.stats()["waiting"] == 1
+
+
+def test_a_job_that_was_handed_back_is_not_forwarded_to_a_broker(make_site):
+    site = make_site("redis")
+    count_up.send_with_options(args=(1,), delay=1)
+    site.sql("UPDATE shop_jobs SET origin = job_id, has_record = 1, available_at = queued_at")
+    with shop.transaction():
+        count_up.send(2)
+    assert site.sql("SELECT has_record FROM shop_jobs") == [(1,)]

@@ -92,3 +92,12 @@ def test_shop_keep_days_keeps_every_actors_jobs(make_site):
     assert find_job(job_id).state == "waiting"
     site.drain()
     assert find_job(job_id).state == "done" and find_job("nonsense") is None
+
+
+def test_a_job_that_replaces_a_retrying_one_is_not_dropped_as_its_repeat(make_site):
+    site = make_site("sqlite")
+    webhook.send("paid", "fail")
+    site.drain()
+    sent = webhook.send_with_options(args=("paid",), replace=True)
+    site.drain()
+    assert find_job(sent.message_id).state == "done"

@@ -28,6 +28,8 @@ class Flow:
     unique: bool = False
     rate: Rate | None = None
     concurrency: int | None = None
+    # With `unique_for`, each equal job is dropped at its own turn, and stands for no other.
+    drops_repeats: bool = False
     in_order: bool = False
     # The rate and the concurrency hold for each `limit_key` apart.
     per_key: bool = False

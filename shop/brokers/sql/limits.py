@@ -17,7 +17,7 @@ from shop.brokers.sql.turns import Choice, choose_by_key
 from shop.db import switches
 from shop.db.dialects import insert_missing, now, read_clock, update_by_id
 from shop.db.leases import LeaseTerms
-from shop.db.tables import jobs, lanes, starts
+from shop.db.tables import job_records, jobs, lanes, starts
 
 # A claimed job starts within this long, or is handed back. Until its worker reports the
 # true time, it counts against the rate as if it had started at the last moment.
@@ -136,22 +136,32 @@ def collapse(connection: sa.Connection, claims: list[Claim], flow: Flow) -> list
     by_id = {claim.row_id: claim for claim in claims}
     keys = sa.select(jobs.c.id, jobs.c.unique_key).where(jobs.c.id.in_(by_id))
     key_of = {row_id: key for row_id, key in connection.execute(keys) if key}
-    first: dict[str, Claim] = {}
+    # Only within one batch, or outside any: a batch waits for its own jobs, and cancels them.
+    first: dict[tuple[str, str | None], Claim] = {}
     for claim in claims:
         if claim.row_id in key_of:
-            first.setdefault(key_of[claim.row_id], claim)
-    history = (jobs.c.attempts, jobs.c.deaths)
+            first.setdefault((key_of[claim.row_id], claim.batch_id), claim)
+    follows_a_batch = sa.exists().where(
+        job_records.c.job_id == jobs.c.job_id, job_records.c.batch_id.is_not(None)
+    )
+    history = (jobs.c.attempts, jobs.c.deaths, jobs.c.batch_id)
     equals = sa.select(jobs.c.id, jobs.c.unique_key, jobs.c.state, *history).where(
-        jobs.c.unique_key.in_(first), jobs.c.deaths < SUSPECT_CRASHES
+        jobs.c.unique_key.in_({key for key, _ in first}),
+        jobs.c.deaths < SUSPECT_CRASHES,
+        jobs.c.batch_id.is_not(None) | ~follows_a_batch,
     )
     if flow.spares_tried_jobs:
         equals = equals.where(jobs.c.has_record == 0, jobs.c.deaths == 0)
     absorbed = []
-    for row_id, key, state, attempts, crashes in connection.execute(
+    for row_id, key, state, attempts, crashes, batch_id in connection.execute(
         equals.with_for_update(skip_locked=True)
     ).all():
-        kept = first[key]
-        if row_id == kept.row_id or (state not in table.UNSTARTED and row_id not in by_id):
+        kept = first.get((key, batch_id))
+        if (
+            not kept
+            or row_id == kept.row_id
+            or (state not in table.UNSTARTED and row_id not in by_id)
+        ):
             continue
         absorbed.append(row_id)
         # Or a job that always fails, and is sent again and again, would never be a failed job.

@@ -94,6 +94,7 @@ _HOLD = update_by_id(jobs).where(_listed).values({**_leased, "token": sa.bindpar
 _FORWARDABLE = DUE.where(
     _c.attempts == 0,
     _c.deaths == 0,
+    _c.has_record == 0,
     ~_c.origin.startswith(REPLAY_PREFIX),
     _c.available_at <= _c.queued_at,
     # Workers run the older ones, and an old transaction would keep their dead rows in the way.
