@@ -52,11 +52,12 @@ class Delivery:
     claimed_at: float = 0
     start_by: float = 0
     started_at: float = 0
+    # Zero if its actor was not reached. Taking its record over comes before, and may be slow.
+    called_at: float = 0
     ended_at: float = 0
     # Once it has passed the allow-list.
     job: AllowedJob | None = None
     tracker: StoredTracker | None = None
-    has_run: bool = False
     error: BaseException | None = None
     outcome: Outcome | None = None
     # What else its settling writes: its record, a hold on its actor for that many seconds, and

@@ -129,7 +129,7 @@ class Jobs:
             if delivery.job and delivery.job.declared.mark_failed:
                 with runtime.database.write() as connection:
                     mark_subject_failed(connection, claim.body, failure)
-        return delivery.has_run
+        return bool(delivery.called_at)
 
     def _deliver(self, runtime: Runtime, delivery: Delivery, interrupt: bool) -> Delivery:
         conditions = Conditions(SwitchCache(self._queue.database), lambda: interrupt)

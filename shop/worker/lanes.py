@@ -18,7 +18,7 @@ from shop.middleware.delivery import Delivery
 from shop.middleware.equals import without_equals
 from shop.worker.source import SHORT_LOCK_WAIT
 
-# A job is under way this long after a thread took it, unless it has ended sooner.
+# A job is under way this long after its run began, unless it has ended sooner.
 _UNDER_WAY = 0.04
 _CLOCK_GRAIN = 0.002
 _LOOK_AGAIN_AFTER = 0.3
@@ -104,8 +104,8 @@ class LaneLimits:
         moment = time.monotonic()
         ready: dict[Delivery, float] = {}
         for delivery, rate in self._unreported.items():
-            if delivery.started_at:
-                began = min(delivery.ended_at or math.inf, delivery.started_at + _UNDER_WAY)
+            if delivery.called_at:
+                began = min(delivery.ended_at or math.inf, delivery.called_at + _UNDER_WAY)
                 if began <= moment:
                     ready[delivery] = began + rate.seconds + _CLOCK_GRAIN - moment
             elif delivery.ended_at:

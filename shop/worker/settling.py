@@ -96,7 +96,7 @@ def _change_holds(connection: Connection, deliveries: Sequence[Delivery]) -> Non
     for each in deliveries:
         if each.job and each.hold_for is not None:
             holds[each.job.actor] = each.hold_for
-        elif each.job and each.claim.is_probe and each.has_run:
+        elif each.job and each.claim.is_probe and each.called_at:
             holds.setdefault(each.job.actor, None)
     for actor, seconds in sorted(holds.items()):
         if seconds is None:

@@ -51,7 +51,7 @@ class Trials:
         for suspect, child in list(self._children.items()):
             has_exited = child.process.poll() is not None
             if not suspect.started_at and STARTED in child.words():
-                suspect.started_at = time.monotonic()
+                suspect.started_at = suspect.called_at = time.monotonic()
             if not suspect.started_at and time.monotonic() > self._must_start_by:
                 child.process.kill()
             if has_exited:

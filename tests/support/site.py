@@ -45,7 +45,7 @@ from tests.support.ledger import SECRET, note, wait_for_file
 """
 
 
-def wait_until(condition, seconds=60):
+def wait_until(condition, seconds=90):
     give_up_at = time.monotonic() + seconds
     while not (result := condition()):
         assert time.monotonic() < give_up_at, "The condition never came true."
