@@ -52,7 +52,9 @@ def _update(
 ) -> int:
     dialect = connection.dialect
     if any(isinstance(_stored_type(table.c[name].type, dialect), sa.ARRAY) for name in names):
-        return _update_one_by_one(connection, table, keys, names, rows)
+        return _update_one_by_one(
+            connection, table, keys, [dict(zip(names, row, strict=True)) for row in rows]
+        )
     quote, target = (
         dialect.identifier_preparer.quote,
         dialect.identifier_preparer.format_table(table),
@@ -92,16 +94,14 @@ def _update_one_by_one(
     connection: sa.Connection,
     table: sa.Table,
     keys: Sequence[str],
-    names: Sequence[str],
-    rows: Sequence[tuple[Any, ...]],
+    rows: Sequence[Mapping[str, Any]],
 ) -> int:
     """PostgreSQL has no array of arrays to carry them in."""
-    by_name = (dict(zip(names, row, strict=True)) for row in rows)
     return sum(
         connection.execute(
             sa.update(table).filter_by(**{key: row[key] for key in keys}).values(row)
         ).rowcount
-        for row in by_name
+        for row in rows
     )
 
 

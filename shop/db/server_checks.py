@@ -75,7 +75,7 @@ def has_small_packets(connection: sa.Connection) -> bool:
     return int(_variables(connection, "max_allowed_packet")["max_allowed_packet"]) < _NEEDED_PACKET
 
 
-def try_a_write(database: Database) -> None:
+def try_a_write(database: Database, lock_wait: float) -> None:
     """Commit a row to each table that holds jobs, and delete it in the same transaction."""
     texts = dict.fromkeys(("queue", "actor", "cause", "description", "reason", "exception"), "")
     rows = {failed_jobs: {**texts, "attempts": 0, "failed_at": 0}}
@@ -84,7 +84,7 @@ def try_a_write(database: Database) -> None:
     # Below every real one, so that it uses up no number.
     row_id = -1 - secrets.randbits(40)
     try:
-        with database.write(lock_wait=5) as connection:
+        with database.write(lock_wait) as connection:
             for table, row in rows.items():
                 connection.execute(sa.insert(table).values(id=row_id, body=b"", **row))
                 connection.execute(sa.delete(table).where(table.c.id == row_id))

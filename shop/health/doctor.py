@@ -47,7 +47,8 @@ def examine(
         runtime.config.check()
         seconds = longest_wait(runtime) if max_wait is None else max_wait
         with waiting_at_most(PATIENCE):
-            found += unwritable_databases(runtime)
+            # A page must not wait for an import to end.
+            found += unwritable_databases(runtime, lock_wait=5 if most_jobs is None else 0.5)
         if not any(each.check == "database" and is_blocking(runtime, each) for each in found):
             found += _surroundings(runtime)
             with suppress(SchemaError):

@@ -17,12 +17,12 @@ _NEARLY_FULL = 0.8
 _MENTIONED_AFTER, _OLD_AFTER = 10, 300
 
 
-def unwritable_databases(runtime: Runtime) -> Iterator[Finding]:
+def unwritable_databases(runtime: Runtime, lock_wait: float = 5) -> Iterator[Finding]:
     # Without a queue, jobs need no table.
     pending = critical if runtime.is_queued() else warning
     for database in dict.fromkeys([runtime.database, runtime.failure_database]):
         try:
-            server_checks.try_a_write(database)
+            server_checks.try_a_write(database, lock_wait)
         except SchemaError:
             yield pending("migrations", name=database.name)
         except Locked:

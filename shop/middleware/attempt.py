@@ -1,5 +1,6 @@
 """One attempt at a claimed job: check that it may start, and run it."""
 
+import time
 from functools import partial
 
 from shop.brokers.claims import MAX_CRASHES
@@ -39,7 +40,7 @@ def attempt(runtime: Runtime, delivery: Delivery, conditions: Conditions) -> Out
             return Retry(_AFTER_AN_OUTAGE)
         run = Run(job, in_worker=True, replayed=claim.is_replay, queued_at=claim.queued_at)
         run.calls_reset_hooks = conditions.calls_reset_hooks
-        delivery.has_run = True
+        delivery.called_at = time.monotonic()
         result = run_job(runtime, job, run)
     except CutShort:
         raise
@@ -64,7 +65,9 @@ def _obstacle(
     """The outcome of a job that is not to start now."""
     claim, actor = delivery.claim, job.declared
     if claim.crashes < MAX_CRASHES and _is_in_the_wrong_place(runtime, delivery, job, conditions):
-        return Retry(None, lane_columns(runtime, job) | {"lane": job.actor})
+        # A row of the first release has no id of its own, and needs one to hold a key.
+        labels = {"job_id": job.id, "actor": job.actor, "lane": job.actor}
+        return Retry(None, lane_columns(runtime, job) | labels)
     if claim.has_record or claim.crashes or claim.is_replay:
         tracker.resume()
         job.attempt = claim.attempts + 1

@@ -22,6 +22,14 @@ class CarryTenant(dramatiq.Middleware):
 app = flask.Flask("host")
 shop.Shop(app, middleware=[CarryTenant()])
 
+@shop.actor
+def tell_support():
+    note("told", flask.g.tenant)
+
+@shop.actor(retry_delays=[], on_failure=tell_support)
+def doomed():
+    raise ConnectionError
+
 @shop.actor(retry_delays=[0])
 def invoice():
     note("start", [flask.g.tenant, shop.current_job().id, shop.current_job().attempt])
@@ -44,3 +52,10 @@ def test_the_id_and_a_middlewares_options_last_through_a_retry_and_a_replay(site
     assert site.keys("processed") == [[job_id, "ConnectionError"]] * 2 + [[job_id, "NoneType"]]
     assert site.keys("worker") == ["boot", "shutdown"]
     assert [job_id in line for line in log.splitlines() if "host.invoice" in line] == [True] * 3
+
+
+def test_an_on_failure_job_inherits_the_options(site):
+    site.declare(HOST, SHOP_APP="host")
+    site.send("host.doomed", tenant="south")
+    site.drain()
+    assert site.keys("told") == ["south"]

@@ -39,3 +39,10 @@ def test_a_large_job_keeps_its_place_and_a_key_is_stored_as_a_digest(site):
     assert "987654321" not in str(site.sql("SELECT order_key FROM shop_jobs"))
     site.drain()
     assert site.keys() == [[987654321, 0], [987654321, 1]]
+
+
+def test_a_row_that_the_first_release_wrote_takes_its_turn(site):
+    site.send(in_turn.actor_name, 1, 0)
+    site.sql("UPDATE shop_jobs SET job_id = NULL, actor = NULL")
+    site.drain()
+    assert site.keys("end") == [[1, 0]]
