@@ -18,7 +18,7 @@ from sqlalchemy.exc import DBAPIError, InterfaceError, InternalError, Operationa
 from shop.config import hide_passwords
 from shop.db import schema, sqlite
 from shop.db.autocommit import AutocommitConnections, CutOff
-from shop.db.connections import engine_beside
+from shop.db.connections import engine_beside, replace_closed_connections
 from shop.db.deadlines import Deadline, Silent, patience
 from shop.db.dialects import is_deadlock, is_read_only, read_clock
 from shop.db.urls import identity_of, open_engine, sqlite_file
@@ -57,6 +57,10 @@ class Database:
     def apart(self) -> "Database":
         """The same database on connections of its own, which it keeps for as long as it can."""
         return Database(self.engine, self.histories, keeps_connections=True)
+
+    def test_each_connection(self) -> None:
+        """For a worker, where one that the server has closed would cost a job an attempt."""
+        replace_closed_connections(self._own)
 
     def _drop_connections(self, *_: object) -> None:
         # After a fork they are the parent's, and closing one would end its session.

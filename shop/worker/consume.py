@@ -118,6 +118,7 @@ class Worker:
         alerts.check_urls(runtime)
         if not has_tables:
             return []
+        runtime.database.test_each_connection()
         for engine in runtime.engines():
             replace_closed_connections(engine)
             replace_read_only_connections(engine)
