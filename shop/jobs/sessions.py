@@ -49,18 +49,27 @@ def _hear_of_later_ones() -> None:
     scoped_session.__init__ = construct_and_note  # type: ignore[method-assign]
 
 
-def take_scoped_sessions() -> TakenSessions:
-    """Empty the current scope of each, and give the Sessions that were there."""
-    taken = []
+def _filled_scopes() -> TakenSessions:
+    found = []
     for reference in find_scoped_sessions():
         scoped = reference()
         try:
-            if scoped is None or not scoped.registry.has():
-                continue
+            if scoped is not None and scoped.registry.has():
+                found.append((scoped, scoped.registry()))
         except Exception:
             # Its scope does not exist here: an application context, or an asyncio task.
             continue
-        taken.append((scoped, scoped.registry()))
+    return found
+
+
+def current_scoped_sessions() -> list[Session]:
+    return [session for _, session in _filled_scopes()]
+
+
+def take_scoped_sessions() -> TakenSessions:
+    """Empty the current scope of each, and give the Sessions that were there."""
+    taken = _filled_scopes()
+    for scoped, _ in taken:
         scoped.registry.clear()
     return taken
 

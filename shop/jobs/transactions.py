@@ -15,6 +15,7 @@ from shop.db.database import Database
 from shop.db.dialects import is_deadlock
 from shop.errors import InvalidJob, Refused
 from shop.jobs.event_loop import is_on_the_loop
+from shop.jobs.other_sessions import warning_of_other_writers
 from shop.jobs.runtime import Runtime, current_runtime, stand_ins
 
 T = TypeVar("T")
@@ -57,7 +58,8 @@ def transaction() -> Iterator[Session]:
             event.listen(session, "after_begin", _writer_on(database))
         token = open_transaction.set((runtime, session))
         try:
-            yield session
+            with warning_of_other_writers(session):
+                yield session
         finally:
             open_transaction.reset(token)
         session.commit()
