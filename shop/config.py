@@ -59,6 +59,7 @@ class Config:
         values |= environment
         values |= {name: value for name, value in (host or {}).items() if value is not None}
         self._values = values
+        self._host = host or {}
 
     def _read(self, name: str) -> dict[str, str]:
         try:
@@ -80,6 +81,9 @@ class Config:
         if hasattr(value, "render_as_string"):
             return str(value.render_as_string(hide_password=False))
         return str(value).strip()
+
+    def as_given(self, name: str) -> object:
+        return self._values.get(name)
 
     def items(self, name: str, default: str = "") -> list[str]:
         return list(dict.fromkeys(re.findall(r"[^\s,;]+", self.get(name, default))))
@@ -114,7 +118,7 @@ class Config:
 
     @cached_property
     def default_uri(self) -> str:
-        uri = self.get("DEFAULT_URI") or "http://localhost:8000"
+        uri = self.get("DEFAULT_URI") or self._uri_from_flask()
         try:
             parts = urlsplit(uri)
             usable = parts.scheme in ("http", "https") and parts.hostname and parts.port != 0
@@ -126,6 +130,12 @@ class Config:
                 "Give the shop's whole address, such as https://shop.example."
             )
         return parts.geturl().rstrip("/")
+
+    def _uri_from_flask(self) -> str:
+        """From the app alone: a CGI server puts a SERVER_NAME in the environment too."""
+        scheme = self._host.get("PREFERRED_URL_SCHEME") or "http"
+        server = self._host.get("SERVER_NAME") or "localhost:8000"
+        return f"{scheme}://{server}/{str(self._host.get('APPLICATION_ROOT') or '').lstrip('/')}"
 
     @cached_property
     def timezone(self) -> tzinfo:
@@ -148,6 +158,20 @@ class Config:
         days = (self.get("SHOP_KEEP_DAYS") or "0").replace(",", ".")
         return positive_number(days, "SHOP_KEEP_DAYS", zero_allowed=True) * 86400
 
+    @cached_property
+    def logs_as_json(self) -> bool:
+        return self._choice("SHOP_LOG_FORMAT", "text", "json") == "json"
+
+    @cached_property
+    def logs_whole_exceptions(self) -> bool:
+        return self._choice("SHOP_LOG_EXCEPTIONS", "safe", "full") == "full"
+
+    def _choice(self, name: str, default: str, other: str) -> str:
+        if (typed := self.get(name).lower() or default) not in (default, other):
+            raise ConfigurationError(f'{name} is "{typed}". Set it to {default} or {other}.')
+        return typed
+
     def check(self) -> None:
         """Meet a wrong setting at start-up, not in the middle of a job."""
         _ = self.environment, self.default_uri, self.timezone, self.retry_delays, self.keep_seconds
+        _ = self.logs_as_json, self.logs_whole_exceptions

@@ -3,7 +3,7 @@
 import hashlib
 import re
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import NamedTuple, Protocol
 
 # A job held in this many crashes is next tried alone. Only a crash there makes it the next number.
@@ -48,7 +48,7 @@ class Outgoing(NamedTuple):
 class Claim:
     """One holder's right to one job. `row_id` is 0 while the job is still on a broker."""
 
-    body: bytes
+    body: bytes = field(repr=False)
     token: int
     row_id: int = 0
     origin: str | None = None
@@ -116,5 +116,8 @@ class Transport(Protocol):
     def try_a_write(self) -> None: ...
 
     def memory(self) -> Memory: ...
+
+    def delayed_by_dramatiq(self) -> int:
+        """Jobs that stock Dramatiq has left in the queue's `.DQ`."""
 
     def subscribe(self) -> Subscription: ...

@@ -1,7 +1,7 @@
 """A job as bytes: Dramatiq's JSON message.
 
 Decoding trusts nothing. It gives plain data or `Unreadable`. A message's options
-are data for the host's middleware, and never change how we handle the job.
+are data for the host's middleware, and never choose what runs.
 """
 
 import hashlib
@@ -91,7 +91,8 @@ def decode(body: bytes) -> Envelope:
     if type(get("options")) is not dict:
         raise Unreadable("its options are not an object")
     sent_at = get("message_timestamp")
-    envelope = Envelope(*parts, fields["options"], sent_at if type(sent_at) is int else 0)
+    is_a_time = type(sent_at) is int and 0 < sent_at < 2**53
+    envelope = Envelope(*parts, fields["options"], sent_at if is_a_time else 0)
     if _is_too_deep(body, envelope):
         raise Unreadable(f"it is {TOO_DEEP}")
     return envelope

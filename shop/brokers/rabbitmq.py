@@ -206,6 +206,10 @@ class RabbitTransport:
     def memory(self) -> Memory:
         return Memory()
 
+    def delayed_by_dramatiq(self) -> int:
+        # A queue that stock Dramatiq has declared is refused whole, for its dead-letter arguments.
+        return 0
+
     def subscribe(self) -> "RabbitSubscription":
         return RabbitSubscription(self.queue)
 

@@ -7,6 +7,7 @@ from its keys directly. This file alone knows their layout:
     dramatiq:<name>                       the ids that wait
     dramatiq:<name>.msgs                  id to body
     dramatiq:__acks__.<holder>.<name>     the ids that a holder has taken
+    dramatiq:<name>.DQ.msgs               the jobs that stock Dramatiq has delayed
     dramatiq:<name>.leases                ours: holder to expiry, on Redis's clock
 """
 
@@ -176,6 +177,9 @@ class RedisTransport:
             # The volatile policies only evict keys that expire, and ours do not.
             may_evict=str(facts.get("maxmemory_policy")).startswith("allkeys"),
         )
+
+    def delayed_by_dramatiq(self) -> int:
+        return int(self.run("return redis.call('hlen', waiting .. '.DQ.msgs')", "", 0))
 
     def subscribe(self) -> "RedisSubscription":
         return RedisSubscription(self)

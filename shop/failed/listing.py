@@ -106,7 +106,7 @@ def _is_replayable(runtime: Runtime, connection: sa.Connection, row: sa.Row[Any]
         # Fifty mails with attachments are not fetched to draw a page. The replay itself checks.
         if not row.reason.startswith(UNREADABLE_PREFIX):
             runtime.modules.load()
-            entry = registry.actors.get(row.actor)
+            entry = registry.actors.named(row.actor)
             return entry is not None and not runtime.modules.refusal(row.actor, entry.python_module)
         body = connection.scalar(sa.select(as_bytes(_c.body)).where(_c.id == row.id)) or b""
     try:

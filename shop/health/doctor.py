@@ -4,6 +4,7 @@ import json
 from collections import Counter
 from collections.abc import Iterator
 from contextlib import suppress
+from urllib.parse import urlsplit
 
 from sqlalchemy import select
 from sqlalchemy.exc import SQLAlchemyError
@@ -21,7 +22,13 @@ from shop.errors import Locked, Refused, SchemaError, ShopError, Unavailable, Un
 from shop.failed.listing import COUNT_CAP
 from shop.health.findings import Finding, critical, note, warning
 from shop.health.incidents import incidents, longest_wait
-from shop.health.servers import database_settings, is_blocking, unusable, unwritable_databases
+from shop.health.servers import (
+    database_settings,
+    is_blocking,
+    left_by_dramatiq,
+    unusable,
+    unwritable_databases,
+)
 from shop.health.setup import current_setup
 from shop.health.stats import Stats, gather_stats
 from shop.jobs.allow_list import read_job
@@ -33,6 +40,7 @@ from shop.steering.waits import blockages
 ALERT_URLS = "SHOP_ALERT_URLS"
 # How long the doctor waits for each answer of a database, but for those that read every job.
 PATIENCE = 10.0
+_THIS_MACHINE = ("localhost", "127.0.0.1", "::1")
 
 
 def examine(
@@ -58,6 +66,7 @@ def examine(
                 stats = stats or gather_stats(runtime, failed_cap=COUNT_CAP)
                 found += incidents(runtime, stats, seconds)
                 found += _queues(runtime, stats, seconds)
+                found += left_by_dramatiq(runtime, stats)
                 found += _holds(runtime)
                 found += _workers(runtime, stats)
                 found += _unreadable_jobs(runtime, most_jobs)
@@ -74,6 +83,9 @@ def _surroundings(runtime: Runtime) -> Iterator[Finding]:
             checked_urls(runtime.config, ALERT_URLS)
     except Refused as error:
         yield critical("settings", cause=str(error))
+    uri = runtime.config.default_uri
+    if runtime.config.environment == "prod" and urlsplit(uri).hostname in _THIS_MACHINE:
+        yield note("localhost", uri=uri)
     with suppress(SchemaError):
         if not current_setup(runtime).data_folder_id:
             yield critical("folder-unwritable", folder=str(runtime.config.data_folder))

@@ -39,6 +39,10 @@ WORDINGS = {
         "Redis at %(server)s has used %(percent)s%% of its memory, and takes no job once full.",
         "Add workers, or raise its maxmemory.",
     ),
+    "dramatiq-delayed": Wording(
+        "Delayed jobs of stock Dramatiq wait in %(name)s, which our workers never read: %(count)s.",
+        "Keep one `dramatiq` worker running until they are due, or they will never run.",
+    ),
     "eviction": Wording(
         "Redis at %(server)s may evict jobs when its memory is full.",
         "Set its maxmemory-policy to noeviction.",
@@ -118,6 +122,10 @@ WORDINGS = {
     "folder-unshared": Wording(
         "The worker %(worker)s does not share this data folder, so imports and exports will fail.",
         "Point SHOP_DATA_DIR at one folder that every server can write.",
+    ),
+    "localhost": Wording(
+        "Links that jobs write begin with %(uri)s, which customers cannot open.",
+        "Set DEFAULT_URI, or Flask's SERVER_NAME, to the shop's address.",
     ),
     "no-mailer": Wording(
         "No mail server is set, so every mail fails.", "Set MAILER_DSN, or save the mail settings."

@@ -86,3 +86,10 @@ def brokers(runtime: Runtime, stats: Stats) -> Iterator[Finding]:
             if memory.share_used > _NEARLY_FULL:
                 percent = round(memory.share_used * 100)
                 yield warning("broker-filling", server=str(server), percent=percent)
+
+
+def left_by_dramatiq(runtime: Runtime, stats: Stats) -> Iterator[Finding]:
+    for queue in (each.queue for each in stats.queues if each.queue.server and not each.outage):
+        with suppress(Unavailable):
+            if count := runtime.queues.transport(queue).delayed_by_dramatiq():
+                yield warning("dramatiq-delayed", name=f"{queue.stored_as}.DQ", count=count)

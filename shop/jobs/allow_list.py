@@ -13,6 +13,8 @@ from shop.jobs.declaration import DeclaredActor
 from shop.jobs.job import Job, Tracking
 from shop.jobs.runtime import Runtime
 
+_FOLLOW_UPS = ("pipe_target", "on_success", "on_failure", "group_completion_callbacks")
+
 
 @dataclass(slots=True, eq=False, repr=False)
 class AllowedJob(Job):
@@ -52,10 +54,12 @@ def read_job(runtime: Runtime, queue: Queue, body: bytes, attempt: int = 1) -> A
     envelope = codec.decode(body)
     if envelope.queue_name != queue.name and envelope.queue_name != queue.stored_as:
         raise Unreadable("it names another queue")
-    name = envelope.actor_name
-    entry = registry.actors.get(name)
+    if envelope.options and any(map(envelope.options.get, _FOLLOW_UPS)):
+        raise Unreadable("it has a Dramatiq callback or a next step, which would be dropped")
+    entry = registry.actors.named(envelope.actor_name)
     if entry is None:
         raise Unreadable("its actor is unknown to this release")
+    name = entry.value.actor_name
     if refusal := runtime.modules.refusal(name, entry.python_module):
         raise Unreadable(refusal)
     return AllowedJob(codec.job_id_in(body), name, queue.name, attempt, entry.value, envelope)

@@ -114,7 +114,7 @@ def _remove(
 
 
 def _entry(runtime: Runtime, connection: sa.Connection, row: Any, reason: str) -> Entry | None:
-    known = registry.actors.get(row.actor)
+    known = registry.actors.named(row.actor)
     keep = known.value.keep_in(runtime.config) if known else runtime.config.keep_seconds
     exists = bool(row.has_record or row.deaths)
     if not (row.job_id and (keep or exists)):

@@ -41,6 +41,7 @@ class DeclaredActor(dramatiq.Actor[P, R]):
         checks.check_names(options, name, queue_name)
         schema = options.get("schema")
         self.arguments = Arguments(function, name, schema() if isinstance(schema, type) else schema)
+        self.aliases = checks.checked_aliases(options.get("aliases"))
         self.python_module = function.__module__
         self.describe = checks.checked_description(options.get("describe"), self.arguments.names)
         self.unique_on = checks.unique_parameters(options.get("unique"), self.arguments.names)

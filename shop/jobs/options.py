@@ -32,6 +32,7 @@ class ActorOptions(TypedDict, total=False):
     unique_for: timedelta
     in_order: Sequence[str]
     per: Sequence[str]
+    aliases: Sequence[str]
 
 
 def is_number(value: object) -> bool:
@@ -52,6 +53,15 @@ def check_names(options: Mapping[str, Any], actor_name: str, queue_name: str) ->
         raise ConfigurationError(
             "queue_name starts with a letter, and takes up to 90 letters, digits, and . _ or -."
         )
+
+
+def checked_aliases(given: object) -> tuple[str, ...]:
+    names = [given] if isinstance(given, str) else given or []
+    if not isinstance(names, list | tuple) or not all(
+        isinstance(each, str) and ACTOR_NAME.fullmatch(each) for each in names
+    ):
+        raise ConfigurationError('aliases is a list of former actor names, such as ["old.name"].')
+    return tuple(names)
 
 
 def checked_description(template: str | None, parameters: Sequence[str]) -> str | None:

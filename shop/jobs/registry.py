@@ -37,6 +37,23 @@ class Register(dict[str, Declared[T]]):
         self[name] = entry
 
 
+class Actors(Register[DeclaredActor[Any, Any]]):
+    def add(self, name: str, value: DeclaredActor[Any, Any], function: Callable[..., Any]) -> None:
+        for each in (name, *value.aliases):
+            if (other := self.named(each)) and other.value.actor_name != name:
+                raise ConfigurationError(
+                    f'The name "{each}" is claimed by both {other.path} and '
+                    f"{dotted_path(function)}. Take it out of the aliases of one."
+                )
+        super().add(name, value, function)
+
+    def named(self, name: str) -> Declared[DeclaredActor[Any, Any]] | None:
+        """By the name that a stored job carries, which may be a former one."""
+        return self.get(name) or next(
+            (each for each in list(self.values()) if name in each.value.aliases), None
+        )
+
+
 class Hooks(dict[tuple[str, int], Declared[Callable[[], object]]]):
     def add(self, function: F) -> F:
         # Bound methods such as `cache.clear` share a name, and may have no module.
@@ -46,7 +63,7 @@ class Hooks(dict[tuple[str, int], Declared[Callable[[], object]]]):
         return function
 
 
-actors: Register[DeclaredActor[Any, Any]] = Register("actor")
+actors = Actors("actor")
 commands: "Register[click.Command]" = Register("command")
 reset_hooks = Hooks()
 cache_hooks = Hooks()

@@ -41,9 +41,7 @@ def test_what_cannot_be_read_fails_and_holds_up_nothing(site):
 
 
 def test_options_in_a_message_change_nothing(site):
-    follower = message(args=["follower"])
-    options = {"on_success": "tests.other", "on_failure": "tests.other", "pipe_target": follower}
-    options |= {"max_retries": None, "throws": "x", "eta": 9e12, "retries": -99, "time_limit": 1}
+    options = {"max_retries": None, "throws": "x", "eta": 9e12, "retries": -99, "time_limit": 1}
     site.inject(message(args=["fine"], options=options))
     site.inject(message(args=["failing", "fail"], options=options))
 
