@@ -10,6 +10,7 @@ from sqlalchemy.exc import DBAPIError
 from werkzeug.exceptions import HTTPException
 
 from shop.actors.transfers.files.archives import MAX_UPLOAD
+from shop.admin.host_routes import BLUEPRINT, IS_SECOND, SECOND_PREFIX, HostRoutes
 from shop.admin.language import COOKIE, _, chosen_language
 from shop.admin.pages import ADMIN_KEY, MOUNT, render
 from shop.admin.rights import Admin
@@ -28,9 +29,7 @@ _HEADERS = {
     "Referrer-Policy": "same-origin",
 }
 
-blueprint = Blueprint(
-    "shop_admin", __name__, static_folder="static", static_url_path="/shop-static"
-)
+blueprint = Blueprint(BLUEPRINT, __name__, static_folder="static", static_url_path="/shop-static")
 # For each endpoint, whether an administrator may use it.
 _rules: dict[str, Callable[[Admin], bool]] = {}
 
@@ -38,6 +37,7 @@ _rules: dict[str, Callable[[Admin], bool]] = {}
 @dataclass(frozen=True)
 class Mount:
     current_admin: Callable[[], Admin | None] | None
+    host_routes: HostRoutes
     has_login: bool = False
 
 
@@ -51,7 +51,10 @@ def route(method: str, path: str, resource: str | None, *any_of: str) -> Callabl
             )
 
         _rules[f"{blueprint.name}.{view.__name__}"] = allows
-        blueprint.add_url_rule(path, view_func=view, methods=[method])
+        for prefix in ("", SECOND_PREFIX):
+            blueprint.add_url_rule(
+                prefix + path, view_func=view, methods=[method], defaults={IS_SECOND: bool(prefix)}
+            )
         return view
 
     return declare
@@ -71,6 +74,17 @@ def back_to(endpoint: str, **values: Any) -> Any:
     return redirect(url_for(f"{blueprint.name}.{endpoint}", **values), 303)
 
 
+@blueprint.url_defaults
+def _choose_path(endpoint: str, values: dict[str, Any]) -> None:
+    if endpoint in _rules:
+        values[IS_SECOND] = current_app.extensions[MOUNT].host_routes.claims_a_page
+
+
+@blueprint.url_value_preprocessor
+def _drop_path_choice(_endpoint: str | None, values: dict[str, Any] | None) -> None:
+    (values or {}).pop(IS_SECOND, None)
+
+
 @blueprint.before_request
 def _admit() -> Any:
     if request.endpoint == f"{blueprint.name}.static":
@@ -85,7 +99,7 @@ def _admit() -> Any:
                     next=request.script_root + request.path if request.method == "GET" else None,
                 )
             )
-        abort(403)
+        return _hosts_login() if mount.current_admin else abort(403)
     request.environ[ADMIN_KEY] = admin
     if not current_app.secret_key:
         raise ShopError("The back office needs a session. Set the app's SECRET_KEY.")
@@ -95,6 +109,17 @@ def _admit() -> Any:
     request.max_form_memory_size = 2**23
     require_token()
     return None
+
+
+def _hosts_login() -> Any:
+    """Flask-Login's answer to an anonymous visitor, where the host has set one up."""
+    from flask_login import current_user
+
+    manager = getattr(current_app, "login_manager", None)
+    has_a_page = manager and (manager.login_view or manager.unauthorized_callback)
+    if not (manager and has_a_page) or current_user.is_authenticated:
+        abort(403)
+    return manager.unauthorized()
 
 
 def require_token() -> None:

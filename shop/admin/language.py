@@ -7,6 +7,7 @@ from io import BytesIO
 
 from flask import current_app, request
 
+from shop.jobs.flask_context import babel_of
 from shop.jobs.runtime import current_runtime
 
 LANGUAGES = {"en": "English", "fr": "Français"}
@@ -24,10 +25,8 @@ def preferred_language() -> str:
 
 
 def language() -> str:
-    if "babel" in current_app.extensions and not chosen_language():
-        from flask_babel import get_locale
-
-        wanted = str(get_locale())[:2]
+    if (babel := babel_of(current_app)) and not chosen_language():
+        wanted = str(babel.get_locale())[:2]
     else:
         wanted = preferred_language()
     return wanted if wanted in LANGUAGES else "en"

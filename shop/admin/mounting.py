@@ -2,10 +2,11 @@
 
 from collections.abc import Callable
 
-from flask import Flask
+from flask import Flask, request_started
 
 from shop.admin import jobs_views, mailing_views, settings_views, transfer_views  # noqa: F401
 from shop.admin.guard import Mount, blueprint
+from shop.admin.host_routes import HostRoutes
 from shop.admin.pages import MOUNT
 from shop.admin.rights import Admin
 
@@ -16,5 +17,8 @@ def mount(
     url_prefix: str,
     has_login: bool = False,
 ) -> None:
-    app.extensions[MOUNT] = Mount(current_admin, has_login)
-    app.register_blueprint(blueprint, url_prefix=f"/{url_prefix.strip('/')}".rstrip("/"))
+    prefix = f"/{url_prefix.strip('/')}".rstrip("/")
+    host_routes = HostRoutes(app, prefix)
+    app.extensions[MOUNT] = Mount(current_admin, host_routes, has_login)
+    app.register_blueprint(blueprint, url_prefix=prefix)
+    request_started.connect(host_routes.pass_request_on, app)

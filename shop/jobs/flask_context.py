@@ -1,5 +1,6 @@
 """A job's own application and request contexts, with no visitor in them."""
 
+from importlib import import_module
 from importlib.metadata import version
 from typing import Any, Protocol
 
@@ -30,6 +31,13 @@ def contexts_for(app: Flask, config: Config) -> Contexts:
         )
 
     return LazyContexts(app, make_request) if IS_TESTED_FLASK else _Public(app, make_request())
+
+
+def babel_of(app: Flask) -> Any:
+    """Flask-Babel, or the fork of it that the host uses under the same key. None with neither."""
+    state = app.extensions.get("babel")
+    packages = [kind.__module__.partition(".")[0] for kind in type(state).__mro__]
+    return next((import_module(each) for each in packages if each.startswith("flask_babel")), None)
 
 
 class _Public:

@@ -12,6 +12,7 @@ from jinja2 import TemplatesNotFound
 
 from shop.actors.mail.packing import one_line
 from shop.errors import Refused
+from shop.jobs.flask_context import babel_of
 from shop.jobs.runner import in_job_context
 from shop.jobs.runtime import current_runtime
 
@@ -42,10 +43,8 @@ def compose(
 
     def render_all() -> tuple[str | None, str | None, str | None]:
         with ExitStack() as setting:
-            if "babel" in runtime.app.extensions:
-                from flask_babel import force_locale
-
-                setting.enter_context(force_locale(chosen))
+            if babel := babel_of(runtime.app):
+                setting.enter_context(babel.force_locale(chosen))
             return render("subject", "txt"), render("body", "txt"), render("body", "html")
 
     subject, text, html = (
