@@ -40,6 +40,8 @@ _making = threading.RLock()
 class StandIn(Protocol):
     """Keeps the jobs in a database of its own, which takes no part in the shop's transactions."""
 
+    unqueued_mails: list[Any]
+
     @property
     def database(self) -> Database: ...
 

@@ -3,8 +3,9 @@
 from dataclasses import dataclass
 from email import message_from_bytes, policy
 from email.message import EmailMessage
-from typing import Any
+from typing import Any, NamedTuple
 
+from shop.actors import notify
 from shop.actors.mail.packing import PackedMail
 from shop.brokers.claims import Claim
 from shop.brokers.codec import job_id_in
@@ -33,6 +34,12 @@ class FailedJob:
     error: BaseException | None
 
 
+class Notification(NamedTuple):
+    channel: str
+    text: str
+    to: str | None
+
+
 class Jobs:
     def __init__(self) -> None:
         self.failed: list[FailedJob] = []
@@ -53,10 +60,14 @@ class Jobs:
         values = [value for job in self._sent for value in job.arguments.values()]
         sources = [
             each.source.encode(errors="surrogateescape")
-            for each in values
+            for each in [*values, *self._queue.unqueued_mails]
             if isinstance(each, PackedMail)
         ]
         return [message_from_bytes(source, policy=policy.default) for source in sources]
+
+    @property
+    def notifications(self) -> list[Notification]:
+        return [Notification(**job.arguments) for job in self.sent(notify.deliver)]
 
     def assert_sent(self, actor: Actor[Any, Any], /, *args: Any, **kwargs: Any) -> None:
         __tracebackhide__ = True

@@ -29,7 +29,7 @@ from shop.jobs.actors import actor, start_time
 from shop.jobs.declaration import refuse_unless_it_ran
 from shop.jobs.events import listeners_of
 from shop.jobs.job import current_run
-from shop.jobs.runtime import Runtime, current_runtime
+from shop.jobs.runtime import Runtime, current_runtime, stand_ins
 
 log = logging.getLogger("shop.mail")
 
@@ -49,7 +49,7 @@ class MailSent:
 
 
 def send(
-    message: EmailMessage,
+    message: EmailMessage | Any,
     order_ref: str | None = None,
     code: str | None = None,
     *,
@@ -63,10 +63,9 @@ def send(
     return mail.id
 
 
-def send_now(message: EmailMessage) -> str:
+def send_now(message: EmailMessage | Any) -> str:
     """Deliver the mail in this process. Gives the server's answer, or raises with it."""
-    runtime = current_runtime()
-    return deliver_packed(runtime, usable_mailer(runtime), pack(runtime, message, new_id()))
+    return _send_now(message, for_mailing=False)
 
 
 def send_test_mail(address: str) -> str:
@@ -76,10 +75,16 @@ def send_test_mail(address: str) -> str:
 
 def send_test_copy(message: EmailMessage, address: str) -> str:
     """A mailing's mail, through the mailings' server, to another address than its own."""
-    runtime = current_runtime()
     message.replace_header("To", assemble(address, "", "", None)["To"])
-    mailer = usable_mailer(runtime, for_mailing=True)
-    return deliver_packed(runtime, mailer, pack(runtime, message, new_id()))
+    return _send_now(message, for_mailing=True)
+
+
+def _send_now(message: object, for_mailing: bool) -> str:
+    runtime = current_runtime()
+    mailer, mail = usable_mailer(runtime, for_mailing), pack(runtime, message, new_id())
+    if stand_ins:
+        stand_ins[-1].unqueued_mails.append(mail)
+    return deliver_packed(runtime, mailer, mail)
 
 
 @actor(actor_name="shop.mail.deliver", describe='Mail to {mail.addressee}: "{mail.subject}"')

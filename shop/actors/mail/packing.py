@@ -9,7 +9,8 @@ from email.errors import MessageError
 from email.message import EmailMessage
 from typing import Any
 
-from shop.actors.mail.settings import FROM, mail_setting
+from shop.actors.mail.flask_mail import converted, is_from_flask_mail
+from shop.actors.mail.settings import default_sender
 from shop.errors import Refused
 from shop.jobs.runtime import Runtime
 
@@ -39,18 +40,21 @@ def one_line(text: str) -> str:
     return _LINE_BREAKS.sub(" ", text).strip()
 
 
-def pack(runtime: Runtime, message: EmailMessage, mail_id: str, leaves_at: float = 0) -> PackedMail:
-    if not isinstance(message, EmailMessage):
-        raise Refused(f"A mail is an email.message.EmailMessage, not {type(message).__name__}.")
+def pack(runtime: Runtime, message: object, mail_id: str, leaves_at: float = 0) -> PackedMail:
+    if not (isinstance(message, EmailMessage) or is_from_flask_mail(message)):
+        raise Refused(
+            f"A mail is an EmailMessage or a flask_mail.Message, not {type(message).__name__}."
+        )
     try:
         # A copy, so that the caller can send its own object again.
-        return _pack(runtime, copy.deepcopy(message), mail_id, leaves_at)
+        ours = copy.deepcopy(message) if isinstance(message, EmailMessage) else converted(message)
+        return _pack(runtime, ours, mail_id, leaves_at)
     except (MessageError, ValueError, IndexError, AttributeError) as error:
         raise Refused(f"The mail cannot be built: {error}") from error
 
 
 def _pack(runtime: Runtime, message: EmailMessage, mail_id: str, leaves_at: float) -> PackedMail:
-    if not message["From"] and (default := mail_setting(runtime, FROM)):
+    if not message["From"] and (default := default_sender(runtime)):
         del message["From"]
         message["From"] = one_line(default)
     senders = _addresses(message, "Sender") or _addresses(message, "From")

@@ -1,16 +1,16 @@
-"""Which mail server to use: the environment's or, when it names none, the database's."""
+"""Which mail server to use: the environment's, else the database's, else Flask-Mail's."""
 
 import ipaddress
 import re
 from dataclasses import dataclass, field, replace
-from email.utils import parseaddr
+from email import utils
 from urllib.parse import SplitResult, parse_qsl, quote, unquote, urlsplit
 
 from shop.brokers.sql.flow import Flow, Rate
-from shop.config import positive_number
+from shop.config import Config, positive_number
 from shop.errors import ConfigurationError, Refused, ShopError, unknown_name
 from shop.jobs.controls import stop_workers
-from shop.jobs.runtime import Runtime
+from shop.jobs.runtime import Runtime, stand_ins
 from shop.jobs.settings import as_bool, set_setting, setting_of
 from shop.jobs.transactions import transaction
 
@@ -97,20 +97,48 @@ def mail_setting(runtime: Runtime, name: str) -> str:
     return runtime.config.get(name) or setting_of(runtime, name) or ""
 
 
+def default_sender(runtime: Runtime) -> str:
+    theirs = runtime.config.as_given("MAIL_DEFAULT_SENDER") or ""
+    if isinstance(theirs, tuple | list):
+        theirs = f'"{utils.quote(theirs[0])}" <{theirs[1]}>'
+    return mail_setting(runtime, FROM) or str(theirs)
+
+
+def _flask_mails_server(config: Config) -> Mailer | None:
+    if not (host := config.get("MAIL_SERVER")):
+        return None
+    if as_bool(config.get("MAIL_SUPPRESS_SEND", config.get("TESTING"))):
+        return Mailer("null")
+    starts_tls = bool(as_bool(config.get("MAIL_USE_TLS")))
+    if not (port := config.get("MAIL_PORT") or "25").isdecimal() or int(port) >= 2**16:
+        raise Refused("MAIL_PORT is a number, usually 587 or 465.")
+    return Mailer(
+        "smtps" if as_bool(config.get("MAIL_USE_SSL")) else "smtp",
+        host,
+        int(port),
+        config.get("MAIL_USERNAME"),
+        config.get("MAIL_PASSWORD"),
+        auto_tls=starts_tls,
+        require_tls=starts_tls,
+    )
+
+
 def _chosen(runtime: Runtime, for_mailing: bool) -> Mailer | None:
     if for_mailing and (own := runtime.config.get(MAILING_DSN)):
         return parse_mailer(own, MAILING_DSN)
     text = mail_setting(runtime, DSN)
-    return parse_mailer(text) if text else None
+    return parse_mailer(text) if text else _flask_mails_server(runtime.config)
 
 
 def usable_mailer(runtime: Runtime, for_mailing: bool = False) -> Mailer:
+    if stand_ins:
+        return Mailer("null")
     mailer = _chosen(runtime, for_mailing)
     if mailer is None:
         raise Refused(
             "No mail server is set. Set MAILER_DSN, or save the mail settings in the back office."
         )
-    if mailer.is_null and runtime.config.environment == "prod":
+    if mailer.is_null and runtime.config.environment == "prod" and not runtime.app.testing:
         raise Refused(
             "The mailer is null://, which discards mail, and APP_ENV is prod. "
             "Set MAILER_DSN to a real server."
@@ -172,7 +200,7 @@ def save_server(runtime: Runtime, typed: ServerForm) -> None:
         raise Refused("The server is a host's name alone, such as smtp.example.com.")
     if not re.fullmatch(r"[0-9]{1,5}", typed.port) or not 0 < int(typed.port) < 2**16:
         raise Refused("The port is a number, usually 587 or 465.")
-    if "@" not in parseaddr(typed.sender)[1] or not typed.sender.isprintable():
+    if "@" not in utils.parseaddr(typed.sender)[1] or not typed.sender.isprintable():
         raise Refused("The sender is an address, such as shop@example.com.")
     saved, password = saved_server(runtime), typed.password
     if typed.username and not password:

@@ -14,7 +14,7 @@ from typing import Any
 import sqlalchemy as sa
 
 from shop.actors.mail.packing import one_line, pack
-from shop.actors.mail.settings import FROM, mail_setting
+from shop.actors.mail.settings import default_sender
 from shop.actors.mailings import records
 from shop.actors.mailings.jobs import QUEUE, fan_out
 from shop.actors.mailings.recipients import Recipient, Recipients, read_recipients
@@ -51,7 +51,7 @@ def start_mailing(
     runtime.database.require_schema()
     start_time(at, QUEUE)
     templates = Templates(subject, text, html, unsubscribe_url, sender)
-    templates = replace(templates, sender=one_line(sender or mail_setting(runtime, FROM)))
+    templates = replace(templates, sender=one_line(sender or default_sender(runtime)))
     templates.check(templates.variables)
     mailing_id = _create(templates, owner)
     try:
