@@ -13,8 +13,10 @@ from shop.jobs.actors import actor
 from shop.jobs.controls import clear_cache, stop_workers
 from shop.jobs.events import Event, dispatch, has_listeners, listen
 from shop.jobs.job import Job, current_job
+from shop.jobs.own_tables import include_name
 from shop.jobs.registry import command, on_cache_clear, on_reset
 from shop.jobs.settings import set_setting, setting
+from shop.jobs.tracing import Tracing
 from shop.jobs.transactions import transaction
 from shop.schedule.tasks import recurring
 from shop.steering.batches import Batch, batch, cancel_batch, find_batch
@@ -33,6 +35,7 @@ __all__ = [
     "ShopError",
     "Snooze",
     "SqlBroker",
+    "Tracing",
     "UnrecoverableError",
     "UserFacingError",
     "actor",
@@ -46,6 +49,7 @@ __all__ = [
     "find_batch",
     "find_job",
     "has_listeners",
+    "include_name",
     "listen",
     "mail",
     "notify",
