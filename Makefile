@@ -4,7 +4,7 @@ BIN := $(CURDIR)/.venv/bin
 QUICK_TESTS := tests/actors/transfers/test_reading.py tests/actors/transfers/test_exports.py \
 	tests/admin/test_mounted.py tests/contract/test_replays.py tests/db/test_bulk.py \
 	tests/db/test_schema.py tests/jobs/test_actors.py tests/schedule tests/testing \
-	tests/test_config.py tests/test_extension.py
+	tests/host/test_sentry.py tests/test_config.py tests/test_extension.py
 
 .DEFAULT_GOAL := help
 .PHONY: help demo run consume test test-lowest lint bench torture
@@ -22,7 +22,7 @@ consume: .venv/.all ## Run a worker here. QUEUES= and ARGS= pass through
 	@exec $(BIN)/shop consume $(QUEUES) $(ARGS)
 
 test: .venv/.dev ## Run the tests. Those whose server is absent are skipped, and listed
-	$(BIN)/pytest -n 6 $(ARGS)
+	$(BIN)/pytest -n 6 --dist worksteal $(ARGS)
 
 test-lowest: .venv/lowest/.dev ## Run the quick tests on the lowest versions that are allowed
 	.venv/lowest/bin/pytest -n 6 $(QUICK_TESTS) $(ARGS)

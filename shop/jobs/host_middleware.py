@@ -84,6 +84,8 @@ class ShopBroker(dramatiq.Broker):
 class HostMiddleware(ShopBroker):
     def __init__(self, middleware: Sequence[dramatiq.Middleware]) -> None:
         super().__init__(middleware)
+        # Less Sentry's, which would report each failure a second time, with its arguments.
+        self.middleware = list(middleware)
         self._booted_in: int | None = None
         self._booting = threading.RLock()
         self._thread = threading.local()

@@ -18,8 +18,8 @@ from typing import Any, TypeVar
 
 from dramatiq import Message
 
-from shop.errors import Unreadable, chain_of, summary_of
-from shop.jobs import registry, sessions
+from shop.errors import Interrupted, RetryLater, Snooze, Unreadable, chain_of, summary_of
+from shop.jobs import registry, sentry, sessions
 from shop.jobs.allow_list import AllowedJob
 from shop.jobs.declaration import refuse_unless_it_ran
 from shop.jobs.event_loop import await_on_the_loop
@@ -32,6 +32,9 @@ from shop.jobs.transactions import open_transaction
 
 T = TypeVar("T")
 log = logging.getLogger("shop.worker")
+
+# An unreadable job is reported without its exception, which may quote an argument.
+_NO_FAILURES = (RetryLater, Snooze, Interrupted, Unreadable)
 
 
 def run_job(runtime: Runtime, job: AllowedJob, run: Run) -> object:
@@ -162,6 +165,11 @@ def _in_flask_contexts(runtime: Runtime, run: Run, work: Callable[[], T]) -> T:
         # A host may commit in its teardown, so a failure there is the job's.
         contexts.pop(None)
         return result
+    except BaseException as error:
+        # Here, so that the event has the tags and the breadcrumbs that the job has set.
+        if run.is_from_a_queue and not isinstance(error, _NO_FAILURES):
+            sentry.report(run.job, error)
+        raise
     finally:
         # After the teardown, which may use them, yet in their scope.
         scope.run(sessions.close_scoped_sessions)

@@ -14,6 +14,7 @@ from shop.errors import (
     Cancelled,
     HandedBack,
     InvalidJob,
+    RetryLater,
     Snooze,
     Unreadable,
     UserFacingError,
@@ -21,7 +22,7 @@ from shop.errors import (
 )
 from shop.failed import failures
 from shop.failed.store import CUT_REASON, KILLED_REASON, UNREADABLE_PREFIX, Failure
-from shop.jobs import registry
+from shop.jobs import registry, sentry
 from shop.jobs.cancelling import CANCELLED_REASON
 from shop.jobs.reasons import GENERIC_REASON, full_exception, shown_reason
 from shop.jobs.runtime import Runtime
@@ -66,18 +67,19 @@ def after_error(runtime: Runtime, delivery: Delivery, error: BaseException) -> O
     changes = _changes_after_a_failure(delivery)
     count = delivery.claim.attempts + 1
     wait = policy.seconds_after(count, error, tracker.seconds_trying())
+    facts = (delivery, count, summary_of(error))
+    details: dict[str, Any] = {
+        "exc_info": error if runtime.config.logs_whole_exceptions else None,
+        "extra": sentry.REPORTED,
+    }
     if wait is None:
-        log.error("Job %s failed for good at attempt %d: %s", delivery, count, summary_of(error))
+        log.error("Job %s failed for good at attempt %d: %s", *facts, **details)
+        if isinstance(error, RetryLater):
+            sentry.report(job, f"{job.actor} still asked for a retry at its last attempt.")
         return _failed(delivery, failures.failure_of(job, error))
     if tracker.is_asked_to_stop():
         return cancelled(delivery, CANCELLED_REASON)
-    log.warning(
-        "Job %s failed at attempt %d: %s. Retrying in %.1f s.",
-        delivery,
-        count,
-        summary_of(error),
-        wait,
-    )
+    log.warning("Job %s failed at attempt %d: %s. Retrying in %.1f s.", *facts, wait, **details)
     delivery.entry = tracker.entry_of_failure("failed", shown_reason(error), full_exception(error))
     return Retry(wait, changes | {"attempts": count})
 
@@ -95,7 +97,7 @@ def _snoozed(delivery: Delivery, snooze: Snooze, wait: float | None) -> Outcome:
     if snooze.whole_actor:
         delivery.hold_for = snooze.seconds if wait is None else wait
     if wait is None:
-        log.error("Job %s has snoozed for too long, and has failed.", delivery)
+        _announce_failure(delivery, "has snoozed for too long, and has failed")
         error = SnoozedTooLong()
         error.__cause__ = snooze
         return _failed(delivery, failures.failure_of(delivery.job, error))
@@ -145,7 +147,7 @@ def cut_short(delivery: Delivery, is_still_running: bool) -> Outcome:
     changes = _changes_after_a_failure(delivery)
     cuts = delivery.claim.cuts + 1
     if cuts >= MAX_CUTS:
-        log.error("Job %s was cut short %d times, and has failed.", delivery, cuts)
+        _announce_failure(delivery, f"was cut short {cuts} times, and has failed")
         return _failed_with_no_error(delivery, CUT_REASON)
     log.warning("Job %s was cut short, and will run again.", delivery)
     # A thread that still runs may have its record locked.
@@ -155,7 +157,7 @@ def cut_short(delivery: Delivery, is_still_running: bool) -> Outcome:
 
 
 def killer(delivery: Delivery) -> Failure:
-    log.error("Job %s keeps killing its worker, and has failed.", delivery)
+    _announce_failure(delivery, "keeps killing its worker, and has failed")
     return _failed_with_no_error(delivery, KILLED_REASON)
 
 
@@ -169,8 +171,13 @@ def undecided(delivery: Delivery, reason: str = GENERIC_REASON) -> Outcome:
 
 def unreadable(delivery: Delivery, error: Unreadable) -> Failure:
     # As text, which the log would otherwise withhold. This one never quotes an argument.
-    log.error("Job %s is unreadable, and has failed: %s.", delivery, str(error))
+    _announce_failure(delivery, f"is unreadable, and has failed: {error}")
     return failures.unreadable(delivery.queue.name, delivery.claim.body, error)
+
+
+def _announce_failure(delivery: Delivery, what_happened: str) -> None:
+    log.error("Job %s %s.", delivery, what_happened, extra=sentry.REPORTED)
+    sentry.report(delivery.job, f"A job of {actor_named_in(delivery.claim.body)} {what_happened}.")
 
 
 def _failed_with_no_error(delivery: Delivery, reason: str) -> Failure:
@@ -193,7 +200,7 @@ def add_follow_up(runtime: Runtime, delivery: Delivery) -> None:
     failure = delivery.outcome
     if not isinstance(failure, Failure) or failure.reason.startswith(UNREADABLE_PREFIX):
         return
-    known = registry.actors.get(failure.actor)
+    known = registry.actors.named(failure.actor)
     if not known or runtime.modules.refusal(failure.actor, known.python_module):
         return
     if handler := known.value.on_failure:

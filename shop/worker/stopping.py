@@ -6,6 +6,7 @@ import threading
 import time
 from collections.abc import Callable, Sequence
 
+from shop.jobs import sentry
 from shop.jobs.runtime import Runtime
 from shop.jobs.time_limits import TimeLimitReached
 from shop.middleware.delivery import Delivery
@@ -85,7 +86,8 @@ class Drain:
         # Last of all, so that a retry cannot start while this process still runs the job.
         for thread in self._threads:
             if (delivery := thread.blocked_job()) and delivery.outcome is None:
-                delivery.end(after_error(self._runtime, delivery, TimeLimitReached()))
+                sentry.report(delivery.job, error := TimeLimitReached())
+                delivery.end(after_error(self._runtime, delivery, error))
                 self._stop.exit_code = 1
         self._wait_for_outcomes()
 
