@@ -11,7 +11,7 @@ from shop.errors import ShopError, Unavailable
 from shop.health import alerts
 from shop.health.doctor import ALERT_URLS, examine
 from shop.health.findings import Finding, critical
-from shop.health.stats import as_prometheus, gather_stats
+from shop.health.stats import gather_stats
 
 _LEVELS = ("note", "warning", "critical")
 
@@ -40,7 +40,9 @@ def stats(queues: tuple[str, ...], with_workers: bool, output_format: str) -> No
         for worker, seen_at in found.workers
     ]
     if output_format == "prometheus":
-        click.echo(as_prometheus(found), nl=False)
+        from shop.health.metrics import as_prometheus
+
+        click.echo(as_prometheus(the_shop(), found), nl=False)
     elif output_format == "json":
         print_json(
             {"queues": counts, "failed": found.failed}

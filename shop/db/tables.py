@@ -1,5 +1,6 @@
 """Every table of the core. Names start with `shop_`, so that they can share a host's database."""
 
+import math
 from typing import Any
 
 import sqlalchemy as sa
@@ -203,6 +204,24 @@ actors = _table(
     _required("longest_run", sa.Double),
     _required("failures_in_a_row", sa.BigInteger),
     _required("retry_due_at", Moment),
+)
+
+# The upper bounds, in seconds, of the columns `wait_0` and `run_0` and those after them.
+BUCKETS = (0.01, 0.05, 0.25, 1, 5, 30, 120, 600, 3600, math.inf)
+
+# Minute 0 holds the totals since the start, so that a counter never falls at a purge.
+actor_minutes = _table(
+    "shop_actor_minutes",
+    sa.Column("minute", sa.Integer, primary_key=True, autoincrement=False),
+    sa.Column("actor", Name, primary_key=True),
+    *(_required(name, sa.BigInteger, "0") for name in ("done", "retried", "failed")),
+    *(
+        _required(f"{kind}_{number}", sa.BigInteger, "0")
+        for kind in ("wait", "run")
+        for number in range(len(BUCKETS))
+    ),
+    _required("wait_seconds", sa.Double, "0"),
+    _required("run_seconds", sa.Double, "0"),
 )
 
 activity = _table(

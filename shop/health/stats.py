@@ -95,24 +95,3 @@ def _sum(rows: Counts, broker: Counts) -> Counts:
         None if broker.running is None else broker.running + (rows.running or 0),
         None if age is None else max(age, rows.oldest_seconds or 0),
     )
-
-
-def as_prometheus(stats: Stats) -> str:
-    from prometheus_client import CollectorRegistry, Gauge, generate_latest
-
-    metrics = CollectorRegistry()
-    gauges = {
-        "waiting": ("shop_jobs_waiting", "Jobs that are due, and not started."),
-        "delayed": ("shop_jobs_delayed", "Jobs and retries that are not due yet."),
-        "running": ("shop_jobs_running", "Jobs that a worker holds."),
-        "oldest_seconds": ("shop_jobs_oldest_seconds", "How long the oldest due job has waited."),
-        "workers": ("shop_queue_workers", "Live workers that serve the queue."),
-        "paused": ("shop_queue_paused", "1 if the queue is paused."),
-    }
-    for field, (name, meaning) in gauges.items():
-        gauge = Gauge(name, meaning, ["queue"], registry=metrics)
-        for counted in stats.queues:
-            if (value := counted.as_json()[field]) is not None:
-                gauge.labels(counted.queue.name).set(value)
-    Gauge("shop_jobs_failed", "Jobs in the failed table.", registry=metrics).set(stats.failed)
-    return generate_latest(metrics).decode()

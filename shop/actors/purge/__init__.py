@@ -5,6 +5,7 @@ import sqlalchemy as sa
 from shop.actors.mailings.jobs import QUEUE as MAILING_QUEUE
 from shop.actors.mailings.records import PENDING, QUEUED, delete_mailing
 from shop.actors.transfers.retention import DAY, purge_transfers
+from shop.db.actor_minutes import purge_minutes
 from shop.db.dialects import now
 from shop.db.presence import purge_presence
 from shop.db.tables import jobs, mail_receipts, mailing_recipients, mailings, starts, throttles
@@ -34,6 +35,7 @@ def purge_everything_old() -> None:
     _purge_mailings(runtime)
     with runtime.database.write() as connection:
         purge_presence(connection)
+        purge_minutes(connection)
         forget_old_failures(connection)
         connection.execute(sa.delete(throttles).where(throttles.c.expires_at < now()))
         connection.execute(sa.delete(starts).where(starts.c.counts_until < now()))
