@@ -1,5 +1,6 @@
 """`shop serve`, and its accounts."""
 
+import logging
 import sys
 
 import click
@@ -7,7 +8,8 @@ import click
 from shop.admin import accounts
 from shop.admin.rights import ALL_GRANTS, RESOURCES, RIGHTS
 from shop.cli.output import format_option, print_list, say
-from shop.cli.root import cli, log_to_stderr, the_shop
+from shop.cli.root import cli, the_shop
+from shop.worker.log_format import log_to_stderr
 
 
 @cli.command()
@@ -20,7 +22,8 @@ def serve(host: str, port: int) -> None:
     runtime = the_shop()
     runtime.config.check()
     runtime.database.require_schema()
-    log_to_stderr()
+    log_to_stderr(logging.WARNING, runtime.config.logs_as_json)
+    logging.getLogger("shop").setLevel(logging.INFO)
     if not accounts.all_accounts(runtime):
         click.echo("There is no account yet. Make one: shop admin create NAME --super", err=True)
     serve_forever(runtime, host, port)

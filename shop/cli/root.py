@@ -1,6 +1,5 @@
 """The group of commands: which shop they act on, and how their errors are shown."""
 
-import logging
 import time
 from typing import Any
 
@@ -73,8 +72,3 @@ class _Root(click.Group):
 @click.version_option(VERSION, prog_name="shop-jobs")
 def cli() -> None:
     """Background jobs for a web shop."""
-
-
-def log_to_stderr() -> None:
-    logging.basicConfig(level=logging.WARNING, format="%(asctime)s %(levelname)s %(message)s")
-    logging.getLogger("shop").setLevel(logging.INFO)

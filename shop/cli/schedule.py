@@ -4,6 +4,7 @@ import click
 
 from shop.cli.output import format_option, print_list, say
 from shop.cli.root import cli, the_shop
+from shop.config import Config
 from shop.schedule.runs import Result, run_by_name, statuses
 from shop.schedule.scheduler import Scheduler
 
@@ -39,12 +40,13 @@ def list_tasks(verbose: int, output_format: str) -> None:
 @click.argument("task", required=False)
 def run(task: str | None) -> None:
     """Run that task now or, without a name, whatever is due."""
-    from shop.worker.logs import setting_up_logs
+    from shop.worker.logs import set_up_logs
 
-    with setting_up_logs(quiet=False, verbose=False):
-        runtime = the_shop()
-        runtime.config.check()
-        runtime.modules.load()
+    set_up_logs(Config(), quiet=False, verbose=False)
+    runtime = the_shop()
+    runtime.config.check()
+    runtime.modules.load()
+    set_up_logs(the_shop().config, quiet=False, verbose=False)
     results = {task: run_by_name(runtime, task)} if task else Scheduler(runtime).run_due()
     for name, result in results.items():
         if result is not Result.SKIPPED:

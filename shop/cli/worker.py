@@ -11,9 +11,11 @@ from typing import Any
 import click
 
 from shop.cli.root import cli, launched_at, the_shop
+from shop.config import Config
 from shop.errors import ConfigurationError
 from shop.schedule.runs import note_tasks
 from shop.steering.finding import label_all
+from shop.worker.init import leave_an_init_behind
 from shop.worker.launch import Launch, WorkerOptions
 from shop.worker.parent import become_parent
 from shop.worker.signals import StopSignals
@@ -88,6 +90,15 @@ def migrate() -> None:
     help="After a signal or stop-workers, wait this long for running jobs.",
 )
 @click.option(
+    "--health-port",
+    type=click.IntRange(1, 65535),
+    metavar="PORT",
+    help="Answer GET /healthz there, for a container's probe.",
+)
+@click.option(
+    "--health-host", default="127.0.0.1", show_default=True, help="The health port's address."
+)
+@click.option(
     "--reset/--no-reset", default=True, help="Call the shop.on_reset functions before each job."
 )
 @click.option("--quiet", "-q", is_flag=True, help="Log only warnings and errors.")
@@ -97,17 +108,20 @@ def consume(processes: int | None, **typed: Any) -> None:
 
     The name `scheduler` adds the recurring tasks.
     """
-    launch = Launch(launched_at())
+    if os.getpid() == 1:
+        leave_an_init_behind()
+    launch, settings = Launch(launched_at()), Config()
     options = launch.options(WorkerOptions(**typed))
     if processes and not launch.parent:
-        become_parent(launch.command, asdict(options), processes)
+        become_parent(launch.command, asdict(options), processes, settings.logs_as_json)
     with StopSignals() as signals:
         from shop.worker.consume import Worker
-        from shop.worker.logs import setting_up_logs
+        from shop.worker.logs import set_up_logs
 
         try:
-            with setting_up_logs(options.quiet, bool(options.verbose)):
-                worker = Worker(the_shop(), options, launch)
+            set_up_logs(settings, options.quiet, bool(options.verbose))
+            worker = Worker(runtime := the_shop(), options, launch)
+            set_up_logs(runtime.config, options.quiet, bool(options.verbose))
             exit_code = worker.run(signals)
         except Exception:
             if launch.owns_the_process:

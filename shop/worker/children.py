@@ -9,6 +9,7 @@ import os
 import socket
 import subprocess
 import sys
+import time
 from collections.abc import Mapping
 from contextlib import suppress
 from typing import Any, NamedTuple
@@ -20,6 +21,9 @@ _ORDERS = "SHOP_ORDERS_FROM_PARENT"
 STARTED, DRAINING, FAILING, ENDED = "started", "draining", "failing", "ended"
 # What a parent says: wait for no running job.
 CUT = "cut"
+# Begins a word that gives the seconds within which the child will say it again.
+ALIVE = "alive:"
+_TIME_TO_LOAD = 120.0
 
 
 class Command(NamedTuple):
@@ -60,7 +64,9 @@ class Child:
     def __init__(self, command: Command, orders: Mapping[str, Any]) -> None:
         self._line, theirs = socket.socketpair()
         self._line.setblocking(False)
-        self._heard = b""
+        self._words: list[str] = []
+        self._half_a_word = b""
+        self._alive_until = time.monotonic() + _TIME_TO_LOAD
         with theirs:
             message = json.dumps([theirs.fileno(), orders])
             self.process = subprocess.Popen(
@@ -75,8 +81,17 @@ class Child:
         """All that it has said so far."""
         with suppress(OSError):
             while more := self._line.recv(4096):
-                self._heard += more
-        return self._heard.decode().split()
+                *whole, self._half_a_word = (self._half_a_word + more).split(b" ")
+                for word in map(bytes.decode, whole):
+                    if word.startswith(ALIVE):
+                        self._alive_until = time.monotonic() + float(word.removeprefix(ALIVE))
+                    else:
+                        self._words.append(word)
+        return self._words
+
+    @property
+    def is_silent(self) -> bool:
+        return time.monotonic() > self._alive_until
 
     def tell(self, word: str) -> None:
         _say(self._line, word)

@@ -11,11 +11,13 @@ from dataclasses import asdict
 import psutil
 
 from shop.actors.mail.settings import describe_mailer, is_null_mailer
-from shop.brokers.dsn import MAIN_VARIABLE, Queue
+from shop.brokers.dsn import MAIN, MAIN_VARIABLE, Queue
 from shop.db.connections import replace_closed_connections, replace_read_only_connections
 from shop.db.deadlines import BACKGROUND_PATIENCE, waiting_at_most
+from shop.db.leases import heartbeat
 from shop.errors import SchemaError, Unavailable
 from shop.health import alerts
+from shop.jobs import sentry
 from shop.jobs.runtime import Runtime
 from shop.jobs.sessions import find_scoped_sessions
 from shop.jobs.tracking import Conditions
@@ -23,7 +25,8 @@ from shop.middleware.delivery import DONE, Delivery
 from shop.schedule.scheduler import Scheduler
 from shop.worker.broker_source import BrokerSource
 from shop.worker.buffer import JobBuffer
-from shop.worker.children import CUT, DRAINING, ENDED, FAILING, STARTED, Parent
+from shop.worker.children import ALIVE, CUT, DRAINING, ENDED, FAILING, STARTED, Parent
+from shop.worker.health_port import serve_health
 from shop.worker.launch import Launch, WorkerOptions
 from shop.worker.monitor import Monitor
 from shop.worker.signals import StopSignals
@@ -33,6 +36,7 @@ from shop.worker.stopping import OUTAGE_WAIT, Drain, Stop
 from shop.worker.tally import Tally
 from shop.worker.threads import JobThread
 from shop.worker.trials import Trials
+from shop.worker.trouble import Trouble
 
 log = logging.getLogger("shop.worker")
 
@@ -61,6 +65,7 @@ class Worker:
         self._trials = Trials(launch.command, {"options": asdict(options)})
         self._stop = Stop(self._buffer, options.stop_timeout)
         self._tally = Tally()
+        self._sources: list[Source] = []
         self._process = psutil.Process()
 
     def run(self, signals: StopSignals) -> int:
@@ -68,9 +73,14 @@ class Worker:
         signals.forward_to(lambda name: stop.on_request(f"{name} was received"))
         if parent := self._launch.parent:
             threading.Thread(target=self._listen_to, args=[parent], daemon=True).start()
+        sentry.sample_no_spans()
         with ExitStack() as running:
             with waiting_at_most(BACKGROUND_PATIENCE):
-                sources = self._start_up(running)
+                if self._options.health_port:
+                    self._show_health(running)
+                    if not self._wait_for_the_database():
+                        return 0
+                sources = self._sources = self._start_up(running)
             if not self._launch.is_trial:
                 self._tell_parent(STARTED)
             hooks = self._runtime.host_middleware
@@ -109,6 +119,39 @@ class Worker:
         # A suspect's trial goes on, as it was some other job that crashed the worker.
         elif not self._launch.is_trial:
             self._stop.on_request("its parent process is gone", within=_ORPHAN_WAIT)
+
+    def _show_health(self, running: ExitStack) -> None:
+        if self._launch.parent is None:
+            port = self._options.health_port or 0
+            return serve_health(self._options.health_host, port, self._find_problem)
+        # By then it has lost its jobs anyway.
+        seconds = self._runtime.queues.named(MAIN).terms.timeout
+
+        def beat() -> None:
+            if not self._find_problem():
+                self._tell_parent(f"{ALIVE}{seconds}")
+
+        running.enter_context(heartbeat(beat, seconds / 8, at_once=True))
+
+    def _find_problem(self) -> str | None:
+        if any(thread.blocked_job() for thread in self._threads):
+            return "A job is blocked past its time limit."
+        if any(source.is_stuck() for source in self._sources):
+            return "The worker takes and settles no jobs."
+        return None
+
+    def _wait_for_the_database(self) -> bool:
+        """To exit would make the probe fail for an outage. False if told to stop meanwhile."""
+        trouble = Trouble("the database")
+        while not self._stop.reason:
+            try:
+                with suppress(SchemaError):
+                    self._runtime.database.require_schema()
+                return True
+            except Unavailable as error:
+                trouble.note("start", error)
+                time.sleep(1)
+        return False
 
     def _start_up(self, running: ExitStack) -> list[Source]:
         runtime, queues = self._runtime, self._queues

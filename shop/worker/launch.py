@@ -23,6 +23,8 @@ class WorkerOptions:
     reset: bool = True
     quiet: bool = False
     verbose: int = 0
+    health_port: int | None = None
+    health_host: str = "127.0.0.1"
 
     def for_a_trial(self, queue: str) -> "WorkerOptions":
         kept: dict[str, Any] = {"reset": self.reset, "quiet": self.quiet, "verbose": self.verbose}

@@ -15,6 +15,7 @@ from pathlib import Path
 from typing import Any, NoReturn
 
 from shop.worker.children import DRAINING, ENDED, FAILING, STARTED, Child, Command
+from shop.worker.log_format import log_to_stderr
 
 log = logging.getLogger("shop.worker")
 
@@ -23,7 +24,7 @@ _PASSED_ON = (signal.SIGUSR1, signal.SIGUSR2)
 _LOOK_EVERY = 0.1
 _FIRST_BACKOFF, _LONGEST_BACKOFF = 0.5, 30.0
 _WRONG_CALL = 2
-# Importing the package would load every library. This reaches the two files that need none.
+# Importing the package would load every library. This reaches the few files that need none.
 _START_SMALL = (
     "import sys, types; shop = sys.modules['shop'] = types.ModuleType('shop'); "
     "shop.__path__ = [sys.argv[1]]; from shop.worker.parent import main; main()"
@@ -54,7 +55,7 @@ class Workers:
         self._due = [0.0] * count
         self._backoff = Backoff()
         self._signals: list[int] = []
-        self._has_served = False
+        self._has_served = self._cannot_start = False
         self._exit_code = 0
 
     def run(self) -> int:
@@ -72,6 +73,13 @@ class Workers:
             time.sleep(_LOOK_EVERY)
         return self._exit_code
 
+    def find_problem(self) -> str | None:
+        """From the health port's thread."""
+        for child in self._children.copy():
+            if child.is_silent:
+                return f"Worker {child.process.pid} makes no progress."
+        return "Workers end as they start. The log says why." if self._cannot_start else None
+
     def _pass_on(self, number: int) -> None:
         if number in _STOPPING:
             self._replaces, self._due, number = False, [], signal.SIGTERM
@@ -82,12 +90,15 @@ class Workers:
         try:
             self._children[Child(self._command, self._orders)] = time.monotonic()
         except OSError as error:
+            self._cannot_start = True
             self._note_crash(f"No worker could be started ({error})", lifetime=0)
 
     def _look_at(self, child: Child) -> None:
         code = child.process.poll()
         words, started_at = child.words(), self._children[child]
         self._has_served |= STARTED in words
+        if STARTED in words and child is next(reversed(self._children)):
+            self._cannot_start = False
         if child not in self._replaced and (DRAINING in words or FAILING in words):
             self._replaced.add(child)
             lifetime = time.monotonic() - started_at
@@ -110,6 +121,7 @@ class Workers:
             self._pass_on(signal.SIGTERM)
         # One that is told to stop while it loads has no handler yet.
         elif self._replaces or code != -signal.SIGTERM:
+            self._cannot_start = STARTED not in words
             self._note_crash(what, lifetime)
 
     def _note_crash(self, what: str, lifetime: float) -> None:
@@ -122,15 +134,22 @@ class Workers:
             self._exit_code = self._exit_code or 1
 
 
-def become_parent(command: Command, options: Mapping[str, Any], count: int) -> NoReturn:
+def become_parent(
+    command: Command, options: Mapping[str, Any], count: int, as_json: bool
+) -> NoReturn:
     """In a fresh interpreter, which gives back the memory of the libraries."""
     signal.pthread_sigmask(signal.SIG_BLOCK, _STOPPING)
-    plan = json.dumps([command.arguments, command.folder, options, count])
+    plan = json.dumps([command.arguments, command.folder, options, count, as_json])
     arguments = [sys.executable, "-P", "-c", _START_SMALL, str(Path(__file__).parents[1]), plan]
     os.execve(sys.executable, arguments, command.environment)
 
 
 def main() -> NoReturn:
-    logging.basicConfig(format="%(asctime)s %(levelname)s %(message)s")
-    arguments, folder, options, count = json.loads(sys.argv[2])
-    sys.exit(Workers(Command(arguments, folder, dict(os.environ)), options, count).run())
+    arguments, folder, options, count, as_json = json.loads(sys.argv[2])
+    log_to_stderr(logging.WARNING, as_json)
+    workers = Workers(Command(arguments, folder, dict(os.environ)), options, count)
+    if options["health_port"]:
+        from shop.worker.health_port import serve_health
+
+        serve_health(options["health_host"], options["health_port"], workers.find_problem)
+    sys.exit(workers.run())

@@ -30,6 +30,7 @@ PAUSE_AFTER_FAILURE = 0.2
 SILENCE = 10.0
 # For SQLite's lock. The turn is taken again, so this only bounds one wait.
 SHORT_LOCK_WAIT = 1.0
+_LONGEST_TURN = 300.0
 
 
 class Source(threading.Thread):
@@ -117,6 +118,11 @@ class Source(threading.Thread):
         if began and began != self._warned_of_turn and time.monotonic() - began > SILENCE:
             self._warned_of_turn = began
             log.warning("Waiting for %s, which is locked or silent.", self.name)
+
+    def is_stuck(self) -> bool:
+        """Every wait for a server has a deadline, so no outage makes a turn last this long."""
+        began = self._turn_began
+        return began is not None and time.monotonic() - began > _LONGEST_TURN
 
     def is_out_of_reach(self) -> bool:
         began = self._turn_began

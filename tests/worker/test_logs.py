@@ -1,3 +1,5 @@
+import json
+
 from tests.support.ledger import SECRET
 
 
@@ -65,3 +67,51 @@ def test_no_road_brings_an_exceptions_text_to_the_log(site):
     log = site.python("-m", "shop", "consume", "--until-empty").finish()
     assert "private.example" not in log and log.count("KeyError") == 5
     assert site.keys("child") == [1, 1]
+
+
+NOISY = """
+    import logging
+
+    @shop.actor(retry_delays=[])
+    def noisy():
+        logging.getLogger("host").warning("Inside.", extra={"actor": "theirs"})
+        raise ValueError(SECRET)
+"""
+
+
+def test_json_lines_name_their_job(site):
+    site.declare(NOISY, SHOP_LOG_FORMAT="JSON")
+    job = {"job_id": site.send("host.noisy"), "actor": "host.noisy", "queue": "async", "attempt": 1}
+    log = site.drain()
+    first, inside, failure, _ = map(json.loads, log.splitlines())
+
+    assert first.keys() == {"time", "level", "logger", "message"}
+    assert inside.items() > (job | {"logger": "host", "message": "Inside."}).items()
+    assert failure.items() > (job | {"level": "ERROR"}).items() and SECRET not in log
+
+
+def test_exceptions_are_whole_only_when_asked_for(site):
+    site.declare(NOISY, SHOP_LOG_EXCEPTIONS="full")
+    site.send("host.noisy")
+    assert f"in noisy\n    raise ValueError(SECRET)\nValueError: {SECRET}" in site.drain()
+    assert "Set it to safe or full" in site.worker(SHOP_LOG_EXCEPTIONS="all").finish(1)
+
+
+def test_a_hosts_own_handler_gets_no_exception_in_an_extra(site):
+    site.declare("""
+        import logging
+
+        class Everything(logging.Handler):
+            def emit(self, record):
+                note("record", repr(vars(record)))
+
+        logging.root.addHandler(Everything())
+        logging.setLogRecordFactory(logging.LogRecord)
+
+        @shop.actor
+        def complain():
+            logging.error("It failed.", extra={"error": KeyError(SECRET)})
+    """)
+    site.send("host.complain")
+    site.drain()
+    assert "KeyError" in (records := str(site.keys("record"))) and SECRET not in records
