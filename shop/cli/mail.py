@@ -10,7 +10,7 @@ import click
 from shop.actors.mail.delivery import send_test_mail
 from shop.actors.mailings import records
 from shop.actors.mailings.launching import start_mailing
-from shop.actors.transfers.files.sheets import encoding_of, not_text
+from shop.actors.transfers.files.encodings import encoding_of, not_text
 from shop.cli.output import format_option, print_json, print_list, print_table, say
 from shop.cli.root import cli, the_shop
 

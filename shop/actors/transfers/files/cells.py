@@ -5,13 +5,16 @@ import re
 import unicodedata
 from collections.abc import Callable
 from contextlib import suppress
+from dataclasses import dataclass
 from decimal import ROUND_HALF_UP, Decimal
 from typing import Any
 
+from shop.actors.transfers.files.currencies import SIGN, is_code
+
 _LIMIT = 10**10
 _SIX_PLACES = Decimal("0.000001")
-_SHORTENED = re.compile(r"\d(?:[.,]\d+)?E\+\d\d")
-_UNIT = r"(?:[A-Z]{0,2}[$€£¥₹₩₽₺]|[A-Z]{3}|zł|kr\.?|Kč|Fr\.?)"
+_SHORTENED = re.compile(r"\d(?:[.,]\d+)?[Ee]\+\d\d")
+_UNIT = rf"(?:{SIGN}|[A-Z]{{3}})"
 _NUMBER = re.compile(
     rf"(?P<sign>[-+]?)\s*(?:{_UNIT}\s*)?(?P<inner_sign>-?)"
     rf"(?P<digits>[.,]?[0-9](?:[0-9.,'’\s]*[0-9])?)(?P<exponent>[eE][-+]?[0-9]{{1,3}})?"
@@ -33,6 +36,19 @@ class CellError(Exception):
     """The end of a sentence that starts with the cell's column and value."""
 
 
+@dataclass(frozen=True)
+class Unusable:
+    """Stands for a cell that has no single value."""
+
+    why: str
+
+    def __str__(self) -> str:
+        return "(no value)"
+
+
+SEVERAL = Unusable("holds several values, where one is expected")
+
+
 def without_accents(text: str) -> str:
     return "".join(c for c in unicodedata.normalize("NFKD", text) if not unicodedata.combining(c))
 
@@ -48,8 +64,8 @@ def plain_number(number: Decimal) -> str:
 
 
 def text_of(cell: Any) -> str:
-    if isinstance(cell, list | dict):
-        raise CellError("holds several values, where one is expected")
+    if type(cell) is Unusable:
+        raise CellError(cell.why)
     if isinstance(cell, float | Decimal):
         if not -(10**15) < cell < 10**15:
             raise CellError("is a number too long to have been kept whole. Format it as text")
@@ -71,6 +87,15 @@ def identifier_of(cell: Any) -> str:
     return text if text.isascii() else unicodedata.normalize("NFC", text)
 
 
+def code_of(cell: Any) -> str:
+    if isinstance(cell, dt.date | dt.time | dt.timedelta | bool):
+        raise CellError(
+            "was taken for a date or another value by a spreadsheet. "
+            "Format the column as text, and fill it in again"
+        )
+    return identifier_of(cell)
+
+
 def readings_of(text: str) -> dict[str, Decimal]:
     """The number that the text is, under each decimal mark that it can be read with."""
     text = text.strip().replace("−", "-")
@@ -78,6 +103,8 @@ def readings_of(text: str) -> dict[str, Decimal]:
         text = "-" + text[1:-1]
     parts = _NUMBER.fullmatch(text) if len(text) < 64 else None
     if not parts or len(sign := parts["sign"] + parts["inner_sign"] + parts["last_sign"]) > 1:
+        return {}
+    if not all(map(is_code, re.findall("[A-Z]{3}", text))):
         return {}
     readings = {}
     for mark, pattern in _WITH_MARK.items():
@@ -95,7 +122,7 @@ def number_of(cell: Any, mark: str | None, mark_in_column: Callable[[], str | No
     elif type(cell) in (int, float, Decimal):
         number = Decimal(str(cell))
     else:
-        raise CellError("is not a number")
+        raise CellError(cell.why if type(cell) is Unusable else "is not a number")
     if number.is_finite() and -_LIMIT < number < _LIMIT:
         number = number.quantize(_SIX_PLACES, ROUND_HALF_UP) + 0
         if -_LIMIT < number < _LIMIT:

@@ -1,0 +1,54 @@
+"""Which encoding a text file has, and telling the user when that was assumed."""
+
+import codecs
+from pathlib import Path
+
+from shop.errors import Refused
+
+_BLOCK = 2**16
+_KNOWN = ["utf-8", "utf-8-sig", "utf-16", "cp1252"]
+
+
+def encoding_of(path: Path, given: str | None) -> str:
+    if given:
+        try:
+            "".encode(given)
+        except (LookupError, ValueError):
+            raise Refused(f'"{given}" is no encoding. Name one such as utf-8 or cp1250.') from None
+    else:
+        import chardet
+
+        if not (given := chardet.detect(_sample(path), include_encodings=_KNOWN)["encoding"]):
+            raise not_text()
+    name = codecs.lookup(given).name
+    return "utf-8-sig" if name == "utf-8" else name
+
+
+def _sample(path: Path) -> bytes:
+    """Whole lines from the first part of the file that is more than ASCII."""
+    with path.open("rb") as source:
+        while True:
+            block = source.read(_BLOCK) + source.readline(_BLOCK)
+            if not block.isascii() or b"\0" in block or not source.peek(1):
+                return block
+
+
+def encoding_notices(path: Path, assumed: str) -> list[str]:
+    """Nearly any bytes pass for Windows-1252, so only the user can tell whether it is right."""
+    if assumed != "cp1252":
+        return []
+    lines = _sample(path).decode(assumed, "replace").splitlines()
+    words = [word for line in lines if not line.isascii() for word in line.split()]
+    if not (sample := " ".join(word[:60] for word in words if not word.isascii())[:80]):
+        return []
+    return [
+        f'The file is not Unicode, and was read as Windows-1252: "{sample}". If that looks wrong, '
+        "save it as UTF-8, or name its encoding with --encoding."
+    ]
+
+
+def not_text() -> Refused:
+    return Refused(
+        "The file is not text in UTF-8, UTF-16 or Windows-1252. If it is text, name its encoding "
+        "with --encoding, or save it as UTF-8. If it is a workbook, save it as .xlsx."
+    )
