@@ -50,8 +50,10 @@ def _from_file(path: Path, options: ReadOptions) -> Iterator[Recipient]:
         } | table.positions
         for line, cells in table.rows():
             padded = [*cells, *[""] * len(table.headers)]
+            if flaw := table.flaw_in(cells):
+                yield Recipient(line, str(padded[names["email"]]), {}, flaw)
+                continue
             try:
-                table.check_width(cells)
                 values = {name: text_of(padded[index]) for name, index in names.items()}
             except CellError as error:
                 yield Recipient(line, str(padded[names["email"]]), {}, f"The row {error}.")

@@ -1,23 +1,46 @@
 """Which of a file's headers is which column."""
 
 import re
-from collections.abc import Mapping, Sequence
-from dataclasses import dataclass
+from collections.abc import Collection, Iterable, Mapping, Sequence
+from dataclasses import dataclass, field
+from typing import NamedTuple
 
 from shop.actors.transfers.files.cells import without_accents
+from shop.actors.transfers.files.currencies import without_currency
 from shop.errors import Refused, unknown_name
+
+# In place of a header: the file's own is not to be used.
+LEFT_OUT = "-"
+_OUTER = "../"
+# Records that are one product's sizes or colours, and children that describe a whole document.
+_VARIANTS = re.compile(r"(?i)/(variant|variation|combination|declinaison|sku)s?(/row)?$")
+_ENVELOPES = ("", "meta", "metadata", "header", "info", "settings", "shop")
 
 
 class UnmatchedColumns(Refused):
     """The user can settle it by saying which header is which column."""
 
-    def __init__(self, text: str, headers: Sequence[str]) -> None:
+    def __init__(self, text: str, headers: Sequence[str], guesses: Mapping[str, str]) -> None:
         super().__init__(text)
         self.headers = [header for header in headers if header]
+        self.guesses = guesses
 
 
-def _key(header: str) -> str:
-    return re.sub(r"[\W_]", "", without_accents(header[:200]).casefold())
+def header_key(header: str) -> str:
+    """The same for any case, accents and punctuation. A percentage is another thing."""
+    return re.sub(r"[^\w%]|_", "", without_accents(header[:200]).casefold())
+
+
+def listing(headers: Iterable[str], most: int = 60) -> str:
+    names = [f'"{header[:60]}"' for header in headers if header]
+    return ", ".join(names[:most]) + (", …" if len(names) > most else "")
+
+
+class Places(NamedTuple):
+    # In the order in which they are tried for a value.
+    sources: list[int]
+    # Those of them that claim the column equally, and so must agree.
+    rivals: list[int]
 
 
 @dataclass(frozen=True)
@@ -26,50 +49,103 @@ class Columns:
     spellings: Mapping[str, Sequence[str]]
     # Groups of which a file must have one column. If it has several, the first decides.
     required: Sequence[Sequence[str]]
+    # Their headers may name a currency.
+    money: Collection[str] = ()
+    # A column such as `currency`, with those whose values it speaks of.
+    qualifiers: Mapping[str, Sequence[str]] = field(default_factory=dict)
+    # A variant takes these from its product.
+    inherited: Collection[str] = ()
+    # Numbers that mean something only in our own files.
+    own_ids: Collection[str] = ()
+    # Other kinds of files, each with headers of which two give it away.
+    other_kinds: Mapping[str, Sequence[str]] = field(default_factory=dict)
 
-    def candidates(self, headers: Sequence[str], chosen: Mapping[str, str]) -> dict[str, list[int]]:
-        """The places that each column may be in: the user's choice, its name, or a spelling."""
-        keys = [_key(header) for header in headers]
-        found = {}
-        for name, header in chosen.items():
-            if name not in self.spellings:
-                raise Refused(unknown_name("column", name, self.spellings))
-            exact = [index for index, each in enumerate(headers) if each == header.strip()]
-            found[name] = exact or [index for index, key in enumerate(keys) if key == _key(header)]
+    def keys_of(self, name: str) -> set[str]:
+        return set(map(header_key, (name, *self.spellings[name])))
+
+    def match(
+        self, headers: Sequence[str], chosen: Mapping[str, str], within: str = ""
+    ) -> dict[str, Places]:
+        """`within` is the path of a document's records."""
+        for name in chosen.keys() - self.spellings.keys():
+            raise Refused(unknown_name("column", name, self.spellings))
+        found = {name: _named(headers, header, within) for name, header in chosen.items()}
         taken = {index for places in found.values() for index in places}
+        free = {index: header for index, header in enumerate(headers) if index not in taken}
+        own = {index: header for index, header in free.items() if not (within and "/" in header)}
+        keys = {index: header_key(header) for index, header in own.items()}
         for name in self.spellings.keys() - chosen.keys():
-            for wanted in ({_key(name)}, set(map(_key, self.spellings[name]))):
-                places = [i for i, key in enumerate(keys) if key in wanted and i not in taken]
-                found[name] = found.get(name) or places
+            wanted = self.keys_of(name)
+            found[name] = [index for index, key in keys.items() if key in wanted]
+            if name in self.money and not found[name]:
+                found[name] = [
+                    index
+                    for index, header in own.items()
+                    if any(each in keys[index] for each in wanted)
+                    and header_key(without_currency(header)) in wanted
+                ]
+            found[name].sort(key=lambda index: keys[index] != header_key(name))
         for group in self.required:
             present = sorted(filter(found.get, group), key=lambda name: name not in chosen)
             for name in present[1:]:
-                del found[name]
-        return {name: found[name] for name in self.spellings if found.get(name)}
+                found[name] = []
+        places = {name: Places(found[name], found[name]) for name in self.spellings}
+        for name in places.keys() - chosen.keys():
+            if name in self.qualifiers:
+                spoken_of = [headers[i] for each in self.qualifiers[name] for i in found[each][:1]]
+                rivals = found[name] + self._companions(name, spoken_of, free)
+                outer = self._outer(name, free) if within and spoken_of else []
+                places[name] = Places(rivals + outer, rivals) if spoken_of else Places([], [])
+            elif name in self.inherited and _VARIANTS.search(within):
+                places[name] = Places(self._outer(name, free)[:1] + found[name], found[name])
+        return {name: each for name, each in places.items() if each.sources}
 
-    def missing(
-        self, found: Mapping[str, object], chosen: Mapping[str, str]
-    ) -> list[Sequence[str]]:
+    def _companions(self, name: str, spoken_of: list[str], free: Mapping[int, str]) -> list[int]:
+        """Such as `Price currency`, or the attribute in `<price currency="USD">`."""
+        stems = {header_key(part) for each in spoken_of for part in (each, each.rpartition("/")[0])}
+        wanted = {stem + key for stem in stems - {""} for key in self.keys_of(name)}
+        return [index for index, header in free.items() if header_key(header) in wanted]
+
+    def _outer(self, name: str, free: Mapping[int, str]) -> list[int]:
+        """In the records around this one, the nearest first."""
+        parts = {
+            index: header.replace(_OUTER, "").rpartition("/")
+            for index, header in free.items()
+            if header.startswith(_OUTER)
+        }
+        return [
+            index
+            for index, (child, _, key) in parts.items()
+            if header_key(child) in _ENVELOPES and header_key(key) in self.keys_of(name)
+        ]
+
+    def missing(self, found: Collection[str], chosen: Mapping[str, str]) -> list[Sequence[str]]:
         groups = [group for group in self.required if not any(name in found for name in group)]
-        grouped = {name for group in self.required for name in group}
-        return groups + [[name] for name in chosen if name not in found and name not in grouped]
+        lost = [name for name, header in chosen.items() if name not in found and header != LEFT_OUT]
+        return groups + [[name] for name in lost if not any(name in group for group in groups)]
 
-    def positions(self, headers: Sequence[str], chosen: Mapping[str, str]) -> dict[str, int]:
-        found = self.candidates(headers, chosen)
-        if missing := self.missing(found, chosen):
-            names = ", nor ".join(" or ".join(f'"{name}"' for name in group) for group in missing)
-            listing = ", ".join(f'"{header[:60]}"' for header in headers[:60] if header)
-            raise UnmatchedColumns(
-                f"The file has no column {names}. Its headers are: {listing}. Rename one, or say "
-                f'which it is with --column {missing[0][0]}="HEADER".',
-                headers,
-            )
-        for name, places in found.items():
-            if len(places) > 1:
-                both = " and ".join(f'"{headers[index]}"' for index in places[:5])
-                raise UnmatchedColumns(
-                    f'The headers {both} could each be the column "{name}". Remove one, or '
-                    f'choose with --column {name}="{headers[places[0]]}".',
-                    headers,
-                )
-        return {name: places[0] for name, places in found.items()}
+
+def _named(headers: Sequence[str], typed: str, within: str) -> list[int]:
+    """The header as it was typed, else in any case, else as the end of its path."""
+    if (typed := typed.strip()) == LEFT_OUT:
+        return []
+    if exact := [index for index, header in enumerate(headers) if header == typed]:
+        return exact
+    key, steps = header_key(typed), _steps(typed)
+    own = [(i, each) for i, each in enumerate(headers) if not (within and each.startswith(_OUTER))]
+    if (alike := [index for index, each in own if header_key(each) == key]) or not within:
+        return alike
+    return [
+        index
+        for index, header in enumerate(headers)
+        if _whole_path(header, within)[-len(steps) :] == steps
+    ]
+
+
+def _steps(path: str) -> list[str]:
+    return [step for step in map(header_key, re.split(r"[/.]", path)) if step not in ("", "row")]
+
+
+def _whole_path(header: str, within: str) -> list[str]:
+    around = _steps(within)
+    return around[: max(0, len(around) - header.count(_OUTER))] + _steps(header)

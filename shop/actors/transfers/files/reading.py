@@ -1,23 +1,29 @@
-"""From a file, in any format or archive, to numbered rows under a known header."""
+"""From a file, in any format or archive, to the one table in it that has the wanted columns."""
 
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
 from dataclasses import dataclass, field
 from functools import partial
 from itertools import islice
 from pathlib import Path
 from tempfile import TemporaryDirectory
-from typing import Any, NamedTuple
 
 from shop.actors.transfers.files import archives
-from shop.actors.transfers.files.cells import CellError, readings_of
+from shop.actors.transfers.files.currencies import announced_in, currencies_in
+from shop.actors.transfers.files.delimited import csv_sheets
 from shop.actors.transfers.files.documents import document_sheets, json_records, xml_records
+from shop.actors.transfers.files.doubts import refuse_if_in_doubt
+from shop.actors.transfers.files.encodings import encoding_notices, encoding_of
 from shop.actors.transfers.files.headers import Columns
-from shop.actors.transfers.files.sheets import Rows, Sheet, csv_sheets, encoding_of, xlsx_sheets
+from shop.actors.transfers.files.sheets import Sheet
+from shop.actors.transfers.files.table import Header, Table, has_content
+from shop.actors.transfers.files.workbooks import xlsx_sheets
 from shop.errors import Refused
 
 _HEADER_WITHIN = 50
 _MOST_COLUMNS = 16384
+# What a file of refused rows has before the original cells.
+REFUSAL_HEADERS = ["row", "reason"]
 
 
 @dataclass(frozen=True)
@@ -26,60 +32,6 @@ class ReadOptions:
     columns: Mapping[str, str] = field(default_factory=dict)
     decimal: str | None = None
     encoding: str | None = None
-
-
-class _Header(NamedTuple):
-    # Whether it has all that is required, how many columns it names, and how many cells it fills.
-    merit: tuple[bool, int, int]
-    number: int
-    cells: list[str]
-    sheet: Sheet
-
-
-class Table:
-    def __init__(self, header: _Header, positions: dict[str, int]) -> None:
-        self.headers = header.cells
-        self.positions = positions
-        height = header.sheet.height
-        self.expected_rows = height and max(1, height - header.number)
-        self._header = header
-        self._marks: dict[int, str | None] = {}
-
-    def rows(self) -> Rows:
-        """Those below the header that hold anything."""
-        first = self._header.number + 1
-        for number, cells in self._header.sheet.rows():
-            if number >= first and _has_content(cells):
-                yield number, cells
-
-    def check_width(self, cells: Sequence[Any]) -> None:
-        if _has_content(cells[len(self.headers) :]):
-            raise CellError(
-                f"has more cells ({len(cells)}) than the header ({len(self.headers)}). "
-                "Put quotes around any value that holds the separator"
-            )
-
-    def decimal_mark(self, index: int) -> str | None:
-        """The one mark that the column's other cells prove."""
-        if index not in self._marks:
-            proven: set[str] = set()
-            for _, cells in self.rows():
-                cell = cells[index] if index < len(cells) else None
-                if (
-                    type(cell) is str
-                    and not cell.isdigit()
-                    and len(marks := readings_of(cell)) == 1
-                ):
-                    proven.update(marks)
-            self._marks[index] = proven.pop() if len(proven) == 1 else None
-        return self._marks[index]
-
-
-def _has_content(cells: Sequence[Any]) -> bool:
-    for cell in cells:  # noqa: SIM110 (a generator here costs a tenth of an import)
-        if type(cell) is not str or cell.strip():
-            return True
-    return False
 
 
 def check_file(path: Path) -> None:
@@ -101,58 +53,83 @@ def open_table(
     with TemporaryDirectory(prefix="extracted-", dir=scratch) as folder:
         if archive:
             path, file_format = archives.extract(path, archive, Path(folder), budget)
-        sheets = _sheets(path, file_format, options, budget) if path.stat().st_size else []
-        within = 1 if file_format in ("json", "xml") else _HEADER_WITHIN
-        header = _best_header(sheets, columns, options, within)
-        yield Table(header, columns.positions(header.cells, options.columns))
+        sheets, notices = _sheets(path, file_format, options, budget)
+        table = Table(_best_header(sheets, columns, options.columns), columns, options.columns)
+        table.first_notices = notices
+        refuse_if_in_doubt(table, columns)
+        yield table
 
 
 def _sheets(
     path: Path, file_format: str | None, options: ReadOptions, budget: archives.Budget
-) -> list[Sheet]:
+) -> tuple[list[Sheet], list[str]]:
+    if not path.stat().st_size:
+        return [], []
     if file_format == "xlsx":
-        return xlsx_sheets(path, budget)
+        return xlsx_sheets(path, budget), []
     if file_format == "xml":
-        return document_sheets(partial(xml_records, path))
+        return document_sheets(partial(xml_records, path)), []
     encoding = encoding_of(path, options.encoding)
+    notices = [] if options.encoding else encoding_notices(path, encoding)
     if file_format == "json":
-        return document_sheets(partial(json_records, path, encoding))
-    return csv_sheets(path, encoding)
+        return document_sheets(partial(json_records, path, encoding)), notices
+    return csv_sheets(path, encoding), notices
 
 
-def _best_header(
-    sheets: list[Sheet], columns: Columns, options: ReadOptions, within: int
-) -> _Header:
-    headers: list[_Header] = []
+def _best_header(sheets: list[Sheet], columns: Columns, chosen: Mapping[str, str]) -> Header:
+    def merit(header: Header) -> tuple[bool, int, int, int]:
+        """Of a document's nested records, the one that has most of what is required in itself."""
+        is_complete = not columns.missing(header.places, chosen)
+        required = (header.places.get(name) for group in columns.required for name in group)
+        borrowed = sum(all(map(header.is_path, each.sources)) for each in required if each)
+        return (
+            is_complete,
+            -borrowed * is_complete,
+            len(header.places),
+            sum(map(bool, header.cells)),
+        )
+
+    headers: list[Header] = []
     fault = None
     for sheet in sheets:
         try:
-            headers += _header_in(sheet, columns, options, within)
+            found = []
+            for header in _possible_headers(sheet, columns, chosen):
+                found.append(header)
+                if merit(header)[0]:
+                    break
+            headers += [max(found, key=merit)] if found else []
         except Refused as error:
             # Read with the wrong separator, a good CSV file looks broken.
             fault = fault or error
     if not headers:
         raise fault or Refused("The file is empty, or holds no table.")
-    complete = [each.sheet.name for each in headers if each.merit[0] and each.sheet.name]
-    if len(complete) > 1:
+    best = max(headers, key=merit)
+    equals = [each.sheet.name for each in headers if merit(each)[:2] == merit(best)[:2]]
+    if merit(best)[0] and best.sheet.name and len(equals) > 1:
         raise Refused(
-            f"The file holds several tables with these columns ({', '.join(complete[:5])}). "
+            f"The file holds several tables with these columns ({', '.join(equals[:5])}). "
             "Keep one of them, or merge them."
         )
-    return max(headers, key=lambda each: each.merit)
+    return best
 
 
-def _header_in(sheet: Sheet, columns: Columns, options: ReadOptions, within: int) -> list[_Header]:
-    """The first row that has the required columns or, for the message, the nearest to it."""
-    best: list[_Header] = []
-    for number, row in islice((each for each in sheet.rows() if _has_content(each[1])), within):
+def _possible_headers(
+    sheet: Sheet, columns: Columns, chosen: Mapping[str, str]
+) -> Iterator[Header]:
+    within, currency = sheet.name if sheet.is_document else "", None
+    filled = (each for each in sheet.rows() if has_content(each[1]))
+    for number, row in islice(filled, 1 if sheet.is_document else _HEADER_WITHIN):
         if len(row) > _MOST_COLUMNS:
             raise Refused(f"Row {number} has more than {_MOST_COLUMNS:,} cells.")
         cells = [str(cell).strip() for cell in row]
-        found = columns.candidates(cells, options.columns)
-        merit = (not columns.missing(found, options.columns), len(found), sum(map(bool, cells)))
-        if not best or merit > best[0].merit:
-            best = [_Header(merit, number, cells, sheet)]
-        if merit[0]:
-            break
-    return best
+        is_needed = any(name in columns.spellings and name not in cells[2:] for name in cells[:2])
+        if cells[:2] == REFUSAL_HEADERS and not is_needed:
+            cells[:2] = "", ""
+        places = columns.match(cells, chosen, within)
+        # A title's currency goes to the headers, and so stays with a row that is refused.
+        for index in (places[name].sources[0] for name in columns.money if name in places):
+            if currency and currencies_in(cells[index]) is None:
+                cells[index] += f" ({currency})"
+        yield Header(sheet, number, cells, places)
+        currency = (columns.money and announced_in(" ".join(cells))) or currency

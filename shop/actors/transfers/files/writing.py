@@ -9,7 +9,7 @@ import re
 import shutil
 import tarfile
 import zipfile
-from collections.abc import Iterable, Sequence
+from collections.abc import Collection, Iterable, Sequence
 from decimal import Decimal
 from pathlib import Path
 from tempfile import TemporaryDirectory
@@ -27,9 +27,18 @@ _LIKE_THOUSANDS = re.compile(r"-?[1-9]\d{0,2}\.\d{3}")
 
 
 def write_table(
-    target: Path, columns: Sequence[str], rows: Rows, *, name: str = "", semicolons: bool = False
+    target: Path,
+    columns: Sequence[str],
+    rows: Rows,
+    *,
+    name: str = "",
+    semicolons: bool = False,
+    texts: Collection[str] = (),
 ) -> None:
-    """The format and the archive follow `name`, by default the target's own."""
+    """The format and the archive follow `name`, by default the target's own.
+
+    A workbook formats the columns in `texts` as text, so that a 007 typed there keeps its zeros.
+    """
     inner, file_format, archive = split_name(name or target.name)
     with TemporaryDirectory(prefix="writing-", dir=target.parent) as folder:
         plain = Path(folder, "table")
@@ -39,10 +48,10 @@ def write_table(
         elif inner.lower().endswith((".jsonl", ".ndjson")):
             with plain.open("w", encoding="utf-8") as output:
                 output.writelines(_json_object(columns, row) + "\n" for row in rows)
+        elif file_format == "xlsx":
+            _write_xlsx(plain, columns, rows, texts)
         else:
-            {"xlsx": _write_xlsx, "json": _write_json, "xml": _write_xml}[file_format](
-                plain, columns, rows
-            )
+            (_write_json if file_format == "json" else _write_xml)(plain, columns, rows)
         if archive:
             plain = _pack(plain, inner if file_format else f"{inner}.csv", archive)
         plain.replace(target)
@@ -73,7 +82,7 @@ def _write_csv(path: Path, columns: Sequence[str], rows: Rows, separator: str) -
         writer.writerows(map(cell, row) for row in rows)
 
 
-def _write_xlsx(path: Path, columns: Sequence[str], rows: Rows) -> None:
+def _write_xlsx(path: Path, columns: Sequence[str], rows: Rows, texts: Collection[str]) -> None:
     from xlsxwriter import Workbook
 
     options = {"constant_memory": True, "tmpdir": str(path.parent), "remove_timezone": True}
@@ -83,9 +92,10 @@ def _write_xlsx(path: Path, columns: Sequence[str], rows: Rows) -> None:
             dt.datetime: workbook.add_format({"num_format": "yyyy-mm-dd hh:mm:ss"}),
             dt.date: workbook.add_format({"num_format": "yyyy-mm-dd"}),
         }
-        sheet.set_column(0, len(columns) - 1, 20)
+        as_text = workbook.add_format({"num_format": "@"})
         sheet.freeze_panes(1, 0)
         for index, column in enumerate(columns):
+            sheet.set_column(index, index, 20, as_text if column in texts else None)
             sheet.write_string(0, index, column, workbook.add_format({"bold": True}))
         for number, row in enumerate(rows, start=1):
             for index, value in enumerate(row):

@@ -1,0 +1,196 @@
+"""The rows under a header whose columns are known, and what was understood of them."""
+
+import re
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from functools import cached_property
+from typing import Any, NamedTuple
+
+from shop.actors.transfers.files.cells import readings_of
+from shop.actors.transfers.files.currencies import currencies_in
+from shop.actors.transfers.files.headers import Columns, Places, listing
+from shop.actors.transfers.files.sheets import BrokenRow, Rows, Sheet
+from shop.actors.transfers.files.systems import system_of
+from shop.errors import Refused
+
+_LIKE_A_PRICE = re.compile(r".*\d[.,]\d\d\D*")
+
+
+class Header(NamedTuple):
+    sheet: Sheet
+    number: int
+    cells: list[str]
+    places: dict[str, Places]
+
+    def is_path(self, index: int) -> bool:
+        return self.sheet.is_document and "/" in self.cells[index]
+
+
+def has_content(cells: Sequence[Any]) -> bool:
+    for cell in cells:  # noqa: SIM110 (a generator here costs a tenth of an import)
+        if type(cell) is not str or cell.strip():
+            return True
+    return False
+
+
+def cell_at(cells: Sequence[Any], index: int) -> Any:
+    return cells[index] if index < len(cells) else ""
+
+
+class Table:
+    def __init__(self, header: Header, columns: Columns, chosen: Mapping[str, str]) -> None:
+        self.header = header
+        self.headers = header.cells
+        self.positions = {name: places.sources[0] for name, places in header.places.items()}
+        self.width = max((index + 1 for index, text in enumerate(self.headers) if text), default=0)
+        used = {index for places in header.places.values() for index in places.sources}
+        self.unused = [
+            index
+            for index, text in enumerate(self.headers)
+            if text and index not in used and not header.is_path(index)
+        ]
+        self.system = None if header.sheet.is_document else system_of(self.headers)
+        height = header.sheet.height
+        self.expected_rows = height and max(1, height - header.number)
+        self.first_notices: list[str] = []
+        # Of the last reading that was counted.
+        self.skipped = self.short = 0
+        self.chosen = chosen
+        self.has_a_confirmed_id = any(name in chosen for name in columns.own_ids)
+        self._columns = columns
+        self._marks: dict[int, str | None] = {}
+
+    def raw_rows(self) -> Rows:
+        """Those below the header that hold anything."""
+        first = self.header.number + 1
+        for number, cells in self.header.sheet.rows():
+            if number >= first and has_content(cells):
+                yield number, cells
+
+    def rows(self, counting: bool = False) -> Rows:
+        """Each column's value is at its position, wherever the file had it."""
+        mend = self.system.start() if self.system else None
+        shared = [each.sources for each in self.header.places.values() if len(each.sources) > 1]
+        first = min(self.positions.values(), default=0)
+        like_a_header = self._spellings | {self.headers[first].lower()}
+        for number, cells in self.raw_rows():
+            probe = cells[first] if first < len(cells) else None
+            if (
+                type(probe) is str
+                and probe.lower() in like_a_header
+                and self._is_header(number, cells)
+            ) or (mend and type(cells) is list and not mend(cells)):
+                self.skipped += counting
+                continue
+            for sources in shared:
+                if isinstance(cells, list) and sources[0] < len(cells):
+                    values = (cell_at(cells, index) for index in sources)
+                    cells[sources[0]] = next((each for each in values if has_content([each])), "")
+            yield number, cells
+
+    @cached_property
+    def _spellings(self) -> set[str]:
+        return {
+            text.lower() for name, more in self._columns.spellings.items() for text in (name, *more)
+        }
+
+    def _is_header(self, number: int, cells: Sequence[Any]) -> bool:
+        """As where two files were joined."""
+        texts = [str(cell).strip() for cell in cells]
+        if self.header.sheet.is_document:
+            return False
+        if all(
+            cell_at(texts, i).lower() == self.headers[i].lower() for i in self.positions.values()
+        ):
+            return True
+        found = self._columns.match(texts, {})
+        if len(found) < 2 or self._columns.missing(found, {}):
+            return False
+        raise Refused(f"Row {number} is a second header, with other columns. Split the file there.")
+
+    def currencies_of_header(self, name: str) -> frozenset[str] | None:
+        return self._header_currencies[name]
+
+    @cached_property
+    def _header_currencies(self) -> dict[str, frozenset[str] | None]:
+        return {name: currencies_in(self.headers[index]) for name, index in self.positions.items()}
+
+    def flaw_in(self, cells: Sequence[Any]) -> str | None:
+        """Why its cells may not be under their headers."""
+        if type(cells) is BrokenRow:
+            return (
+                "The row has a quote that is not closed, or a stray one. "
+                'Inside a quoted value, write a quote as "".'
+            )
+        if has_content(cells[len(self.headers) :]):
+            return (
+                f"The row has more cells ({len(cells)}) than the header ({len(self.headers)}). "
+                "Put quotes around any value that holds the separator."
+            )
+        if len(cells) >= self.width:
+            return None
+        if self._writes_last_empty_cells or self._has_slipped(cells):
+            return (
+                f"The row has fewer cells ({len(cells)}) than the header ({self.width}), so its "
+                "values may have slipped. Add a separator for each empty cell."
+            )
+        self.short += 1
+        return None
+
+    @cached_property
+    def _writes_last_empty_cells(self) -> bool:
+        last = self.width - 1
+        return any(len(cells) > last and cells[last] == "" for _, cells in self.raw_rows())
+
+    def _has_slipped(self, cells: Sequence[Any]) -> bool:
+        """It lacks its price, and ends with what looks like one."""
+        prices = [index for name, index in self.positions.items() if name in self._columns.money]
+        lacks_one = any(index >= len(cells) for index in prices) and len(cells) - 1 not in prices
+        return lacks_one and bool(
+            _LIKE_A_PRICE.fullmatch(cells[-1][-30:]) and readings_of(cells[-1])
+        )
+
+    def decimal_mark(self, index: int) -> str | None:
+        """The one mark that the column's other cells prove."""
+        if index not in self._marks:
+            proven: set[str] = set()
+            for _, cells in self.rows():
+                cell = cell_at(cells, index)
+                if (
+                    type(cell) is str
+                    and not cell.isdigit()
+                    and len(marks := readings_of(cell)) == 1
+                ):
+                    proven.update(marks)
+            self._marks[index] = proven.pop() if len(proven) == 1 else None
+        return self._marks[index]
+
+    def notices(self) -> Iterator[str]:
+        yield from self.first_notices
+        pairs = (
+            f"{name} ← {listing(self.headers[index] for index in places.sources)}"
+            for name, places in self.header.places.items()
+        )
+        yield f"Columns that were read: {'; '.join(pairs)}."
+        if self.unused:
+            yield f"Columns that were ignored: {listing(self.headers[i] for i in self.unused)}."
+        if self.system:
+            yield f"The file was read as an export of {self.system.name}."
+        if self.skipped:
+            yield f"Rows that hold nothing for this import, and were skipped: {self.skipped}."
+        if self.short:
+            yield f"Rows that end early, and whose last cells were taken as empty: {self.short}."
+
+    def as_flat_file(self) -> tuple[list[str], Callable[[Sequence[Any]], Sequence[Any]]]:
+        """Headers under which a row imports again from CSV, and how to get its cells for them."""
+        if not self.header.sheet.is_document:
+            start = 2 if self.headers[:2] == ["", ""] else 0
+            return self.headers[start:], lambda cells: cells[start:]
+        renamed = {i: name for name, i in self.positions.items() if self.header.is_path(i)}
+        # One that the user has passed over would claim its column again.
+        claims = self._columns.match([self.headers[index] for index in self.unused], {})
+        rivals = {
+            self.unused[i] for name in claims.keys() & self.positions for i in claims[name].sources
+        }
+        kept = sorted({*self.positions.values(), *self.unused} - rivals)
+        headers = [renamed.get(index, self.headers[index]) for index in kept]
+        return headers, lambda cells: [cells[index] for index in kept]
