@@ -7,6 +7,7 @@ from tempfile import TemporaryDirectory
 from typing import Any
 
 from flask import abort, request, send_file
+from marshmallow.fields import String
 
 from shop.actors.transfers import kinds, launching
 from shop.actors.transfers.files.headers import UnmatchedColumns
@@ -119,7 +120,13 @@ def import_template(kind: str, file_format: str) -> Any:
     others = {name for group in declared.columns.required for name in group[1:]}
     with TemporaryDirectory() as folder:
         file = Path(folder, f"template.{file_format}")
-        write_table(file, [name for name in declared.columns.spellings if name not in others], [])
+        fields = declared.schema.load_fields
+        names = [
+            name for name in fields if name not in others and not fields[name].metadata.get("rare")
+        ]
+        write_table(
+            file, names, [], texts=[name for name in names if isinstance(fields[name], String)]
+        )
         return send_file(BytesIO(file.read_bytes()), None, True, f"{kind}.{file_format}")
 
 
@@ -140,12 +147,12 @@ def launch_import() -> Any:
         )
         _count_launch()
     except UnmatchedColumns as problem:
-        found = declared.columns.candidates(problem.headers, columns)
-        guesses = {
-            name: problem.headers[places[0]] for name, places in found.items() if len(places) == 1
-        }
         return render(
-            "columns.html", kind=declared, upload=upload, headers=problem.headers, guesses=guesses
+            "columns.html",
+            kind=declared,
+            upload=upload,
+            headers=problem.headers,
+            guesses=problem.guesses,
         )
     except Refused as problem:
         if upload:

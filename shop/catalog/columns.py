@@ -7,36 +7,45 @@ from marshmallow import Schema, ValidationError, fields, validate
 from shop.catalog.models import REF_LENGTH, TITLE_LENGTH
 
 SPELLINGS = {
-    "ref": ["sku", "reference", "variant sku", "product code", "item number", "article number"],
+    "ref": [
+        *("sku", "reference", "variant sku", "product code", "item number", "article number"),
+        *("ugs", "vendor code", "artikelnummer", "артикул"),
+    ],
     "id": ["combination id", "variant id"],
     "title": ["name", "product name", "product title", "titre", "nom", "désignation"],
-    "ean": ["ean13", "ean code", "gtin", "upc", "barcode", "variant barcode", "code-barres"],
+    "ean": [
+        *("ean13", "ean code", "gtin", "upc", "barcode", "variant barcode", "code-barres"),
+        *("barcodes", "variant barcodes", "GTIN, UPC, EAN, or ISBN"),
+    ],
     "stock": [
         *("qty", "quantity", "quantité", "qté", "stock quantity", "stock qty", "inventory"),
         *("inventory quantity", "variant inventory qty"),
     ],
-    "price": ["regular price", "variant price", "unit price", "prix"],
-    "promo_price": ["sale price", "special price", "prix promo"],
+    "price": ["regular price", "variant price", "unit price", "prix", "tarif régulier"],
+    "promo_price": ["sale price", "special price", "prix promo", "tarif promo"],
     "promo": ["on sale", "en promo"],
-    "currency": ["currency code", "devise"],
+    "currency": ["currency code", "currency id", "devise", "cur", "ccy", "währung", "valuta"],
+    "unit": ["uom", "unit of measure", "unité"],
 }
-# The currencies that each sign may stand for.
-_SIGNS = {
-    "€": "EUR",
-    "£": "GBP",
-    "₹": "INR",
-    "¥": "JPY CNY",
-    "$": "USD CAD AUD NZD MXN SGD HKD BRL",
+OTHER_KINDS = {
+    "orders": [
+        *("total", "email", "order id", "order number", "order date", "order status"),
+        *("financial status", "lineitem sku", "billing email", "customer email"),
+    ]
 }
+_PIECES = "1 pc pcs piece pieces pièce pièces ea each unit units unité unités item items stk stück"
 
 
 def spellings_for(schema: type[Schema]) -> dict[str, list[str]]:
     return {name: SPELLINGS[name] for name in schema().fields}
 
 
-def names_another_currency(typed: str, currency: str) -> bool:
-    found = re.search(r"[€£₹¥$]|[A-Z]{3}", typed)
-    return found is not None and currency not in _SIGNS.get(found[0], found[0])
+def check_unit(unit: str) -> None:
+    if unit.lower().rstrip(".") not in _PIECES.split():
+        raise ValidationError(
+            "the shop's stock has no unit. Convert the quantity or, if the shop counts in that "
+            "unit too, leave the column out with --column unit=-."
+        )
 
 
 def check_gtin(code: str) -> None:
@@ -49,36 +58,54 @@ def check_gtin(code: str) -> None:
         raise ValidationError("its check digit is wrong.")
 
 
-def _text(longest: int, *, required: bool = False) -> fields.String:
+def _text(longest: int, *, required: bool = False, **marks: bool) -> fields.String:
     limit = validate.Length(max=longest, error="it is longer than {max} characters.")
-    return fields.String(required=required, validate=limit)
+    return fields.String(required=required, validate=limit, metadata=marks)
+
+
+def _ean() -> fields.String:
+    return fields.String(validate=check_gtin, metadata={"code": True})
+
+
+def _stock(*, required: bool = False) -> fields.Decimal:
+    return fields.Decimal(required=required, metadata={"money": False})
+
+
+def _unit() -> fields.String:
+    return fields.String(validate=check_unit, metadata={"qualifies": ["stock"], "rare": True})
 
 
 def _price(*, required: bool = False) -> fields.Decimal:
     floor = validate.Range(min=0, error="a price cannot be negative.")
-    return fields.Decimal(required=required, validate=floor)
+    return fields.Decimal(required=required, validate=floor, metadata={"money": True})
 
 
 class ProductRow(Schema):
-    ref = _text(REF_LENGTH, required=True)
-    title = _text(TITLE_LENGTH, required=True)
-    ean = fields.String(validate=check_gtin)
-    stock = fields.Decimal()
+    ref = _text(REF_LENGTH, required=True, code=True)
+    title = _text(TITLE_LENGTH, required=True, inherited=True)
+    ean = _ean()
+    stock = _stock()
     price = _price()
+    currency = fields.String(metadata={"qualifies": ["price"], "rare": True})
+    unit = _unit()
 
 
 class _CombinationRow(Schema):
-    ref = _text(REF_LENGTH)
-    id = fields.Integer(validate=validate.Range(0, 2**31 - 1, error="no combination has it."))
+    ref = _text(REF_LENGTH, code=True)
+    id = fields.Integer(
+        validate=validate.Range(0, 2**31 - 1, error="no combination has it."),
+        metadata={"own_id": True},
+    )
 
 
 class StockRow(_CombinationRow):
-    stock = fields.Decimal(required=True)
-    ean = fields.String(validate=check_gtin)
+    stock = _stock(required=True)
+    ean = _ean()
+    unit = _unit()
 
 
 class PriceRow(_CombinationRow):
     price = _price(required=True)
     promo_price = _price()
     promo = fields.Boolean()
-    currency = fields.String()
+    currency = fields.String(metadata={"qualifies": ["price", "promo_price"]})

@@ -8,7 +8,7 @@ from sqlalchemy.orm import Session
 
 import shop
 from shop.catalog import lookups
-from shop.catalog.columns import PriceRow, ProductRow, StockRow, spellings_for
+from shop.catalog.columns import OTHER_KINDS, PriceRow, ProductRow, StockRow, spellings_for
 from shop.catalog.events import StockChanged
 from shop.catalog.models import Combination, Price, Product
 from shop.transfers import Row, importer, update_rows
@@ -20,7 +20,8 @@ from shop.transfers import Row, importer, update_rows
     spellings=spellings_for(ProductRow),
     key=["ref"],
     look_up=lookups.look_up_products,
-    description="Creates or updates products, by their <b>ref</b>, in the default currency.",
+    other_kinds=OTHER_KINDS,
+    description="Creates or updates products, by their <b>ref</b>.",
 )
 def apply_products(session: Session, rows: list[Row]) -> None:
     # Looked up again, since a product may have come or gone after the rows were checked.
@@ -31,7 +32,12 @@ def apply_products(session: Session, rows: list[Row]) -> None:
         known = lookups.combinations_by(session, "ref", refs, Combination.product_id)
     for row in rows:
         row.values["id"] = known[row.values["ref"]].id
-    titles = {known[row.values["ref"]].product_id: row.values["title"] for row in rows}
+    # Only those that change, or a product's other rows would bring its old title back.
+    titles = {
+        known[row.values["ref"]].product_id: row.values["title"]
+        for row in rows
+        if not row.values.get("keeps_its_title")
+    }
     update_rows(session, Product, [{"id": key, "title": title} for key, title in titles.items()])
     apply_stock(session, [row for row in rows if row.values.keys() & {"stock", "ean"}])
     apply_prices(session, [row for row in rows if "price" in row.values])
@@ -54,6 +60,7 @@ def _create(session: Session, rows: Sequence[Row]) -> None:
     one_of=["ref", "id"],
     key=["id"],
     look_up=lookups.look_up_stock,
+    other_kinds=OTHER_KINDS,
     description="Sets the stock of existing products, by their <b>ref</b> or their <b>id</b>.",
 )
 def apply_stock(session: Session, rows: list[Row]) -> None:
@@ -74,6 +81,7 @@ def apply_stock(session: Session, rows: list[Row]) -> None:
     one_of=["ref", "id"],
     key=["id", "currency"],
     look_up=lookups.look_up_prices,
+    other_kinds=OTHER_KINDS,
     description="Sets the prices of existing products. An empty currency means the default one.",
 )
 def apply_prices(session: Session, rows: list[Row]) -> None:

@@ -6,11 +6,23 @@ from typing import Any
 from sqlalchemy import select
 from sqlalchemy.orm import Session
 
-from shop.catalog.columns import names_another_currency
+import shop
+from shop.catalog.columns import SPELLINGS
 from shop.catalog.models import Combination, Currency, Price, Product
 from shop.transfers import Row
 
 _c = Combination.__table__.c
+_title = select(Product.title).where(Product.id == _c.product_id).scalar_subquery().label("title")
+_SIGNS = {"€": "EUR", "£": "GBP"}
+
+
+class ForeignIds(shop.ShopError, shop.UserFacingError, shop.UnrecoverableError):
+    def __init__(self, header: str) -> None:
+        super().__init__(
+            f"The file's ids seem to be another system's, as its column \"{header}\" names other "
+            'products. Name the column of references with --column ref="HEADER", or confirm the '
+            'ids with --column id="HEADER".'
+        )
 
 
 def combinations_by(
@@ -29,15 +41,37 @@ def prices_of(session: Session, ids: Iterable[int]) -> dict[tuple[int, str], Any
 
 def _match(session: Session, rows: Sequence[Row], *more: Any) -> list[tuple[Row, Any]]:
     column = "ref" if "ref" in rows[0].values else "id"
-    known = combinations_by(session, column, (row.values[column] for row in rows), *more)
+    is_preview = session.info.get("dry_run")
+    titles = [_title] if is_preview or column == "id" else []
+    known = combinations_by(session, column, (row.values[column] for row in rows), *more, *titles)
+    if column == "id" and rows[0].ignored():
+        _refuse_foreign_ids(session, rows, known)
     matched = []
     for row in rows:
         if found := known.get(row.values[column]):
             row.values["id"] = found[1]
+            if is_preview:
+                row.values |= {"ref": found.ref, "title": found.title}
             matched.append((row, found))
         else:
             row.refuse(f'The {column} "{row.values[column]}" is unknown: no product has it.')
     return matched
+
+
+def _refuse_foreign_ids(session: Session, rows: Sequence[Row], by_id: dict[int, Any]) -> None:
+    """The file's other columns may show that its ids are not ours: by refs, or by titles."""
+    ignored = [(by_id.get(row.values["id"]), row.ignored()) for row in rows]
+    for header in ignored[0][1]:
+        pairs = [(ours, cells[header]) for ours, cells in ignored if cells[header].isprintable()]
+        refs = combinations_by(session, "ref", (text for _, text in pairs if text))
+        is_foreign = any(
+            text in refs and refs[text].id != (ours and ours.id) for ours, text in pairs
+        )
+        if header.lower() in ("title", *SPELLINGS["title"]):
+            same = [ours.title.lower() == text.lower() for ours, text in pairs if ours and text]
+            is_foreign |= sum(same) < len(same) / 2
+        if is_foreign:
+            raise ForeignIds(header)
 
 
 def _set_currencies(session: Session, rows: Iterable[Row]) -> None:
@@ -47,18 +81,29 @@ def _set_currencies(session: Session, rows: Iterable[Row]) -> None:
     }
     default = next((code for code, is_default in currencies.items() if is_default), "")
     for row in rows:
-        code = row.values["currency"] = row.values.get("currency", default).upper()
+        stated = {
+            column: codes
+            for column in ("price", "promo_price")
+            if (codes := row.currencies(column)) is not None
+        }
+        named = next((min(codes) for codes in stated.values() if len(codes) == 1), default)
+        code = row.values.get("currency", named).upper()
+        code = row.values["currency"] = _SIGNS.get(code, code)
         if code not in currencies:
             row.refuse(
                 f'The currency "{code[:20]}" is unknown. The shop has: {", ".join(currencies)}.'
             )
-        for column in ("price", "promo_price"):
-            if names_another_currency(typed := row.typed(column), code):
-                row.refuse(f'The {column} "{typed}" is not in {code}. Give it a currency column.')
+        for column, codes in stated.items():
+            if code not in codes:
+                row.refuse(
+                    f'The {column} "{row.typed(column)}" is not in {code}, by its sign or its '
+                    "header. Give the currency's code, in a column named currency."
+                )
 
 
 def look_up_stock(session: Session, rows: list[Row]) -> None:
-    for row, (ref, combination_id, stock, ean) in _match(session, rows, _c.stock, _c.ean):
+    for row, (ref, combination_id, stock, ean, *_) in _match(session, rows, _c.stock, _c.ean):
+        row.values.pop("unit", None)
         row.old = {"ref": ref, "id": combination_id, "stock": stock, "ean": ean}
 
 
@@ -66,18 +111,26 @@ def look_up_prices(session: Session, rows: list[Row]) -> None:
     matched = _match(session, rows)
     _set_currencies(session, rows)
     prices = prices_of(session, (found.id for _, found in matched))
-    for row, (ref, combination_id) in matched:
+    for row, (ref, combination_id, *_) in matched:
         if price := prices.get((combination_id, row.values["currency"])):
             row.old = {"ref": ref, "id": combination_id, **price._mapping}
 
 
 def look_up_products(session: Session, rows: list[Row]) -> None:
-    title = select(Product.title).where(Product.id == _c.product_id).scalar_subquery()
     refs = (row.values["ref"] for row in rows)
-    known = combinations_by(session, "ref", refs, _c.stock, _c.ean, title.label("title"))
+    known = combinations_by(session, "ref", refs, _c.stock, _c.ean, _c.product_id, _title)
     prices = prices_of(session, (found.id for found in known.values()))
     _set_currencies(session, (row for row in rows if "price" in row.values))
+    retitled: dict[int, Row] = {}
     for row in rows:
+        row.values.pop("unit", None)
+        if "price" not in row.values:
+            row.values.pop("currency", None)
         if found := known.get(row.values["ref"]):
-            price = prices.get((found.id, row.values.get("currency", "")))
-            row.old = {**found._mapping, "price": price and price.price}
+            currency, title = row.values.get("currency", ""), row.values["title"]
+            price = prices.get((found.id, currency))
+            row.old = {**found._mapping, "price": price and price.price, "currency": currency}
+            if title == found.title:
+                row.values["keeps_its_title"] = True
+            elif (first := retitled.setdefault(found.product_id, row)).values["title"] != title:
+                row.refuse(f"Row {first.number} gives the same product another title.")

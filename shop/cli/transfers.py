@@ -73,7 +73,7 @@ def _launch(draft: launching.Draft, background: bool) -> Transfer:
     multiple=True,
     callback=_pairs,
     metavar="NAME=HEADER",
-    help="Say which header a column has.",
+    help="Say which header, or path, a column has. - leaves it out.",
 )
 @click.option(
     "--decimal",
@@ -200,10 +200,16 @@ def _report(transfer: Transfer, output_format: str) -> None:
         _report_import(outcome)
 
 
+def _shown_columns(changes: list[dict[str, Any]]) -> list[str]:
+    return [name for name in changes[0] if name != "title" or any(each[name] for each in changes)]
+
+
 def _report_import(outcome: dict[str, Any]) -> None:
+    for notice in outcome.get("notices", ()):
+        say(notice)
     if outcome.get("dry_run"):
         if outcome["changes"]:
-            print_table(outcome["changes"])
+            print_table(changes := outcome["changes"], _shown_columns(changes))
         if outcome["more_changes"]:
             click.echo(f"And {outcome['more_changes']} more changes.")
         click.echo(

@@ -35,8 +35,9 @@ def run_export(runtime: Runtime, transfer: Transfer, hold: Hold) -> None:
             raise Refused(f'There is nothing to export: "{kind.name}" has no rows{period}.')
         with connection.execution_options(yield_per=_AT_ONCE).execute(query) as result:
             rows = _counted(result.partitions(_AT_ONCE), hold)
-            semicolons = transfer.options["semicolons"]
-            write_table(file, kind.columns, rows, name=transfer.file_name, semicolons=semicolons)
+            name, semicolons = transfer.file_name, transfer.options["semicolons"]
+            texts = _text_columns(kind, query)
+            write_table(file, kind.columns, rows, name=name, semicolons=semicolons, texts=texts)
     path = records.stored_path(runtime, file)
     try:
         runtime.database.atomically(
@@ -45,6 +46,11 @@ def run_export(runtime: Runtime, transfer: Transfer, hold: Hold) -> None:
     except BaseException:
         file.unlink()
         raise
+
+
+def _text_columns(kind: ExportKind, query: Any) -> list[str]:
+    selected = zip(kind.columns, getattr(query, "selected_columns", ()), strict=False)
+    return [name for name, column in selected if isinstance(column.type, sa.String)]
 
 
 def _start_of(runtime: Runtime, kind: ExportKind, day: date) -> date:

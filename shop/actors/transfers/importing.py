@@ -1,22 +1,24 @@
 """An import: check every row with no lock held, then apply the good ones in one transaction."""
 
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import closing
 from dataclasses import dataclass
-from pathlib import Path
+from functools import partial
 from typing import Any
 
 from sqlalchemy.orm import Session
 
 from shop.actors.transfers import records
-from shop.actors.transfers.files.reading import ReadOptions, open_table
+from shop.actors.transfers.files.reading import REFUSAL_HEADERS, ReadOptions, open_table
+from shop.actors.transfers.files.table import Table
 from shop.actors.transfers.files.writing import write_table
 from shop.actors.transfers.holding import Hold
-from shop.actors.transfers.kinds import ImportKind, imports, kind_named
+from shop.actors.transfers.kinds import ImportKind, Row, imports, kind_named
 from shop.actors.transfers.loading import RowLoader
 from shop.actors.transfers.records import IMPORT, Transfer
 from shop.actors.transfers.staging import Staging, shown
 from shop.db.bulk import prefer_indexes
+from shop.db.dialects import storable
 from shop.errors import Refused
 from shop.jobs.events import dispatch
 from shop.jobs.runtime import Runtime
@@ -59,45 +61,44 @@ def run_import(runtime: Runtime, transfer: Transfer, hold: Hold) -> None:
             "share the web server's data folder."
         )
     dry_run = transfer.options["dry_run"]
-    with closing(Staging(kind.key, keep_old=dry_run)) as staging:
-        count = _check(
-            runtime, kind, transfer.file, ReadOptions(**transfer.options["read"]), staging, hold
-        )
-        staging.merge_repeats()
-        if dry_run:
-            outcome = _outcome(runtime, staging, count) | _preview(kind, staging)
-            runtime.database.atomically(lambda connection: hold.finish(connection, outcome))
-        else:
-            _apply(runtime, kind, transfer, staging, count, hold)
-
-
-def _check(
-    runtime: Runtime,
-    kind: ImportKind,
-    file: Path,
-    options: ReadOptions,
-    staging: Staging,
-    hold: Hold,
-) -> int:
-    count = 0
-    with open_table(file, kind.columns, options, file.parent) as table:
+    options = ReadOptions(**transfer.options["read"])
+    with (
+        open_table(transfer.file, kind.columns, options, transfer.file.parent) as table,
+        closing(Staging(kind.key, keep_old=dry_run)) as staging,
+    ):
         hold.total = table.expected_rows
+        count = 0
         for rows in RowLoader(kind, table, options.decimal).batches():
-            if kind.look_up and (good := [row for row in rows if not row.refusal]):
-                # A Session for each batch, so that no snapshot stays open for the whole file.
-                with Session(runtime.database.engine) as session:
-                    prefer_indexes(session)
-                    kind.look_up(session, good)
+            _look_up(runtime, kind, rows, dry_run)
             staging.add(rows)
             hold.advance(count := count + len(rows))
-    return count
+        staging.merge_repeats()
+        if dry_run:
+            outcome = _outcome(runtime, table, staging, count) | _preview(kind, staging)
+            runtime.database.atomically(lambda connection: hold.finish(connection, outcome))
+        else:
+            tell = partial(_outcome, runtime, table, staging, count)
+            _apply(runtime, kind, transfer, staging, hold, tell)
+
+
+def _look_up(runtime: Runtime, kind: ImportKind, rows: list[Row], dry_run: bool) -> None:
+    if kind.look_up and (good := [row for row in rows if not row.refusal]):
+        # A Session for each batch, so that no snapshot stays open for the whole file.
+        with Session(runtime.database.engine, info={"dry_run": dry_run}) as session:
+            prefer_indexes(session)
+            kind.look_up(session, good)
 
 
 def _apply(
-    runtime: Runtime, kind: ImportKind, transfer: Transfer, staging: Staging, count: int, hold: Hold
+    runtime: Runtime,
+    kind: ImportKind,
+    transfer: Transfer,
+    staging: Staging,
+    hold: Hold,
+    find_outcome: Callable[[], dict[str, Any]],
 ) -> None:
     # Before any lock is taken, and again only if applying refuses more.
-    outcome = _outcome(runtime, staging, count)
+    outcome = find_outcome()
     hold.has_the_only_lock = runtime.database.is_sqlite
     with transaction() as session:
         prefer_indexes(session)
@@ -106,9 +107,9 @@ def _apply(
             kind.apply(session, rows)
             session.flush()
             staging.note_refusals(rows)
-            hold.advance(count)
+            hold.advance(outcome["imported"] + outcome["refused"])
         if staging.refused != outcome["refused"]:
-            outcome = _outcome(runtime, staging, count)
+            outcome = find_outcome()
         ending = (kind.name, transfer.id, session, outcome["imported"], outcome["refused"])
         dispatch(ImportFinished(*ending))
         if outcome["imported"]:
@@ -116,17 +117,31 @@ def _apply(
         hold.finish(session.connection(), outcome)
 
 
-def _outcome(runtime: Runtime, staging: Staging, count: int) -> dict[str, Any]:
-    errors = ({"row": number, "reason": reason} for number, reason in staging.refusals())
-    outcome = {"imported": count - staging.refused, "refused": staging.refused}
-    if not staging.refused:
-        return outcome | {"errors": []}
-    table = records.new_file(runtime, IMPORT, "refused.csv")
-    write_table(table, ["row", "reason"], staging.refusals())
-    return outcome | {
-        "errors": _first(errors),
-        "refusals_path": records.stored_path(runtime, table),
+def _outcome(runtime: Runtime, table: Table, staging: Staging, count: int) -> dict[str, Any]:
+    outcome = {
+        "imported": count - staging.refused,
+        "refused": staging.refused,
+        "errors": _first(
+            {"row": number, "reason": reason} for number, reason in staging.refusals()
+        ),
+        "notices": [storable(text, 5000) for text in table.notices()],
     }
+    if staging.refused:
+        file = records.new_file(runtime, IMPORT, "refused.csv")
+        headers, cells_of = table.as_flat_file()
+        write_table(file, [*REFUSAL_HEADERS, *headers], _refused_rows(table, staging, cells_of))
+        outcome["refusals_path"] = records.stored_path(runtime, file)
+    return outcome
+
+
+def _refused_rows(
+    table: Table, staging: Staging, cells_of: Callable[[Sequence[Any]], Sequence[Any]]
+) -> Iterator[list[Any]]:
+    """The file is read once more, so that no good row pays for keeping its cells."""
+    rows = table.rows()
+    for number, reason in staging.refusals():
+        cells = next(cells for each, cells in rows if each == number)
+        yield [number, reason, *cells_of(cells)]
 
 
 def _preview(kind: ImportKind, staging: Staging) -> dict[str, Any]:
@@ -148,11 +163,13 @@ def _preview(kind: ImportKind, staging: Staging) -> dict[str, Any]:
                 label = shown(
                     next((new[name] for name in kind.columns.spellings if name in new), "")
                 )
+                title = shown(row.values.get("title", old.get("title")))
                 for name, value in differing.items():
                     before, after = shown(old.get(name))[:200], shown(value)[:200]
                     yield {
                         "row": row.number,
                         "item": label[:200],
+                        "title": title[:200],
                         "column": name,
                         "old": before,
                         "new": after,
@@ -169,6 +186,6 @@ def _first(entries: Iterator[dict[str, Any]]) -> list[dict[str, Any]]:
     for entry in entries:
         kept.append(entry)
         # Stops while the longest possible entry still fits, so that none is taken and dropped.
-        if (room := room - len(str(entry).encode())) < 2600:
+        if (room := room - len(str(entry).encode())) < 3400:
             break
     return kept

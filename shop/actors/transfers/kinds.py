@@ -7,7 +7,9 @@ from typing import Any, TypeVar
 from marshmallow import Schema
 from sqlalchemy.orm import Session
 
+from shop.actors.transfers.files.currencies import currencies_in
 from shop.actors.transfers.files.headers import Columns
+from shop.actors.transfers.files.table import Table, cell_at
 from shop.errors import ConfigurationError, WrongName, unknown_name
 from shop.jobs.registry import Register
 from shop.jobs.runtime import Runtime
@@ -18,7 +20,7 @@ T = TypeVar("T")
 class Row:
     """One row of an import, with the number that a spreadsheet shows for it."""
 
-    __slots__ = ("_cells", "_positions", "number", "old", "refusal", "values")
+    __slots__ = ("_cells", "_positions", "_table", "number", "old", "refusal", "values")
 
     def __init__(
         self,
@@ -35,6 +37,7 @@ class Row:
         self.refusal: str | None = None
         self._cells = cells
         self._positions = positions
+        self._table: Table | None = None
 
     def refuse(self, reason: str) -> None:
         self.refusal = self.refusal or reason
@@ -43,6 +46,24 @@ class Row:
         """The cell as the file has it. Only `look_up` sees this."""
         index = self._positions.get(column) if self._positions else None
         return "" if index is None or index >= len(self._cells) else str(self._cells[index])
+
+    def currencies(self, column: str) -> frozenset[str] | None:
+        """The codes that fit what the cell and its header say. None if they name no currency."""
+        if self._table is None or not (typed := self.typed(column)):
+            return None
+        stated = (currencies_in(typed), self._table.currencies_of_header(column))
+        known = [each for each in stated if each is not None]
+        return frozenset.intersection(*known) if known else None
+
+    def ignored(self) -> dict[str, str]:
+        """The cells that feed no column, by header. Empty if the user has vouched for an id."""
+        if (table := self._table) is None or table.has_a_confirmed_id:
+            return {}
+        return {table.headers[index]: _plain(cell_at(self._cells, index)) for index in table.unused}
+
+
+def _plain(cell: Any) -> str:
+    return str(int(cell) if isinstance(cell, float) and cell.is_integer() else cell).strip()
 
 
 Step = Callable[[Session, list[Row]], object]
@@ -83,6 +104,7 @@ def importer(
     key: Sequence[str] = (),
     look_up: Step | None = None,
     description: str = "",
+    other_kinds: Mapping[str, Sequence[str]] | None = None,
 ) -> Callable[[Apply], Apply]:
     """Decorates the function that writes a batch of good rows.
 
@@ -96,9 +118,20 @@ def importer(
         if column not in fields:
             raise ConfigurationError(f"The import {name}: {unknown_name('field', column, fields)}")
     required = [[column] for column, field in fields.items() if field.required]
+
+    def marked(mark: str) -> dict[str, Any]:
+        return {
+            name: value for name, field in fields.items() if (value := field.metadata.get(mark))
+        }
+
     columns = Columns(
         {column: (spellings or {}).get(column, ()) for column in fields},
         [one_of, *required] if one_of else required,
+        money=marked("money"),
+        qualifiers=marked("qualifies"),
+        inherited=marked("inherited"),
+        own_ids=marked("own_id"),
+        other_kinds=other_kinds or {},
     )
 
     def declare(apply: Apply) -> Apply:

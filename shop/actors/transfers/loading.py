@@ -9,7 +9,9 @@ from marshmallow import EXCLUDE, ValidationError, fields, missing
 
 from shop.actors.transfers.files import cells as reading
 from shop.actors.transfers.files.cells import CellError
-from shop.actors.transfers.files.reading import Table
+from shop.actors.transfers.files.currencies import currencies_in
+from shop.actors.transfers.files.sheets import BrokenRow, Rows
+from shop.actors.transfers.files.table import Table
 from shop.actors.transfers.kinds import ImportKind, Row
 
 BATCH = 2000
@@ -32,19 +34,33 @@ class RowLoader:
         )
 
     def batches(self) -> Iterator[list[Row]]:
-        source = self._table.rows()
+        source = self._table.rows(counting=True)
+        if self._table.system:
+            source = self._with_amounts(source)
         while lines := list(islice(source, BATCH)):
             yield self._load(lines)
 
+    def _with_amounts(self, source: Rows) -> Rows:
+        """Other systems leave out a stock that they do not track, and the price of a parent."""
+        table = self._table
+        amounts = [
+            table.positions[name]
+            for name, field in self._schema.load_fields.items()
+            if field.required and isinstance(field, fields.Number)
+        ]
+        for number, cells in source:
+            if len(cells) == len(table.headers) and any(cells[index] == "" for index in amounts):
+                table.skipped += 1
+            else:
+                yield number, cells
+
     def _load(self, lines: list[tuple[int, Sequence[Any]]]) -> list[Row]:
-        positions, width = self._table.positions, len(self._table.headers)
+        table, positions, width = self._table, self._table.positions, len(self._table.headers)
         rows = [Row(number, {}, cells, positions) for number, cells in lines]
         for row, (_, cells) in zip(rows, lines, strict=True):
-            if len(cells) > width:
-                try:
-                    self._table.check_width(cells)
-                except CellError as error:
-                    row.refuse(f"The row {error}.")
+            row._table = table
+            if len(cells) != width or type(cells) is BrokenRow:
+                row.refusal = table.flaw_in(cells)
         for name, index in positions.items():
             self._fill(
                 rows, name, [cells[index] if index < len(cells) else "" for _, cells in lines]
@@ -80,7 +96,8 @@ class RowLoader:
             try:
                 return deserialize(convert(cell)) if deserialize else convert(cell)
             except CellError as error:
-                return _Refusal(f"The {name} {reading.quoted(cell)} {error}.")
+                shown = "" if type(cell) is reading.Unusable else f" {reading.quoted(cell)}"
+                return _Refusal(f"The {name}{shown} {error}.")
             except ValidationError as error:
                 return _Refusal(
                     f"The {name} {reading.quoted(cell)} is refused: {_text(error.messages)}"
@@ -92,6 +109,8 @@ class RowLoader:
         if isinstance(field, fields.Number):
             clue = partial(self._table.decimal_mark, self._table.positions[name])
             number = partial(reading.number_of, mark=self._decimal, mark_in_column=clue)
+            if field.metadata.get("money") is False:
+                return lambda cell: _bare(cell, number(cell))
             return (
                 (lambda cell: _whole(number(cell))) if isinstance(field, fields.Integer) else number
             )
@@ -99,7 +118,7 @@ class RowLoader:
             return reading.truth_of
         if isinstance(field, fields.Date):
             return lambda cell: reading.date_of(cell).isoformat()
-        return reading.identifier_of
+        return reading.code_of if field.metadata.get("code") else reading.identifier_of
 
     def _load_whole(self, row: Row) -> None:
         if row.refusal:
@@ -110,6 +129,12 @@ class RowLoader:
             row.values = self._schema.load(given, unknown=EXCLUDE)
         except ValidationError as error:
             row.refuse(_text(error.messages))
+
+
+def _bare(cell: Any, number: Any) -> Any:
+    if type(cell) is str and currencies_in(cell) is not None:
+        raise CellError("has a unit or a currency. Write the number alone")
+    return number
 
 
 def _whole(number: Any) -> int:

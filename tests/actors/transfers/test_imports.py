@@ -70,6 +70,7 @@ def test_a_dry_run_shows_old_and_new_values_and_changes_nothing(catalog):
     assert outcome["changes"][0] == {
         "row": 2,
         "item": "BOWL",
+        "title": "Glazed bowl",
         "column": "stock",
         "old": "7",
         "new": "9",

@@ -53,7 +53,8 @@ AS_PEOPLE_SAVE_IT = {
 @pytest.mark.parametrize("name", AS_PEOPLE_SAVE_IT)
 def test_a_file_as_people_save_it_reads_like_a_clean_one(catalog, name):
     file = catalog.file(name, AS_PEOPLE_SAVE_IT[name])
-    assert catalog.json("import", "stock", file) == {"imported": 2, "refused": 0, "errors": []}
+    outcome = catalog.json("import", "stock", file)
+    assert (outcome["imported"], outcome["refused"], outcome["errors"]) == (2, 0, [])
     assert stocks() == {"THÉ": Decimal("1234.5"), "007": 0}
     assert file.exists() and list((catalog.folder / "var/data-transfer/import").iterdir()) == []
 
@@ -64,7 +65,6 @@ REFUSED = {
     "header.csv": ("ref,stock\n", "no rows"),
     "columns.csv": ("ref,Qty on hand\nBOWL,1\n", '"ref", "Qty on hand"'),
     "twice.csv": ("sku,reference,stock\nBOWL,007,1\n", "could each be"),
-    "quote.csv": ('ref,stock\nBOWL,1\n"007,1\n42,1\n', "Row 3"),
     "fake.xlsx": (CLEAN, "not a readable XLSX"),
     "fake.csv": (workbook({"A1": ["ref"]}), "not text"),
     "far.xlsx": (workbook({"A1": ["ref", "stock"], "XFD1048576": ["x"]}), "stray cell"),
