@@ -10,7 +10,7 @@ from typing import Any
 from flask import has_request_context, render_template
 from jinja2 import TemplatesNotFound
 
-from shop.actors.mail.packing import one_line
+from shop.actors.mail.folding import one_line
 from shop.errors import Refused
 from shop.jobs.flask_context import babel_of
 from shop.jobs.runner import in_job_context

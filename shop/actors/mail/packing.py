@@ -4,12 +4,13 @@ import copy
 import re
 import time
 from dataclasses import dataclass
-from email import policy, utils
+from email import encoders, policy, utils
 from email.errors import MessageError
 from email.message import EmailMessage
-from typing import Any
 
+from shop.actors.mail.addresses import with_ascii_domain
 from shop.actors.mail.flask_mail import converted, is_from_flask_mail
+from shop.actors.mail.folding import fold_headers, one_line
 from shop.actors.mail.settings import default_sender
 from shop.errors import Refused
 from shop.jobs.runtime import Runtime
@@ -17,8 +18,6 @@ from shop.jobs.runtime import Runtime
 # Leaves room for JSON's escapes under the 15 MB of a job.
 MAX_MAIL_BYTES = 14 * 2**20
 _ADDRESS = re.compile(r'(?:[^\s\x00-\x1f@<>,;:"]+|"[ !#-~]+")@[^\s\x00-\x1f@<>,;"]+')
-_LINE_BREAKS = re.compile(r"[\r\n\v\f\x00\x1c-\x1e\x85\u2028\u2029]+")
-_ADDRESS_HEADERS = ("From", "Sender", "Reply-To", "To", "Cc")
 
 
 @dataclass(frozen=True)
@@ -34,10 +33,6 @@ class PackedMail:
     def addressee(self) -> str:
         others = len(self.recipients) - 1
         return self.recipients[0] + (f" and {others} more" if others else "")
-
-
-def one_line(text: str) -> str:
-    return _LINE_BREAKS.sub(" ", text).strip()
 
 
 def pack(runtime: Runtime, message: object, mail_id: str, leaves_at: float = 0) -> PackedMail:
@@ -57,7 +52,11 @@ def _pack(runtime: Runtime, message: EmailMessage, mail_id: str, leaves_at: floa
     if not message["From"] and (default := default_sender(runtime)):
         del message["From"]
         message["From"] = one_line(default)
+    for part in message.walk():
+        fold_headers(part)
     senders = _addresses(message, "Sender") or _addresses(message, "From")
+    # Only to refuse one that is not valid.
+    _addresses(message, "From", "Reply-To")
     if not senders:
         raise Refused("The mail has no sender. Give it a From header, or set MAILER_FROM.")
     recipients = list(dict.fromkeys(_addresses(message, "To", "Cc", "Bcc")))
@@ -67,13 +66,8 @@ def _pack(runtime: Runtime, message: EmailMessage, mail_id: str, leaves_at: floa
     if not message["Date"]:
         message["Date"] = utils.formatdate(max(leaves_at, time.time()), localtime=True)
     if not message["Message-ID"]:
-        domain = senders[0].rpartition("@")[2]
-        message.set_raw("Message-ID", f"<{mail_id}@{domain if domain.isascii() else 'localhost'}>")
-    needs_utf8 = not "".join(_addresses(message, *_ADDRESS_HEADERS)).isascii()
-    wire = policy.SMTP.clone(utf8=needs_utf8, cte_type="7bit", refold_source="none")
-    for part in message.walk():
-        _keep_headers_whole(part, wire)
-    source = message.as_bytes(policy=wire)
+        message.set_raw("Message-ID", f"<{mail_id}@{senders[0].rpartition('@')[2]}>")
+    source = on_the_wire(message)
     if len(source) > MAX_MAIL_BYTES:
         raise Refused(
             f"The mail takes {len(source) / 2**20:.1f} MB once encoded, and the size limit is "
@@ -85,6 +79,23 @@ def _pack(runtime: Runtime, message: EmailMessage, mail_id: str, leaves_at: floa
     )
 
 
+def on_the_wire(message: EmailMessage) -> bytes:
+    """For a message whose headers are folded."""
+    needs_utf8 = not all(value.isascii() for _, value in message.raw_items() if type(value) is str)
+    for part in message.walk():
+        # Python would do it by a table of charsets, which importing Flask-Mail changes.
+        is_raw = part.get("Content-Transfer-Encoding", "8bit").lower() in ("7bit", "8bit", "binary")
+        if (
+            is_raw
+            and isinstance(data := part.get_payload(decode=True), bytes)
+            and not data.isascii()
+        ):
+            del part["Content-Transfer-Encoding"]
+            encoders.encode_base64(part)
+    wire = policy.SMTP.clone(utf8=needs_utf8, cte_type="7bit", refold_source="none")
+    return message.as_bytes(policy=wire)
+
+
 def _addresses(message: EmailMessage, *names: str) -> list[str]:
     found = []
     for name in names:
@@ -92,18 +103,5 @@ def _addresses(message: EmailMessage, *names: str) -> list[str]:
             for address in header.addresses:
                 if not _ADDRESS.fullmatch(address.addr_spec):
                     raise Refused(f'The mail\'s {name} header, "{header}", is no valid address.')
-                found.append(address.addr_spec)
+                found.append(with_ascii_domain(address.addr_spec))
     return found
-
-
-def _keep_headers_whole(part: EmailMessage, wire: Any) -> None:
-    """Python decodes an encoded line break in a header, and some versions write it out as one."""
-    headers = part.items()
-    if any(_LINE_BREAKS.search(value) for _, value in headers):
-        for name, _ in headers:
-            del part[name]
-        for name, value in headers:
-            part[name] = one_line(value) if _LINE_BREAKS.search(value) else value
-        for name, value in part.items():
-            if re.search(r"[\r\n][^\n \t]", wire.fold(name, value)):
-                raise Refused(f"The mail's {name} header holds a line break. Remove it.")
