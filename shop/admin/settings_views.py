@@ -6,8 +6,8 @@ from typing import Any
 from flask import request
 
 from shop.actors.mail import settings
+from shop.actors.mail.answers import MailDeferred
 from shop.actors.mail.delivery import send_test_mail
-from shop.actors.mail.smtp import MailDeferred
 from shop.admin.guard import audit, back_to, route
 from shop.admin.language import _
 from shop.admin.pages import render, tell

@@ -9,7 +9,8 @@ from collections.abc import Iterator
 from contextlib import suppress
 from pathlib import Path
 
-_OURS = ("actor", "listen", "recurring", "on_reset", "on_cache_clear", "importer", "exporter")
+_HOOKS = ("on_reset", "on_cache_clear", "oauth_token")
+_OURS = ("actor", "listen", "recurring", "importer", "exporter", *_HOOKS)
 _ANY_OF_OURS = "|".join(_OURS)
 _USE = re.compile(rf"\bshop\.(?:\w+\.)?(?:{_ANY_OF_OURS})\b|(?<![\w.])(?:{_ANY_OF_OURS})[(,]")
 _IMPORT_OF_SHOP = re.compile(r"^(?:from|import) .*\bshop\b", re.MULTILINE)

@@ -1,51 +1,29 @@
-"""Handing a mail to an SMTP server, and telling its answers apart."""
+"""Handing a mail to an SMTP server, on a connection that its thread may keep."""
 
-import base64
-import re
 import smtplib
-import socket
-import ssl
 import threading
 import time
 from collections.abc import Sequence
 from contextlib import suppress
 from typing import NamedTuple
-from urllib.parse import quote
 
+from shop.actors.mail.answers import Answer, MailDeferred, MailRefused, NoSuchMailbox
+from shop.actors.mail.connecting import connect, in_words, trouble_of, without_credentials
 from shop.actors.mail.packing import PackedMail
 from shop.actors.mail.settings import Mailer
-from shop.errors import Refused, ShopError, UserFacingError, chain_of
 
 # Firewalls forget a silent connection without telling either end.
 _LONGEST_IDLE = 60
+# RFC 5321. A server that is given up on by then may yet deliver, and the retry doubles the mail.
+_AFTER_DATA = 600
+_NO_UTF8 = Answer(553, "This mail server lacks SMTPUTF8, which an accented address needs.")
 _kept = threading.local()
-
-
-class MailDeferred(ShopError, UserFacingError):
-    """A later attempt may succeed."""
-
-    smtp_code = 0
-
-
-class MailRefused(Refused):
-    smtp_code = 0
-
-
-class Answer(NamedTuple):
-    code: int
-    text: str
-
-    def __str__(self) -> str:
-        return f"{self.code} {self.text}"
 
 
 class Report(NamedTuple):
     accepted: list[str]
     refused: dict[str, Answer]
     answer: str
-
-
-_NO_UTF8 = Answer(553, "This mail server lacks SMTPUTF8, which an accented address needs.")
 
 
 def hand_over(mailer: Mailer, mail: PackedMail, recipients: Sequence[str], keep: bool) -> Report:
@@ -60,7 +38,7 @@ def hand_over(mailer: Mailer, mail: PackedMail, recipients: Sequence[str], keep:
             smtp.close()
             smtp = None
         if smtp is None:
-            smtp = _connect(mailer)
+            smtp = connect(mailer)
             _begin(smtp, mail, recipients)
         report = _finish(smtp, mail, recipients)
         if keep and report.accepted:
@@ -69,14 +47,13 @@ def hand_over(mailer: Mailer, mail: PackedMail, recipients: Sequence[str], keep:
             with suppress(OSError):
                 smtp.sock.settimeout(1)
                 smtp.quit()
-        return report._replace(answer=_without_credentials(mailer, report.answer))
+        return report._replace(answer=without_credentials(mailer, report.answer))
     except smtplib.SMTPResponseException as error:
-        raise refusal(mailer, {"": _answer(error.smtp_code, error.smtp_error)}) from None
-    except (OSError, UnicodeError) as error:
-        timed_out = any(isinstance(link, TimeoutError) for link in chain_of(error))
-        cause = f"it was silent for {mailer.timeout:g} seconds" if timed_out else str(error)
-        text = f"The mail server {mailer} cannot be used: {_without_credentials(mailer, cause)}."
-        raise MailDeferred(text) from None
+        if (answer := Answer.of(error.smtp_code, error.smtp_error)).is_about_our_account:
+            raise trouble_of(mailer, answer) from None
+        raise refusal(mailer, {"": answer}) from None
+    except OSError as error:
+        raise MailDeferred(in_words(mailer, error)) from None
     finally:
         if smtp:
             smtp.close()
@@ -85,73 +62,20 @@ def hand_over(mailer: Mailer, mail: PackedMail, recipients: Sequence[str], keep:
 def refusal(mailer: Mailer, refused: dict[str, Answer]) -> MailDeferred | MailRefused:
     """Final only if every answer is."""
     answers = "; ".join(f"{each}{who and f' (for {who})'}" for who, each in refused.items())
-    text = f"The mail server answered: {_without_credentials(mailer, answers)}"
+    text = f"The mail server answered: {without_credentials(mailer, answers)}"
     code = min(answer.code for answer in refused.values())
-    error = MailRefused(text) if code >= 500 else MailDeferred(text)
+    are_dead = all(who and answer.says_no_such_mailbox for who, answer in refused.items())
+    error: MailDeferred | MailRefused = (
+        MailDeferred(text) if code < 500 else NoSuchMailbox(text) if are_dead else MailRefused(text)
+    )
     error.smtp_code = code
     return error
-
-
-def _without_credentials(mailer: Mailer, text: str) -> str:
-    name, password = mailer.username, mailer.password
-    encoded = [_base64(each) for each in (f"\0{name}\0{password}", password, name) if each]
-    for secret in (*encoded, quote(password, safe=""), password) if password else ():
-        text = text.replace(secret, "***")
-    return re.sub(rf"(?<![\w.]){re.escape(name)}(?!\w)", "***", text) if name else text
-
-
-def _base64(text: str) -> str:
-    return base64.b64encode(text.encode()).decode()
-
-
-def _answer(code: int, text: bytes | str) -> Answer:
-    words = text if isinstance(text, str) else text.decode(errors="replace")
-    return Answer(code, " ".join(words.split()))
 
 
 def _expect(reply: tuple[int, bytes], *codes: int) -> Answer:
     if reply[0] not in codes:
         raise smtplib.SMTPResponseException(*reply)
-    return _answer(*reply)
-
-
-def _connect(mailer: Mailer) -> smtplib.SMTP:
-    address = (mailer.host, mailer.port, socket.gethostname())
-    is_private = mailer.scheme == "smtps"
-    smtp = (
-        smtplib.SMTP_SSL(*address, timeout=mailer.timeout, context=_tls(mailer))
-        if is_private
-        else smtplib.SMTP(*address, timeout=mailer.timeout)
-    )
-    try:
-        smtp.ehlo_or_helo_if_needed()
-        if not is_private and mailer.auto_tls and smtp.has_extn("starttls"):
-            smtp.starttls(context=_tls(mailer))
-            smtp.ehlo_or_helo_if_needed()
-            is_private = True
-        exposed = mailer.username and mailer.auto_tls and not mailer.is_local
-        if not is_private and (mailer.require_tls or exposed):
-            raise MailRefused(
-                f"The mail server {mailer} offers no encryption, so nothing was sent to it. "
-                "Use smtps://, or accept the risk with ?auto_tls=false."
-            )
-        if not (mailer.username + mailer.password).isascii():
-            # smtplib's own login takes only ASCII.
-            proof = _base64(f"\0{mailer.username}\0{mailer.password}")
-            _expect(smtp.docmd("AUTH", f"PLAIN {proof}"), 235)
-        elif mailer.username:
-            smtp.login(mailer.username, mailer.password)
-    except BaseException:
-        smtp.close()
-        raise
-    return smtp
-
-
-def _tls(mailer: Mailer) -> ssl.SSLContext:
-    context = ssl.create_default_context(cafile=mailer.cafile)
-    if not mailer.verify_peer:
-        context.check_hostname, context.verify_mode = False, ssl.CERT_NONE
-    return context
+    return Answer.of(*reply)
 
 
 def _begin(smtp: smtplib.SMTP, mail: PackedMail, recipients: Sequence[str]) -> None:
@@ -179,11 +103,16 @@ def _finish(smtp: smtplib.SMTP, mail: PackedMail, recipients: Sequence[str]) -> 
     refused = {}
     for recipient in recipients:
         can_be_named = recipient.isascii() or smtp.has_extn("smtputf8")
-        answer = _answer(*smtp.rcpt(recipient)) if can_be_named else _NO_UTF8
+        answer = Answer.of(*smtp.rcpt(recipient)) if can_be_named else _NO_UTF8
         if answer.code not in (250, 251):
+            if answer.is_about_our_account:
+                raise smtplib.SMTPResponseException(*answer)
             refused[recipient] = answer
     accepted = [recipient for recipient in recipients if recipient not in refused]
     if not accepted:
         return Report([], refused, "")
+    assert smtp.sock
+    smtp.sock.settimeout(max(_AFTER_DATA, smtp.timeout))
     answer = _expect(smtp.data(mail.source.encode(errors="surrogateescape")), 250)
+    smtp.sock.settimeout(smtp.timeout)
     return Report(accepted, refused, str(answer))
