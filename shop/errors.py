@@ -38,6 +38,15 @@ class Snooze(Exception):
         super().__init__(self.seconds, whole_actor)
 
 
+class Hold(Snooze):
+    """The actor waits, and the job only for that. So lifting the hold frees them all at once."""
+
+    def __init__(self, seconds: float, at_most: float) -> None:
+        super().__init__(seconds, whole_actor=True)
+        # For how long one job may go on raising it.
+        self.at_most = at_most
+
+
 def _finite_seconds(given: float | timedelta, name: str) -> float:
     seconds = given.total_seconds() if isinstance(given, timedelta) else float(given)
     if not math.isfinite(seconds):

@@ -273,6 +273,24 @@ mail_receipts = _table(
     sa.Index("shop_mail_receipts_age", "accepted_at"),
 )
 
+# A mail server that has refused us at every try `since`. The next is `wait` after `tried_at`.
+mailer_troubles = _table(
+    "shop_mailer_troubles",
+    sa.Column("mailer", Name, primary_key=True),
+    _required("reason", sa.Text),
+    _required("since", Moment),
+    _required("tried_at", Moment),
+    _required("wait", sa.Double),
+)
+
+suppressions = _table(
+    "shop_suppressions",
+    # A digest.
+    sa.Column("address_key", Key, primary_key=True),
+    _required("why", Key),
+    _required("created_at", Moment),
+)
+
 mailings = _table(
     "shop_mailings",
     _id(),

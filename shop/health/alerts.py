@@ -50,6 +50,7 @@ _TOPICS = {
     "database": "the failed jobs' database",
     "broker": "the broker",
     "broker-filling": "the broker",
+    "mailer-held": "the mail server",
     "long-job": "long jobs",
     "actor-failing": "failed jobs",
     "unserved": "the queue %(queue)s",

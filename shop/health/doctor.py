@@ -10,6 +10,7 @@ from sqlalchemy import select
 from sqlalchemy.exc import SQLAlchemyError
 
 from shop.actors.mail.settings import describe_mailer, is_null_mailer, usable_mailer
+from shop.actors.mail.troubles import MAILING_MAIL, ORDER_MAIL
 from shop.actors.notify.channels import checked_urls
 from shop.brokers.codec import actor_named_in
 from shop.brokers.sql.counting import stored_bodies
@@ -120,7 +121,8 @@ def _holds(runtime: Runtime) -> Iterator[Finding]:
         moment = read_clock(connection)
         for actor, until in switches.times_of(connection, switches.HOLD).items():
             # A hold whose jobs were all cancelled stays until the next one, and holds nothing.
-            if connection.scalar(select(jobs.c.id).filter_by(actor=actor).limit(1)):
+            is_mail = actor in (ORDER_MAIL, MAILING_MAIL)
+            if not is_mail and connection.scalar(select(jobs.c.id).filter_by(actor=actor).limit(1)):
                 yield warning("actor-held", actor=actor, seconds=max(0, round(until - moment)))
         for actor, count, failed_job in blockages(connection):
             if failed_job:

@@ -127,6 +127,10 @@ WORDINGS = {
         "Links that jobs write begin with %(uri)s, which customers cannot open.",
         "Set DEFAULT_URI, or Flask's SERVER_NAME, to the shop's address.",
     ),
+    "mailer-held": Wording(
+        "Mail is held back. %(cause)s",
+        "The server is tried again in %(seconds)s seconds, or when the mail settings are saved.",
+    ),
     "no-mailer": Wording(
         "No mail server is set, so every mail fails.", "Set MAILER_DSN, or save the mail settings."
     ),

@@ -2,9 +2,14 @@
 
 from collections.abc import Iterator
 
+from sqlalchemy import select
+
+from shop.actors.mail.settings import account_of
+from shop.actors.mail.troubles import MAILING_MAIL, ORDER_MAIL, find_trouble
 from shop.config import positive_number
 from shop.db.actor_stats import read_attempts
 from shop.db.presence import was_served
+from shop.db.tables import jobs
 from shop.errors import Unavailable
 from shop.failed.listing import COUNT_CAP, Selection, count_failed
 from shop.health.findings import Finding, critical, warning
@@ -31,6 +36,7 @@ def incidents(runtime: Runtime, stats: Stats, max_wait: float) -> Iterator[Findi
     if stats.failed:
         count = f"{COUNT_CAP}+" if stats.failed > COUNT_CAP else stats.failed
         yield warning("failed-jobs", count=count)
+    yield from _held_mailers(runtime)
     yield from _unusual_actors(runtime, stats, max_wait)
     for task in statuses(runtime):
         if task.reason:
@@ -52,6 +58,19 @@ def _stalled_queues(runtime: Runtime, stats: Stats, seconds: float) -> Iterator[
                     continue
         facts = {"queue": name, "seconds": f"{seconds:g}"}
         yield warning("behind", **facts) if counted.workers else critical("unserved", **facts)
+
+
+def _held_mailers(runtime: Runtime) -> Iterator[Finding]:
+    accounts = {ORDER_MAIL: account_of(runtime, False), MAILING_MAIL: account_of(runtime, True)}
+    with runtime.database.read() as connection:
+        troubles = {
+            trouble.reason: max(0, round(trouble.next_try_in))
+            for actor, account in accounts.items()
+            if (trouble := find_trouble(connection, account))
+            and connection.scalar(select(jobs.c.id).filter_by(actor=actor).limit(1))
+        }
+    for cause, seconds in troubles.items():
+        yield critical("mailer-held", cause=cause, seconds=seconds)
 
 
 def _unusual_actors(runtime: Runtime, stats: Stats, max_wait: float) -> Iterator[Finding]:

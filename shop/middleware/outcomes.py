@@ -13,6 +13,7 @@ from shop.brokers.sql.table import AFRESH
 from shop.errors import (
     Cancelled,
     HandedBack,
+    Hold,
     InvalidJob,
     RetryLater,
     Snooze,
@@ -112,7 +113,7 @@ def _snoozed(delivery: Delivery, snooze: Snooze, wait: float | None) -> Outcome:
         others,
     )
     delivery.entry = delivery.tracker.entry("snoozed")
-    return Retry(wait, _HAS_RECORD)
+    return Retry(0 if isinstance(snooze, Hold) else wait, _HAS_RECORD)
 
 
 def _interrupted(delivery: Delivery) -> Outcome:

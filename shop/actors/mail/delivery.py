@@ -9,6 +9,7 @@ import hashlib
 import logging
 import time
 from collections.abc import Callable, Sequence
+from contextlib import nullcontext, suppress
 from dataclasses import dataclass
 from datetime import datetime
 from email.message import EmailMessage
@@ -17,14 +18,17 @@ from typing import Any
 import sqlalchemy as sa
 from sqlalchemy.exc import SQLAlchemyError
 
+from shop.actors.mail.addresses import address_key
 from shop.actors.mail.composing import assemble
 from shop.actors.mail.packing import PackedMail, pack
 from shop.actors.mail.settings import Mailer, mailer_flow, usable_mailer
 from shop.actors.mail.smtp import hand_over, refusal
+from shop.actors.mail.suppression import BOUNCED, suppress_keys
+from shop.actors.mail.troubles import ORDER_MAIL, end_trouble, holding_back_in_trouble
 from shop.brokers.codec import new_id
 from shop.db.dialects import insert_missing, now
 from shop.db.tables import mail_receipts
-from shop.errors import ShopError, summary_of
+from shop.errors import SchemaError, ShopError, summary_of
 from shop.jobs.actors import actor, start_time
 from shop.jobs.declaration import refuse_unless_it_ran
 from shop.jobs.events import listeners_of
@@ -70,7 +74,10 @@ def send_now(message: EmailMessage | Any) -> str:
 
 def send_test_mail(address: str) -> str:
     text = "This is a test mail from your shop. Its mail settings work."
-    return send_now(assemble(address, "Test mail", text, None))
+    answer, runtime = send_now(assemble(address, "Test mail", text, None)), current_runtime()
+    with suppress(SchemaError), runtime.database.write() as connection:
+        end_trouble(connection, usable_mailer(runtime).account)
+    return answer
 
 
 def send_test_copy(message: EmailMessage, address: str) -> str:
@@ -87,7 +94,7 @@ def _send_now(message: object, for_mailing: bool) -> str:
     return deliver_packed(runtime, mailer, mail)
 
 
-@actor(actor_name="shop.mail.deliver", describe='Mail to {mail.addressee}: "{mail.subject}"')
+@actor(actor_name=ORDER_MAIL, describe='Mail to {mail.addressee}: "{mail.subject}"')
 def deliver(mail: PackedMail, order_ref: str | None = None, code: str | None = None) -> None:
     runtime = current_runtime()
     once = current_run().is_from_a_queue
@@ -113,9 +120,16 @@ def deliver_packed(
     if not recipients:
         return "It had been delivered already."
     in_worker = current_run().in_worker
-    accepted, refused, answer = hand_over(mailer, mail, recipients, keep=in_worker)
+    # A recurring task runs in a worker too, and cannot be put off.
+    can_wait = once and in_worker
+    with holding_back_in_trouble(runtime, mailer.account) if can_wait else nullcontext():
+        accepted, refused, answer = hand_over(mailer, mail, recipients, keep=in_worker)
     if accepted and once:
         _record(runtime, mail, accepted, also_record)
+    if dead := [who for who, said in refused.items() if said.says_no_such_mailbox]:
+        # A shop with no queue may have no tables.
+        with suppress(SchemaError):
+            suppress_keys(map(address_key, dead), BOUNCED)
     if accepted and not known:
         by = "system" if in_worker else None
         _announce(MailSent(mail.id, accepted, mail.subject, order_ref, code, by))

@@ -1,11 +1,13 @@
 """Which mail server to use: the environment's, else the database's, else Flask-Mail's."""
 
+import hashlib
 import ipaddress
 import re
 from dataclasses import dataclass, field, replace
 from email import utils
 from urllib.parse import SplitResult, parse_qsl, quote, unquote, urlsplit
 
+from shop.actors.mail.troubles import end_trouble
 from shop.brokers.sql.flow import Flow, Rate
 from shop.config import Config, positive_number
 from shop.errors import ConfigurationError, Refused, ShopError, unknown_name
@@ -15,7 +17,8 @@ from shop.jobs.settings import as_bool, set_setting, setting_of
 from shop.jobs.transactions import transaction
 
 DSN, MAILING_DSN, FROM = "MAILER_DSN", "MAILING_MAILER_DSN", "MAILER_FROM"
-_OPTIONS = ("auto_tls", "require_tls", "verify_peer", "cafile", "timeout", "max_per_second")
+_TLS_OPTIONS = ("auto_tls", "require_tls", "verify_peer", "cafile")
+_OPTIONS = (*_TLS_OPTIONS, "timeout", "max_per_second", "local_domain", "auth")
 
 
 @dataclass(frozen=True)
@@ -31,9 +34,16 @@ class Mailer:
     cafile: str | None = None
     timeout: float = 30
     max_per_second: float | None = None
+    local_domain: str | None = None
+    uses_oauth: bool = False
 
     def __str__(self) -> str:
         return "null://" if self.is_null else f"{self.scheme}://{self.host}:{self.port}"
+
+    @property
+    def account(self) -> str:
+        """Tells two users of one server apart, and names neither."""
+        return f"{str(self)[:150]} {hashlib.sha256(self.username.encode()).hexdigest()[:8]}"
 
     @property
     def is_null(self) -> bool:
@@ -63,10 +73,13 @@ def parse_mailer(text: str, variable: str = DSN) -> Mailer:
 def _parse(url: SplitResult) -> Mailer:
     if url.scheme == "null":
         return Mailer("null")
-    if "@" in url.path + url.query + url.fragment:
+    is_smtp = url.scheme in ("smtp", "smtps")
+    if is_smtp and "@" in url.path + url.query + url.fragment:
         raise ValueError("an unescaped password")
-    if url.scheme not in ("smtp", "smtps") or not url.hostname:
-        raise ConfigurationError("write smtp://user:password@host:587, smtps://host or null://.")
+    if not (is_smtp and url.hostname):
+        raise ConfigurationError(
+            "name one SMTP server, as smtp://user:password@host:587 or smtps://host, or null://."
+        )
     options = dict(parse_qsl(url.query))
     for name in options.keys() - set(_OPTIONS):
         raise ConfigurationError(unknown_name("option", name, _OPTIONS))
@@ -76,7 +89,15 @@ def _parse(url: SplitResult) -> Mailer:
             raise ConfigurationError(f"{name} is true or false.")
         return value
 
-    rate = options.get("max_per_second")
+    rate = positive_number(options.get("max_per_second", "0"), "max_per_second", zero_allowed=True)
+    if (auth := options.get("auth", "").lower()) not in ("", "xoauth2") or (
+        auth and not url.username
+    ):
+        raise ConfigurationError("auth can only be xoauth2, and needs the user before the host.")
+    if not re.fullmatch(r"[\w.:\[\]-]*", local_domain := options.get("local_domain", ""), re.ASCII):
+        raise ConfigurationError(
+            "local_domain is this machine's full name, as in web.shop.example."
+        )
     return Mailer(
         # Port 465 speaks TLS from its first byte, whatever the scheme says.
         "smtps" if url.port == 465 else url.scheme,
@@ -89,7 +110,9 @@ def _parse(url: SplitResult) -> Mailer:
         verify_peer=flag("verify_peer", "true"),
         cafile=options.get("cafile"),
         timeout=positive_number(options.get("timeout", "30"), "timeout"),
-        max_per_second=positive_number(rate, "max_per_second") if rate else None,
+        max_per_second=rate or None,
+        local_domain=local_domain or None,
+        uses_oauth=bool(auth),
     )
 
 
@@ -154,6 +177,14 @@ def describe_mailer(runtime: Runtime, for_mailing: bool = False) -> str:
         return "invalid"
 
 
+def account_of(runtime: Runtime, for_mailing: bool) -> str:
+    """Empty if there is no usable mailer."""
+    try:
+        return mailer.account if (mailer := _chosen(runtime, for_mailing)) else ""
+    except Refused:
+        return ""
+
+
 def is_null_mailer(runtime: Runtime) -> bool:
     return "null://" in (describe_mailer(runtime), describe_mailer(runtime, for_mailing=True))
 
@@ -213,7 +244,8 @@ def save_server(runtime: Runtime, typed: ServerForm) -> None:
     forms = {"tls": "smtps://{}", "none": "smtp://{}?auto_tls=false"}
     dsn = forms.get(typed.security, "smtp://{}?require_tls=true").format(address)
     parse_mailer(dsn)
-    with transaction():
+    with transaction() as session:
+        end_trouble(session.connection())
         set_setting(DSN, dsn)
         set_setting(FROM, typed.sender)
         stop_workers()
