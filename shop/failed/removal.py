@@ -3,6 +3,7 @@
 import sqlalchemy as sa
 
 from shop.brokers.sql import keys
+from shop.db.database import Database
 from shop.db.dialects import delete_by_id, read_clock
 from shop.db.tables import failed_jobs, job_records, jobs
 from shop.failed.listing import CHUNK, Selection, chunks_of
@@ -15,10 +16,10 @@ _c = failed_jobs.c
 
 
 def remove(runtime: Runtime, selection: Selection) -> int:
-    return sum(_delete(runtime, ids) for ids in chunks_of(runtime, selection))
+    return sum(delete_failed(runtime, ids) for ids in chunks_of(runtime, selection))
 
 
-def _delete(runtime: Runtime, ids: list[int]) -> int:
+def delete_failed(runtime: Runtime, ids: list[int], database: Database | None = None) -> int:
     statement = delete_by_id(failed_jobs).where(_c.id.in_(ids), not_running)
 
     def delete(connection: sa.Connection) -> list[str]:
@@ -27,7 +28,7 @@ def _delete(runtime: Runtime, ids: list[int]) -> int:
         connection.execute(statement)
         return job_ids
 
-    job_ids = runtime.failure_database.atomically(delete)
+    job_ids = (database or runtime.failure_database).atomically(delete)
     # Their records hold exceptions too. If this is cut, the purge and the sweep finish it.
     not_queued = ~sa.exists().where(jobs.c.job_id == job_records.c.job_id)
     records = sa.delete(job_records).where(job_records.c.job_id.in_(job_ids), not_queued)
@@ -46,4 +47,6 @@ def purge(runtime: Runtime, days: float = KEPT_DAYS, dry_run: bool = False) -> i
         ids = list(connection.scalars(sa.select(_c.id).where(old)))
     if dry_run:
         return len(ids)
-    return sum(_delete(runtime, ids[start : start + CHUNK]) for start in range(0, len(ids), CHUNK))
+    return sum(
+        delete_failed(runtime, ids[start : start + CHUNK]) for start in range(0, len(ids), CHUNK)
+    )

@@ -25,9 +25,10 @@ from shop.jobs.job import Run
 from shop.jobs.keys import lane_columns
 from shop.jobs.runner import run_job
 from shop.jobs.runtime import Runtime
+from shop.jobs.subjects import mark_subject
 from shop.jobs.tracking import Conditions, StoredTracker
 from shop.records import batches
-from shop.records.store import DONE, FAILED, write_entries
+from shop.records.store import DONE, FAILED, WAITING, write_entries
 
 log = logging.getLogger("shop.failed")
 
@@ -101,6 +102,8 @@ def _queue_again(
                 batch_id=row.batch_id,
                 **_lane_if_known(runtime, job),
             )
+            if is_new:
+                mark_subject(target, job.actor, body, WAITING, "")
             if is_new and row.batch_id:
                 batches.count(target, row.batch_id, Counter({FAILED: -1}))
             moved.append(number)

@@ -12,13 +12,14 @@ import sqlalchemy as sa
 from shop.brokers.codec import SMALL_BYTES
 from shop.brokers.sql.table import WAITING
 from shop.db import switches
-from shop.db.dialects import as_bytes, delete_by_id, on_index
+from shop.db.dialects import Bytes, as_bytes, delete_by_id, on_index
 from shop.db.tables import jobs
 from shop.errors import Unreadable
 from shop.jobs import registry
 from shop.jobs.allow_list import read_job
 from shop.jobs.runner import check_arguments
 from shop.jobs.runtime import Runtime
+from shop.jobs.subjects import has_a_subject, mark_subject
 from shop.records import batches
 from shop.records.departures import Departure, after_departures
 from shop.records.started_keys import free_keys
@@ -44,6 +45,7 @@ _COLUMNS = (
     _c.batch_id,
     _c.queued_at,
 )
+_HEAD = sa.select(sa.func.substr(as_bytes(_c.body), 1, 1000, type_=Bytes))
 
 
 def cancel_equals(runtime: Runtime, connection: sa.Connection, key: str, reason: str) -> int:
@@ -98,6 +100,10 @@ def _remove(
         rows = connection.execute(locked).all()
         entries = (_entry(runtime, connection, row, reason) for row in rows)
         write_entries(connection, list(filter(None, entries)))
+        for row in rows:
+            if has_a_subject(row.actor):
+                head = connection.scalar(_HEAD.where(_c.id == row.id))
+                mark_subject(connection, row.actor, head or b"", CANCELLED, reason)
         connection.execute(delete_by_id(jobs).where(_c.id.in_([row.id for row in rows])))
         free_keys(connection, [row.job_id for row in rows if row.has_record or row.deaths])
         after_departures(

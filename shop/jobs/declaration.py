@@ -26,10 +26,10 @@ class NeverRan(ConfigurationError, Refused):
 
 class DeclaredActor(dramatiq.Actor[P, R]):
     # Set by the core's own actors. `subject` names what a failed job must keep from the
-    # purge. `mark_failed` joins the transaction that fails a job, with the ids that its
-    # arguments begin with, and the reason.
+    # purge. `mark_subject` joins the transaction that fails, cancels or replays a job, with the
+    # ids that its arguments begin with, its new state, and the reason.
     subject: str | None = None
-    mark_failed: Callable[[Connection, Sequence[int], str], None] | None = None
+    mark_subject: Callable[[Connection, Sequence[int], str, str], None] | None = None
     # Given the shop's Runtime.
     flow_from_settings: Callable[[Any], Flow | None] | None = None
 

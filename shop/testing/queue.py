@@ -10,15 +10,16 @@ from shop.actors.mail.packing import PackedMail
 from shop.brokers.claims import Claim
 from shop.brokers.codec import job_id_in
 from shop.errors import HandedBack, Interrupted
-from shop.failed.failures import mark_subject_failed
 from shop.failed.store import Failure
 from shop.jobs.actors import Actor
 from shop.jobs.runtime import Runtime
+from shop.jobs.subjects import has_a_subject, mark_subject
 from shop.jobs.switch_cache import SwitchCache
 from shop.jobs.tracking import Conditions
 from shop.middleware.attempt import attempt
 from shop.middleware.delivery import DONE, Delivery
 from shop.middleware.outcomes import add_follow_up
+from shop.records.store import FAILED
 from shop.testing.stand_in import SentJob, StandInQueue, as_call
 from shop.worker.settling import settle
 
@@ -137,9 +138,9 @@ class Jobs:
                     sent, failure.description, failure.reason, claim.attempts + 1, delivery.error
                 )
             )
-            if delivery.job and delivery.job.declared.mark_failed:
+            if has_a_subject(failure.actor):
                 with runtime.database.write() as connection:
-                    mark_subject_failed(connection, claim.body, failure)
+                    mark_subject(connection, failure.actor, claim.body, FAILED, failure.reason)
         return bool(delivery.called_at)
 
     def _deliver(self, runtime: Runtime, delivery: Delivery, interrupt: bool) -> Delivery:

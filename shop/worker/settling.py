@@ -17,8 +17,9 @@ from shop.brokers.dsn import Queue
 from shop.brokers.sql import table
 from shop.db import switches
 from shop.db.database import Database
-from shop.failed.failures import mark_subject_failed
 from shop.failed.store import Failure, store_failure
+from shop.jobs.cancelling import CANCELLED_REASON
+from shop.jobs.subjects import mark_subject
 from shop.middleware.delivery import CANCELLED, DONE, RELEASED, Delivery, Done, Dropped, Retry
 from shop.records import store
 from shop.records.batches import locked_by_others
@@ -80,11 +81,20 @@ def _store_failures(connection: Connection, deliveries: Sequence[Delivery]) -> N
     for each in deliveries:
         if isinstance(each.outcome, Failure):
             failed_ids.append(store_failure(connection, each.claim, each.outcome))
-            mark_subject_failed(connection, each.claim.body, each.outcome)
             if each.follow_up:
                 queue, job = each.follow_up
                 table.insert(connection, queue.row_name, [job])
     free_keys(connection, failed_ids)
+
+
+def _mark_subjects(connection: Connection, deliveries: Sequence[Delivery]) -> None:
+    for each in deliveries:
+        if isinstance(failure := each.outcome, Failure):
+            mark_subject(connection, failure.actor, each.claim.body, store.FAILED, failure.reason)
+        elif each.outcome is CANCELLED and each.job:
+            mark_subject(
+                connection, each.job.actor, each.claim.body, store.CANCELLED, CANCELLED_REASON
+            )
 
 
 def _write_records(connection: Connection, deliveries: Sequence[Delivery]) -> None:
@@ -130,7 +140,14 @@ def _move_keys_and_batches_on(connection: Connection, deliveries: Sequence[Deliv
 
 
 _STATES: dict[type, str] = {Done: store.DONE, Dropped: store.CANCELLED, Failure: store.FAILED}
-_STEPS = (_store_failures, _write_records, _change_holds, _change_rows, _move_keys_and_batches_on)
+_STEPS = (
+    _store_failures,
+    _mark_subjects,
+    _write_records,
+    _change_holds,
+    _change_rows,
+    _move_keys_and_batches_on,
+)
 
 
 def renew_leases(database: Database, deliveries: Iterable[Delivery]) -> None:

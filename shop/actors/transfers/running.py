@@ -20,6 +20,7 @@ from shop.jobs.actors import actor
 from shop.jobs.job import current_run
 from shop.jobs.reasons import shown_reason
 from shop.jobs.runtime import Runtime, current_runtime
+from shop.records.store import WAITING
 
 log = logging.getLogger("shop.transfers")
 
@@ -110,7 +111,11 @@ def _drop_upload(runtime: Runtime, transfer_id: int) -> None:
         transfer.file.unlink(missing_ok=True)
 
 
-def _fail_unless_held(connection: sa.Connection, ids: Sequence[int], reason: str) -> None:
+def _fail_unless_held(
+    connection: sa.Connection, ids: Sequence[int], state: str, reason: str
+) -> None:
+    if state == WAITING:
+        return
     unheld = _c.token.is_(None) | (_c.lease_until <= now())
     ours = (_c.id == ids[0]) & _c.state.in_((QUEUED, RUNNING)) & unheld
     ending = {"state": FAILED, "reason": reason, "finished_at": now(), "token": None}
@@ -118,4 +123,4 @@ def _fail_unless_held(connection: sa.Connection, ids: Sequence[int], reason: str
 
 
 run.subject = "transfer:{transfer_id}"
-run.mark_failed = _fail_unless_held
+run.mark_subject = _fail_unless_held
