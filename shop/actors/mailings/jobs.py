@@ -13,13 +13,16 @@ from typing import Any
 
 import sqlalchemy as sa
 
+from shop.actors.mail.answers import NoSuchMailbox, ServerTrouble
 from shop.actors.mail.delivery import deliver_packed
 from shop.actors.mail.packing import PackedMail, pack
 from shop.actors.mail.settings import mailer_flow, usable_mailer
+from shop.actors.mail.troubles import MAILING_MAIL
 from shop.actors.mailings import records
 from shop.actors.mailings.templates import Templates
+from shop.actors.mailings.unsubscribing import TOKEN, signer_for
 from shop.brokers.codec import new_id
-from shop.db.tables import mailing_recipients, mailings
+from shop.db.tables import mailing_recipients, mailings, suppressions
 from shop.errors import Refused, summary_of
 from shop.jobs.actors import actor
 from shop.jobs.job import current_run
@@ -27,6 +30,7 @@ from shop.jobs.reasons import shown_reason
 from shop.jobs.runtime import Runtime, current_runtime
 from shop.jobs.sending import has_queue
 from shop.jobs.transactions import transaction
+from shop.records.store import CANCELLED, FAILED, WAITING
 
 log = logging.getLogger("shop.mail")
 
@@ -38,7 +42,7 @@ _r = mailing_recipients.c
 
 @contextmanager
 def _recording_without_a_queue(
-    mark_failed: Callable[[sa.Connection, Sequence[int], str], None], *ids: int
+    mark: Callable[[sa.Connection, Sequence[int], str, str], None], *ids: int
 ) -> Iterator[None]:
     try:
         yield
@@ -47,14 +51,16 @@ def _recording_without_a_queue(
             raise
         log.error("A mailing's job failed: %s", summary_of(error))
         with transaction() as session:
-            mark_failed(session.connection(), ids, shown_reason(error))
+            mark(session.connection(), ids, FAILED, shown_reason(error))
+            if isinstance(error, ServerTrouble):
+                _mark_mailing(session.connection(), ids, FAILED, str(error))
 
 
 @actor(queue_name=QUEUE, actor_name="shop.mailing.fan_out", describe="Mailing {mailing_id}")
 def fan_out(mailing_id: int) -> None:
     runtime = current_runtime()
     chained = has_queue(runtime, QUEUE)
-    with _recording_without_a_queue(_mailing_failed, mailing_id):
+    with _recording_without_a_queue(_mark_mailing, mailing_id):
         while _queue_chunk(runtime, mailing_id, chained) and not chained:
             pass
 
@@ -63,7 +69,11 @@ def _queue_chunk(runtime: Runtime, mailing_id: int, chained: bool) -> bool:
     pending = (_r.mailing_id == mailing_id) & (_r.state == records.PENDING)
     with runtime.database.read() as connection:
         mailing = connection.execute(sa.select(mailings).filter_by(id=mailing_id)).first()
-        chunk = sa.select(_r.line, _r.address, _r.variables).where(pending).order_by(_r.line)
+        chunk = (
+            sa.select(_r.line, _r.address, _r.address_key, _r.variables)
+            .where(pending)
+            .order_by(_r.line)
+        )
         rows = connection.execute(chunk.limit(_CHUNK_MAILS)).all()
     if mailing is None:
         raise Refused(f"The mailing {mailing_id} no longer exists.")
@@ -102,9 +112,11 @@ def _render(
         mailing.sender,
     )
     mails, refused, size = {}, {}, 0
-    for line, address, variables in rows:
+    signer = signer_for(runtime) if templates.has_our_link else None
+    for line, address, key, variables in rows:
         try:
-            message = templates.render(address, json.loads(variables))
+            token = {TOKEN: signer.sign(key).decode()} if signer else {}
+            message = templates.render(address, json.loads(variables) | token)
             mails[line] = pack(runtime, message, new_id())
         except Refused as error:
             refused[line] = shown_reason(error)
@@ -116,45 +128,62 @@ def _render(
 
 @actor(
     queue_name=QUEUE,
-    actor_name="shop.mailing.deliver",
+    actor_name=MAILING_MAIL,
     describe='Mailing {mailing_id}, to {mail.addressee}: "{mail.subject}"',
 )
 def deliver(mailing_id: int, line: int, mail: PackedMail) -> None:
     runtime = current_runtime()
-    states = sa.select(mailings.c.state, _r.state).join_from(
-        mailings, mailing_recipients, _r.mailing_id == mailings.c.id
+    is_suppressed = sa.exists().where(suppressions.c.address_key == _r.address_key)
+    query = sa.select(mailings.c.state, mailings.c.reason, _r.state, is_suppressed)
+    query = query.where(
+        mailings.c.id == mailing_id, _r.mailing_id == mailings.c.id, _r.line == line
     )
     with runtime.database.read() as connection:
-        found = connection.execute(
-            states.where(_r.mailing_id == mailing_id, _r.line == line)
-        ).first()
-    if found is None:
-        raise Refused(f"The mailing {mailing_id} no longer exists.")
-    if found[0] == records.CANCELLED or found[1] == records.SENT:
-        return
-    sent = records.marking(mailing_id, line, records.SENT)
-    with _recording_without_a_queue(_mail_failed, mailing_id, line):
-        mailer = usable_mailer(runtime, for_mailing=True)
-        deliver_packed(
-            runtime,
-            mailer,
-            mail,
-            once=True,
-            also_record=lambda connection: connection.execute(sent),
+        if (found := connection.execute(query).first()) is None:
+            raise Refused(f"The mailing {mailing_id} no longer exists.")
+    mailing_state, mailing_reason, state, has_left = found
+
+    def mark(state: str, reason: str | None = None) -> Callable[[sa.Connection], object]:
+        return lambda connection: connection.execute(
+            records.marking(mailing_id, line, state, reason)
         )
 
+    if state in (records.SENT, records.CANCELLED):
+        return
+    if mailing_state == records.CANCELLED:
+        runtime.database.atomically(mark(records.CANCELLED))
+    elif has_left:
+        runtime.database.atomically(mark(records.SUPPRESSED, records.SUPPRESSED_REASON))
+    elif mailing_state == records.FAILED and not current_run().is_from_a_queue:
+        # With no queue to hold it in, the server that has just refused us is at least spared.
+        runtime.database.atomically(mark(records.FAILED, mailing_reason))
+    else:
+        with _recording_without_a_queue(_mark_recipient, mailing_id, line):
+            try:
+                mailer = usable_mailer(runtime, for_mailing=True)
+                deliver_packed(runtime, mailer, mail, once=True, also_record=mark(records.SENT))
+            except NoSuchMailbox as error:
+                runtime.database.atomically(mark(records.SUPPRESSED, shown_reason(error)))
 
-def _mailing_failed(connection: sa.Connection, ids: Sequence[int], reason: str) -> None:
-    sending = sa.update(mailings).filter_by(id=ids[0], state=records.SENDING)
-    connection.execute(sending.values(state=records.FAILED, reason=reason))
+
+def _mark_mailing(connection: sa.Connection, ids: Sequence[int], state: str, reason: str) -> None:
+    ours = sa.update(mailings).filter_by(id=ids[0])
+    if state == CANCELLED:
+        records.mark_cancelled(connection, ids[0])
+    elif state == FAILED:
+        connection.execute(ours.filter_by(state=records.SENDING).values(state=state, reason=reason))
+    else:
+        connection.execute(ours.filter_by(state=FAILED).values(state=records.SENDING, reason=None))
 
 
-def _mail_failed(connection: sa.Connection, ids: Sequence[int], reason: str) -> None:
+def _mark_recipient(connection: sa.Connection, ids: Sequence[int], state: str, reason: str) -> None:
     if len(ids) > 1:
-        connection.execute(records.marking(ids[0], ids[1], records.FAILED, reason))
+        news = (records.QUEUED, None) if state == WAITING else (state, reason)
+        change = records.marking(ids[0], ids[1], *news)
+        connection.execute(change.where(_r.state != records.CANCELLED))
 
 
 fan_out.subject = deliver.subject = "mailing:{mailing_id}"
-fan_out.mark_failed = _mailing_failed
-deliver.mark_failed = _mail_failed
+fan_out.mark_subject = _mark_mailing
+deliver.mark_subject = _mark_recipient
 deliver.flow_from_settings = partial(mailer_flow, for_mailing=True)

@@ -1,26 +1,28 @@
 """Checking and storing a mailing. Nothing is sent until all of it has been accepted."""
 
-import hashlib
 import json
 import logging
-from collections.abc import Generator, Iterator
-from contextlib import closing
+from collections.abc import Iterator, Mapping
+from contextlib import closing, contextmanager
 from dataclasses import replace
 from datetime import datetime
 from email.message import EmailMessage
-from itertools import islice
-from typing import Any
+from itertools import chain
+from typing import Any, NamedTuple
 
 import sqlalchemy as sa
 
-from shop.actors.mail.packing import one_line, pack
+from shop.actors.mail.folding import one_line
+from shop.actors.mail.packing import pack
 from shop.actors.mail.settings import default_sender
 from shop.actors.mailings import records
 from shop.actors.mailings.jobs import QUEUE, fan_out
 from shop.actors.mailings.recipients import Recipient, Recipients, read_recipients
+from shop.actors.mailings.roster import Counts, Roster
 from shop.actors.mailings.templates import Templates
+from shop.actors.mailings.unsubscribing import TOKEN, url_template
 from shop.actors.transfers.files.reading import ReadOptions
-from shop.db.dialects import insert_missing, insert_row, now, storable
+from shop.db.dialects import insert_row, now
 from shop.db.presence import was_served
 from shop.db.tables import mailing_recipients, mailings
 from shop.errors import Refused
@@ -30,8 +32,16 @@ from shop.jobs.transactions import transaction
 
 log = logging.getLogger("shop.mail")
 
-_CHUNK = 1000
 _NOBODY = "No recipient has a valid address, so there is nothing to send."
+# So that a click in a test mail unsubscribes no customer.
+_TRIAL_TOKEN = "test"
+
+
+class Preview(NamedTuple):
+    counts: Counts
+    # As the first recipient would get it. None if nobody would.
+    first_mail: EmailMessage | None
+    notices: list[str]
 
 
 def start_mailing(
@@ -45,22 +55,20 @@ def start_mailing(
     owner: str | None = None,
     encoding: str | None = None,
     at: datetime | None = None,
+    columns: Mapping[str, str] | None = None,
 ) -> records.Mailing:
     """`recipients` is a file's path, or addresses, or dicts with an `email` and other variables."""
     runtime = current_runtime()
-    runtime.database.require_schema()
     start_time(at, QUEUE)
-    templates = Templates(subject, text, html, unsubscribe_url, sender)
-    templates = replace(templates, sender=one_line(sender or default_sender(runtime)))
-    templates.check(templates.variables)
-    mailing_id = _create(templates, owner)
-    try:
-        with closing(_checked(runtime, templates, recipients, encoding)) as checked:
-            count = _store(mailing_id, templates, checked)
-    except BaseException:
-        with transaction() as session:
-            records.delete_mailing(session.connection(), mailing_id)
-        raise
+    given, options = (
+        Templates(subject, text, html, unsubscribe_url, sender),
+        ReadOptions(columns or {}, None, encoding),
+    )
+    with _checked(runtime, given, recipients, options) as (templates, roster, preview):
+        for notice in preview.notices:
+            # Without its sample, which may be a customer's name.
+            log.warning("%s.", notice.partition(":")[0])
+        mailing_id = _store(templates, roster, owner, preview.counts.duplicates)
     if lacks_a_worker(runtime):
         log.warning(
             'No worker has been serving the queue "%s". Start one with `shop consume %s`.',
@@ -68,12 +76,14 @@ def start_mailing(
             QUEUE,
         )
     with transaction() as session:
-        stored = sa.select(sa.func.count()).where(mailing_recipients.c.mailing_id == mailing_id)
-        duplicates = count - session.execute(stored).scalar_one()
-        launch = sa.update(mailings).filter_by(id=mailing_id)
-        session.execute(launch.values(state=records.SENDING, duplicates=duplicates))
+        session.execute(sa.update(mailings).filter_by(id=mailing_id).values(state=records.SENDING))
         fan_out.send_with_options(args=(mailing_id,), at=at)
     return records.required_mailing(mailing_id)
+
+
+def preview_mailing(templates: Templates, recipients: Recipients, options: ReadOptions) -> Preview:
+    with _checked(current_runtime(), templates, recipients, options) as (_, _, preview):
+        return preview
 
 
 def lacks_a_worker(runtime: Runtime) -> bool:
@@ -81,29 +91,58 @@ def lacks_a_worker(runtime: Runtime) -> bool:
         return runtime.is_queued(QUEUE) and not was_served(connection, QUEUE, within=600)
 
 
-def first_mail(templates: Templates, recipients: Recipients) -> EmailMessage:
-    """As the first valid recipient would get it, for a preview or a test."""
-    with closing(_checked(current_runtime(), templates, recipients, None)) as checked:
-        first = next(each for each in checked if not each.problem)
-    return templates.render(first.address, first.variables)
-
-
+@contextmanager
 def _checked(
-    runtime: Runtime, templates: Templates, recipients: Recipients, encoding: str | None
-) -> Generator[Recipient, None, None]:
-    has_tried = False
-    for recipient in read_recipients(recipients, ReadOptions(encoding=encoding)):
+    runtime: Runtime, templates: Templates, source: Recipients, options: ReadOptions
+) -> Iterator[tuple[Templates, Roster, Preview]]:
+    runtime.database.require_schema()
+    templates.refuse_foreign_syntax()
+    notices: list[str] = []
+    with closing(Roster()) as roster:
+        recipients = read_recipients(source, options, notices)
+        for first in recipients:
+            if not first.problem:
+                break
+            roster.add([first], ())
+        else:
+            raise Refused(_NOBODY)
+        templates = _completed(runtime, templates, first)
+        _trial(runtime, templates, first.address, first.variables)
+        roster.add(_with_all_variables(templates, chain([first], recipients)), templates.variables)
+        roster.leave_out(runtime.database)
+        mail = None
+        for row in next(roster.chunks(records.PENDING), [])[:1]:
+            mail = _trial(runtime, templates, row["address"], json.loads(row["variables"]))
+        yield templates, roster, Preview(roster.counts(), mail, notices)
+
+
+def _completed(runtime: Runtime, templates: Templates, first: Recipient) -> Templates:
+    url = templates.unsubscribe_url
+    if not url and "unsubscribe_url" not in first.variables:
+        url = url_template(runtime.config)
+    sender = one_line(templates.sender or default_sender(runtime))
+    return replace(templates, sender=sender, unsubscribe_url=url)
+
+
+def _trial(
+    runtime: Runtime, templates: Templates, address: str, values: dict[str, Any]
+) -> EmailMessage:
+    templates.check(values)
+    message = templates.render(address, {TOKEN: _TRIAL_TOKEN} | values)
+    pack(runtime, message, "trial")
+    return message
+
+
+def _with_all_variables(
+    templates: Templates, recipients: Iterator[Recipient]
+) -> Iterator[Recipient]:
+    for recipient in recipients:
         if not recipient.problem:
             templates.check(recipient.variables)
-            if not has_tried:
-                pack(runtime, templates.render(recipient.address, recipient.variables), "trial")
-                has_tried = True
         yield recipient
-    if not has_tried:
-        raise Refused(_NOBODY)
 
 
-def _create(templates: Templates, owner: str | None) -> int:
+def _store(templates: Templates, roster: Roster, owner: str | None, duplicates: int) -> int:
     row = {
         "state": records.PREPARING,
         "owner": owner,
@@ -112,32 +151,18 @@ def _create(templates: Templates, owner: str | None) -> int:
         "text_template": templates.text,
         "html_template": templates.html,
         "unsubscribe_url": templates.unsubscribe_url,
+        "duplicates": duplicates,
         "created_at": now(),
     }
     with transaction() as session:
-        return insert_row(session.connection(), mailings, row)
-
-
-def _store(mailing_id: int, templates: Templates, recipients: Iterator[Recipient]) -> int:
-    """The unique index drops duplicates, so that no set of addresses is kept in memory."""
-    count = 0
-    while rows := [_row(mailing_id, templates, each) for each in islice(recipients, _CHUNK)]:
+        mailing_id = insert_row(session.connection(), mailings, row)
+    try:
+        for rows in roster.chunks():
+            with transaction() as session:
+                statement = sa.insert(mailing_recipients).values(mailing_id=mailing_id)
+                session.connection().execute(statement, rows)
+    except BaseException:
         with transaction() as session:
-            connection = session.connection()
-            connection.execute(insert_missing(connection, mailing_recipients), rows)
-        count += len(rows)
-    return count
-
-
-def _row(mailing_id: int, templates: Templates, recipient: Recipient) -> dict[str, Any]:
-    line, address, variables, problem = recipient
-    used = {name: value for name, value in variables.items() if name in templates.variables}
-    return {
-        "mailing_id": mailing_id,
-        "line": line,
-        "state": records.INVALID if problem else records.PENDING,
-        "address": storable(address, 300),
-        "address_key": None if problem else hashlib.sha256(address.lower().encode()).hexdigest(),
-        "variables": json.dumps(used, default=str),
-        "reason": problem,
-    }
+            records.delete_mailing(session.connection(), mailing_id)
+        raise
+    return mailing_id

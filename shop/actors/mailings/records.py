@@ -1,11 +1,14 @@
 """What is known of a mailing: a row for it, and one for each recipient."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass
 from datetime import UTC, datetime
 from typing import Any
 
 import sqlalchemy as sa
 
+from shop.actors.mail.settings import account_of
+from shop.actors.mail.troubles import Trouble, find_trouble
 from shop.db.tables import mailing_recipients, mailings
 from shop.errors import Refused
 from shop.jobs.runtime import current_runtime
@@ -14,6 +17,11 @@ from shop.jobs.transactions import reading, transaction
 # A mailing is PREPARING, SENDING, FAILED or CANCELLED. A recipient may be any of the others too.
 PREPARING, SENDING, FAILED, CANCELLED = "preparing", "sending", "failed", "cancelled"
 PENDING, QUEUED, SENT, INVALID = "pending", "queued", "sent", "invalid"
+SUPPRESSED, DECLINED = "suppressed", "declined"
+SUPPRESSED_REASON = "The address has unsubscribed, or does not exist."
+DECLINED_REASON = "The list does not say that this person agreed."
+# A mailing's states that are worked out, and not stored.
+DONE, HELD = "done", "held"
 
 _r = mailing_recipients.c
 
@@ -21,7 +29,7 @@ _r = mailing_recipients.c
 @dataclass(frozen=True)
 class Mailing:
     id: int
-    # "sending", "done", "failed" or "cancelled".
+    # "sending", "held", "done", "failed" or "cancelled". It has failed if no mail got through.
     state: str
     subject: str
     owner: str | None
@@ -33,6 +41,8 @@ class Mailing:
     invalid: int
     duplicates: int
     reason: str | None
+    suppressed: int = 0
+    declined: int = 0
 
 
 def find_mailing(mailing_id: int) -> Mailing | None:
@@ -46,58 +56,84 @@ def required_mailing(mailing_id: int) -> Mailing:
     return mailing
 
 
-def recent_mailings(most: int = 20) -> list[Mailing]:
-    return _select(sa.true(), most)
+def recent_mailings(most: int = 20, up_to: int | None = None) -> list[Mailing]:
+    return _select(sa.true() if up_to is None else mailings.c.id <= up_to, most)
 
 
 def _select(condition: Any, most: int) -> list[Mailing]:
     c = mailings.c
     query = sa.select(c.id, c.state, c.subject, c.owner, c.created_at, c.duplicates, c.reason)
     query = query.where(condition, c.state != PREPARING).order_by(c.id.desc()).limit(most)
-    with reading(current_runtime()) as connection:
-        return [_with_counts(connection, row) for row in connection.execute(query).all()]
+    runtime = current_runtime()
+    runtime.database.require_schema()
+    account = account_of(runtime, for_mailing=True)
+    with reading(runtime) as connection:
+        trouble = find_trouble(connection, account)
+        return [_with_counts(connection, row, trouble) for row in connection.execute(query).all()]
 
 
-def _with_counts(connection: sa.Connection, row: Any) -> Mailing:
+def _state_of(row: Any, counts: dict[str, int], trouble: Trouble | None) -> tuple[str, str | None]:
+    if row.state != SENDING:
+        return row.state, row.reason
+    if counts.get(QUEUED) and trouble:
+        return HELD, trouble.reason
+    if counts.get(QUEUED) or counts.get(PENDING):
+        return SENDING, None
+    if failed := counts.get(FAILED):
+        return DONE if counts.get(SENT) else FAILED, f"Mails that failed: {failed}."
+    return CANCELLED if counts.get(CANCELLED) and not counts.get(SENT) else DONE, None
+
+
+def _with_counts(connection: sa.Connection, row: Any, trouble: Trouble | None) -> Mailing:
     query = sa.select(_r.state, sa.func.count()).where(_r.mailing_id == row.id).group_by(_r.state)
     counts: dict[str, int] = {state: count for state, count in connection.execute(query)}
-    waiting = counts.get(PENDING, 0) + counts.get(QUEUED, 0)
+    state, reason = _state_of(row, counts, trouble)
     return Mailing(
         row.id,
-        "done" if row.state == SENDING and not waiting else row.state,
+        state,
         row.subject,
         row.owner,
         datetime.fromtimestamp(row.created_at, UTC),
         sent=counts.get(SENT, 0),
         failed=counts.get(FAILED, 0),
-        waiting=waiting,
+        waiting=counts.get(PENDING, 0) + counts.get(QUEUED, 0),
         cancelled=counts.get(CANCELLED, 0),
         invalid=counts.get(INVALID, 0),
         duplicates=row.duplicates,
-        reason=row.reason,
+        reason=reason,
+        suppressed=counts.get(SUPPRESSED, 0),
+        declined=counts.get(DECLINED, 0),
     )
 
 
-def problems_of(mailing_id: int, most: int) -> list[dict[str, Any]]:
-    """The recipients that were invalid, or that failed."""
-    query = sa.select(_r.line.label("row"), _r.address, _r.state, _r.reason).where(
-        _r.mailing_id == mailing_id, _r.state.in_((INVALID, FAILED))
+def recipients_of(
+    mailing_id: int, states: Sequence[str], most: int | None, from_row: int = 0
+) -> list[dict[str, Any]]:
+    """In the list's order. With no states, all of them."""
+    query = sa.select(_r.line.label("row"), _r.address, _r.state, _r.reason)
+    query = (
+        query.where(_r.mailing_id == mailing_id, _r.line >= from_row).order_by(_r.line).limit(most)
     )
     with current_runtime().database.read() as connection:
-        rows = connection.execute(query.order_by(_r.line).limit(most))
-        return [dict(row) for row in rows.mappings()]
+        # State by state, as each is then read in the index's order.
+        parts = [query.where(_r.state == state) for state in states] or [query]
+        rows = [dict(row) for part in parts for row in connection.execute(part).mappings()]
+    return sorted(rows, key=lambda row: row["row"])[:most]
 
 
 def cancel_mailing(mailing_id: int) -> int:
     """Stop the mails that have not left, and count them."""
-    if required_mailing(mailing_id).state == "done":
+    if not required_mailing(mailing_id).waiting:
         return 0
     with transaction() as session:
-        connection = session.connection()
-        connection.execute(sa.update(mailings).filter_by(id=mailing_id).values(state=CANCELLED))
-        unsent = (_r.mailing_id == mailing_id) & _r.state.in_((PENDING, QUEUED))
-        stopping = sa.update(mailing_recipients).where(unsent).values(state=CANCELLED)
-        return connection.execute(stopping).rowcount
+        return mark_cancelled(session.connection(), mailing_id)
+
+
+def mark_cancelled(connection: sa.Connection, mailing_id: int) -> int:
+    connection.execute(sa.update(mailings).filter_by(id=mailing_id).values(state=CANCELLED))
+    unsent = (_r.mailing_id == mailing_id) & _r.state.in_((PENDING, QUEUED))
+    stopping = sa.update(mailing_recipients).where(unsent).values(state=CANCELLED)
+    return connection.execute(stopping).rowcount
 
 
 def marking(mailing_id: int, line: int, state: str, reason: str | None = None) -> sa.Update:

@@ -1,23 +1,43 @@
 """A mailing's templates. Staff write them, so they run in Jinja's sandbox."""
 
+import re
 from collections.abc import Collection, Mapping
 from dataclasses import dataclass
 from email.message import EmailMessage
-from functools import cached_property
+from functools import cached_property, partial
 from typing import Any
 from urllib.parse import quote
 
 from jinja2 import StrictUndefined, Template, TemplateError, TemplateSyntaxError, meta
 from jinja2.exceptions import SecurityError
+from jinja2.filters import do_urlencode
 from jinja2.runtime import Context
 from jinja2.sandbox import ImmutableSandboxedEnvironment
 
 from shop.actors.mail.composing import assemble
+from shop.actors.mailings.unsubscribing import TOKEN
 from shop.errors import Refused, unknown_name
 
 _LONGEST = 2 * 2**20
 _UNSUBSCRIBE = "unsubscribe_url"
 _LABELS = {"subject": "subject", "text": "text", "html": "HTML", _UNSUBSCRIBE: "unsubscribe URL"}
+_SCHEMES = ("https://", "http://", "mailto:")
+# As Mailchimp, Salesforce, Mailgun, ActiveCampaign, MailerLite and Campaign Monitor write them.
+_MERGE_TAG = re.compile(
+    r"\*\|[\w:]{1,40}\|\*|%%[\w.]{1,40}%%|%recipient[\w.]{0,40}%|\{\$\w{1,40}\}"
+    r"|%(?:(?:first|last|full)_?name|email|unsub\w{0,20})%|\[(?:firstname|unsubscribe)\b[^\]]{0,40}\]",
+    re.IGNORECASE,
+)
+
+
+class _Quoted(str):
+    """Fit for a URL already."""
+
+
+def _quote_value(value: Any, may_be_whole: bool) -> str:
+    """A `+` in an address would otherwise arrive as a space."""
+    is_whole = may_be_whole and str(value).startswith(_SCHEMES)
+    return str(value) if is_whole or isinstance(value, _Quoted) else quote(str(value), safe="")
 
 
 class _Sandbox(ImmutableSandboxedEnvironment):
@@ -49,6 +69,9 @@ class Templates:
             if len(source) > _LONGEST or "\0" in source:
                 raise Refused(f"The mailing's {label} must be text, of 2 MB at most.")
             sandbox = _Sandbox(undefined=StrictUndefined, autoescape=part == "html")
+            if part == _UNSUBSCRIBE:
+                sandbox.finalize = partial(_quote_value, may_be_whole=source.lstrip()[:1] == "{")
+                sandbox.filters["urlencode"] = lambda value: _Quoted(do_urlencode(value))
             try:
                 names = meta.find_undeclared_variables(sandbox.parse(source))
                 compiled[part] = sandbox.from_string(source), names
@@ -65,7 +88,27 @@ class Templates:
     def variables(self) -> set[str]:
         """Those that each recipient must bring."""
         used = {name for _, names in self._compiled.values() for name in names}
-        return used - {_UNSUBSCRIBE} if self.unsubscribe_url else used
+        return used - {_UNSUBSCRIBE, TOKEN} if self.unsubscribe_url else used
+
+    @property
+    def has_our_link(self) -> bool:
+        return TOKEN in (self.unsubscribe_url or "")
+
+    def refuse_foreign_syntax(self) -> None:
+        """What Jinja would accept, and every recipient would get wrong."""
+        for part in self._compiled:
+            label = _LABELS[part]
+            for line, kind, text in _Sandbox().lex(getattr(self, part)):
+                if kind == "data" and (tag := _MERGE_TAG.search(text)):
+                    raise Refused(
+                        f"The mailing's {label} has another tool's merge tag, {tag[0]}. "
+                        "Write it as {{ first_name }} or {{ unsubscribe_url }}."
+                    )
+                if kind == "comment" and not text[0].isspace() and re.search("[{}]", text[:-2]):
+                    raise Refused(
+                        f'In the mailing\'s {label}, "{{#" on line {line} opens a comment, which '
+                        'would swallow the text after it. Write "{ #" with a space.'
+                    )
 
     def check(self, given: Collection[str]) -> None:
         for name in sorted(self.variables.difference(given)):
@@ -75,16 +118,15 @@ class Templates:
         values = dict(variables)
         if url := self._render(_UNSUBSCRIBE, values):
             url = values[_UNSUBSCRIBE] = quote(url.strip(), safe="%/:?&=@+#~!$*;")
-            if not url.startswith(("https://", "http://", "mailto:")):
+            if not url.startswith(_SCHEMES):
                 raise Refused("The unsubscribe URL must start with https://, http:// or mailto:.")
         subject, text, html = (self._render(part, values) for part in ("subject", "text", "html"))
         message = assemble(address, subject or "", text, html)
         if self.sender:
             message["From"] = self.sender
         if url:
-            # Raw: folded as other headers are, a long URL turns into encoded words.
-            message.set_raw("List-Unsubscribe", f"<{url}>")
-            if url.startswith("https://"):
+            message["List-Unsubscribe"] = f"<{url}>"
+            if url.startswith("https://") or self.has_our_link:
                 message["List-Unsubscribe-Post"] = "List-Unsubscribe=One-Click"
         return message
 
