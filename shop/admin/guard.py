@@ -135,7 +135,8 @@ def require_token() -> None:
 
 @blueprint.after_request
 def protect(response: Response) -> Response:
-    response.headers.update(_HEADERS)
+    for name, value in _HEADERS.items():
+        response.headers.setdefault(name, value)
     if request.endpoint != f"{blueprint.name}.static":
         response.headers["Cache-Control"] = "no-store"
     if "lang" in request.args and (code := chosen_language()):

@@ -5,11 +5,12 @@ from typing import Any
 
 from flask import abort, request
 
+from shop.actors.mail.answers import MailDeferred
 from shop.actors.mail.delivery import send_test_copy
-from shop.actors.mail.smtp import MailDeferred
 from shop.actors.mailings import records
-from shop.actors.mailings.launching import first_mail, lacks_a_worker, start_mailing
+from shop.actors.mailings.launching import lacks_a_worker, preview_mailing, start_mailing
 from shop.actors.mailings.templates import Templates
+from shop.actors.transfers.files.reading import ReadOptions
 from shop.admin.guard import audit, back_to, route, the_admin
 from shop.admin.language import _
 from shop.admin.pages import render, tell
@@ -49,7 +50,11 @@ def submit_mailing() -> Any:
             upload.file.unlink()
             audit("launched mailing %d", mailing.id)
             return back_to("mailing", mailing_id=mailing.id)
-        message = first_mail(Templates(subject, **parts), upload.file)
+        message = preview_mailing(
+            Templates(subject, **parts), upload.file, ReadOptions()
+        ).first_mail
+        if message is None:
+            raise Refused(_("Nobody in this list can be mailed."))
         if action == "test":
             audit("sent a test of a mailing")
             answer = send_test_copy(message, form.get("test_address", ""))
@@ -71,7 +76,7 @@ def mailing(mailing_id: int) -> str:
     return render(
         "mailing.html",
         mailing=found,
-        problems=records.problems_of(mailing_id, 200),
+        problems=records.recipients_of(mailing_id, (records.INVALID, records.FAILED), 200),
         lacks_a_worker=found.state == "sending" and lacks_a_worker(current_runtime()),
     )
 

@@ -9,6 +9,8 @@ from shop.admin.guard import Mount, blueprint
 from shop.admin.host_routes import HostRoutes
 from shop.admin.pages import MOUNT
 from shop.admin.rights import Admin
+from shop.admin.unsubscribe_view import serve_unsubscribe_page
+from shop.jobs.runtime import EXTENSION
 
 
 def mount(
@@ -21,4 +23,5 @@ def mount(
     host_routes = HostRoutes(app, prefix)
     app.extensions[MOUNT] = Mount(current_admin, host_routes, has_login)
     app.register_blueprint(blueprint, url_prefix=prefix)
+    serve_unsubscribe_page(app, app.extensions[EXTENSION].config)
     request_started.connect(host_routes.pass_request_on, app)

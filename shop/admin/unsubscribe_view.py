@@ -1,0 +1,43 @@
+"""The page of a mailing's unsubscribe link. It needs no login, session or token of a form."""
+
+from typing import Any
+
+from flask import Flask, request, request_started
+
+from shop.actors.mail.suppression import UNSUBSCRIBED, suppress_keys
+from shop.actors.mailings.unsubscribing import key_in, unsubscribe_path
+from shop.admin.pages import render
+from shop.config import Config
+from shop.jobs.runtime import current_runtime
+
+_ENDPOINT = "shop_unsubscribe"
+_HEADERS = {
+    "Content-Security-Policy": "default-src 'none'; style-src 'unsafe-inline'; form-action 'self'",
+    "Referrer-Policy": "no-referrer",
+    "Cache-Control": "no-store",
+    "X-Robots-Tag": "noindex",
+}
+
+
+def serve_unsubscribe_page(app: Flask, config: Config) -> None:
+    if path := unsubscribe_path(config):
+        app.add_url_rule(f"{path}/<token>", _ENDPOINT, unsubscribe, methods=["GET", "POST"])
+        request_started.connect(_exempt_from_csrf, app)
+
+
+def _exempt_from_csrf(app: Flask, **_details: Any) -> None:
+    """A mail provider's one-click POST has no token. The host may add Flask-WTF after us."""
+    if request.endpoint == _ENDPOINT and "csrf" in app.extensions:
+        app.extensions["csrf"].exempt(unsubscribe)
+
+
+def unsubscribe(token: str) -> Any:
+    key = key_in(current_runtime(), token)
+    # Scanners follow every link in a mail, so a GET only asks.
+    if is_done := bool(key) and request.method == "POST":
+        suppress_keys([key or ""], UNSUBSCRIBED)
+    return (
+        render("unsubscribe.html", is_valid=bool(key), is_done=is_done),
+        200 if key else 404,
+        _HEADERS,
+    )
