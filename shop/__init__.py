@@ -5,6 +5,7 @@ from types import ModuleType
 
 from shop import mail, transfers
 from shop.actors import purge as _purge  # noqa: F401 (declares the built-in tasks)
+from shop.actors.forget.erasing import forget
 from shop.actors.notify import notify
 from shop.admin.rights import Admin
 from shop.errors import RetryLater, ShopError, Snooze, UnrecoverableError, UserFacingError
@@ -48,6 +49,7 @@ __all__ = [
     "dispatch",
     "find_batch",
     "find_job",
+    "forget",
     "has_listeners",
     "include_name",
     "listen",

@@ -22,6 +22,15 @@ def format_option(*more: str) -> Callable[[F], F]:
     )
 
 
+def column_pairs(
+    _context: click.Context, _option: click.Parameter, given: tuple[str, ...]
+) -> dict[str, str]:
+    pairs = [each.partition("=") for each in given]
+    if not all(name.strip() and header.strip() for name, _, header in pairs):
+        raise click.BadParameter('write NAME=HEADER, such as stock="Qty on hand".')
+    return {name.strip().lower(): header for name, _, header in pairs}
+
+
 def printable(value: object) -> str:
     """Other people's text must not reach the terminal as escape codes."""
     if isinstance(value, datetime):

@@ -16,7 +16,7 @@ from shop.actors.transfers.files.reading import ReadOptions
 from shop.actors.transfers.holding import Watcher
 from shop.actors.transfers.records import DONE, FAILED, IMPORT, Transfer
 from shop.actors.transfers.running import perform
-from shop.cli.output import format_option, print_json, print_list, print_table, say
+from shop.cli.output import column_pairs, format_option, print_json, print_list, print_table, say
 from shop.cli.root import cli, the_shop
 from shop.errors import ShopError, summary_of
 from shop.jobs.reasons import shown_reason
@@ -24,15 +24,6 @@ from shop.jobs.runner import in_job_context
 
 _MARKS = {".": ".", "point": ".", "dot": ".", ",": ",", "comma": ","}
 _background = click.option("--background", is_flag=True, help="Queue it for a worker.")
-
-
-def _pairs(
-    _context: click.Context, _option: click.Parameter, given: tuple[str, ...]
-) -> dict[str, str]:
-    pairs = [each.partition("=") for each in given]
-    if not all(name.strip() and header.strip() for name, _, header in pairs):
-        raise click.BadParameter('write NAME=HEADER, such as stock="Qty on hand".')
-    return {name.strip().lower(): header for name, _, header in pairs}
 
 
 @contextmanager
@@ -71,7 +62,7 @@ def _launch(draft: launching.Draft, background: bool) -> Transfer:
     "--column",
     "columns",
     multiple=True,
-    callback=_pairs,
+    callback=column_pairs,
     metavar="NAME=HEADER",
     help="Say which header, or path, a column has. - leaves it out.",
 )

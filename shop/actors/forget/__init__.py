@@ -1,0 +1,1 @@
+"""Erasing a person's address from all that we store."""
