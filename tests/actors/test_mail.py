@@ -146,7 +146,7 @@ def test_a_connection_is_reused_and_a_closed_one_costs_no_attempt(
 
 
 def test_a_silent_server_is_a_reason_to_retry(site, mailbox):
-    mailbox.seconds_for_each = 30
+    mailbox.seconds_for_a_recipient = 30
     shop.mail.send(mail())
     site.drain(MAILER_DSN=f"smtp://{mailbox.address}?timeout=0.5", MESSENGER_RETRY_DELAYS="600")
     assert site.stats()["delayed"] == 1

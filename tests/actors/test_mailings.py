@@ -100,7 +100,7 @@ def test_a_mail_that_is_unreadable_counts_as_failed(site):
     site.drain()
 
     found = find_mailing(mailing.id)
-    assert (found.state, found.failed) == ("done", 1)
+    assert (found.state, found.failed) == ("failed", 1)
 
 
 def test_the_purge_takes_an_old_mailing_whose_jobs_are_gone(site):

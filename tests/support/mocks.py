@@ -20,8 +20,14 @@ class Mailbox:
         self.answers = {}
         self.seconds_for_each = 0
         self.hang_up = False
+        # The answer to each mail past that many.
+        self.quota = None
+        self.seconds_for_a_recipient = 0
+        self.names = set()
 
     async def handle_RCPT(self, server, session, envelope, address, options):
+        self.names.add(session.host_name)
+        await asyncio.sleep(self.seconds_for_a_recipient)
         if self.answers.get(address):
             return self.answers[address].pop(0)
         envelope.rcpt_tos.append(address)
@@ -29,6 +35,8 @@ class Mailbox:
 
     async def handle_DATA(self, server, session, envelope):
         await asyncio.sleep(self.seconds_for_each)
+        if self.quota and len(self.envelopes) >= self.quota[0]:
+            return self.quota[1]
         self.envelopes.append(envelope)
         self.peers.add(session.peer)
         if self.hang_up:
@@ -48,8 +56,8 @@ class Mailbox:
 
 
 @contextmanager
-def smtp_server(**options):
-    mailbox = Mailbox()
+def smtp_server(mailbox=None, **options):
+    mailbox = mailbox or Mailbox()
     controller = Controller(
         mailbox, hostname="127.0.0.1", port=free_port(), ready_timeout=30, **options
     )
