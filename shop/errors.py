@@ -6,6 +6,7 @@ import sysconfig
 import traceback
 from collections.abc import Iterable, Iterator
 from datetime import timedelta
+from typing import Self
 
 from sqlalchemy.exc import InterfaceError, OperationalError
 
@@ -104,6 +105,13 @@ class Unreadable(ShopError):
 
 class Refused(ShopError, UserFacingError, UnrecoverableError):
     """A person's file, form or mail cannot be used as it is."""
+
+    # For a form to mark.
+    field: str | None = None
+
+    def about(self, field: str) -> Self:
+        self.field = self.field or field
+        return self
 
 
 class WrongName(ConfigurationError, Refused):

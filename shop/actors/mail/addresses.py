@@ -3,7 +3,11 @@
 import hashlib
 import re
 import unicodedata
+from contextlib import suppress
+from email import policy
+from email.errors import MessageError
 from email.utils import parseaddr
+from typing import Any
 
 import idna
 
@@ -38,6 +42,16 @@ def required_address(typed: str) -> str:
     if (address := address_in(typed)) is None:
         raise Refused(f'"{typed[:100]}" is no mail address. Write one such as ann@example.com.')
     return address
+
+
+def check_sender(typed: str) -> None:
+    """It may have a name, and its domain may be a bare host, as in development."""
+    with suppress(ValueError, IndexError, AttributeError, MessageError):
+        header: Any = policy.default.header_factory("From", typed)
+        people = header.addresses
+        if people and typed.isprintable() and all(each.username and each.domain for each in people):
+            return
+    raise Refused("The sender is an address, such as shop@example.com.").about("sender")
 
 
 def address_key(address: str) -> str:

@@ -3,6 +3,7 @@
 import re
 from collections.abc import Mapping
 from contextlib import ExitStack
+from email.errors import MessageError
 from email.headerregistry import Address
 from email.message import EmailMessage
 from typing import Any
@@ -69,8 +70,8 @@ def assemble(
             local, _, domain = to[1].strip().rpartition("@")
             message["To"] = Address(one_line(to[0]), local, domain)
         message["Subject"] = one_line(subject)
-    except (ValueError, IndexError) as error:
-        raise Refused(f"The mail cannot be built: {error}") from error
+    except (ValueError, IndexError, AttributeError, MessageError) as error:
+        raise Refused(f'The recipient "{to}" is no valid address.') from error
     if text is None:
         message.set_content(html or "", subtype="html")
     else:

@@ -102,6 +102,7 @@ def deliver(mail: PackedMail, order_ref: str | None = None, code: str | None = N
 
 
 deliver.subject = "mail:{mail.id}"
+deliver.describe_more = lambda given: f" (order {given['order_ref']})" if given["order_ref"] else ""
 deliver.flow_from_settings = mailer_flow
 
 

@@ -58,7 +58,9 @@ def _pack(runtime: Runtime, message: EmailMessage, mail_id: str, leaves_at: floa
     # Only to refuse one that is not valid.
     _addresses(message, "From", "Reply-To")
     if not senders:
-        raise Refused("The mail has no sender. Give it a From header, or set MAILER_FROM.")
+        raise Refused("The mail has no sender. Give it a From header, or set MAILER_FROM.").about(
+            "sender"
+        )
     recipients = list(dict.fromkeys(_addresses(message, "To", "Cc", "Bcc")))
     if not recipients:
         raise Refused("The mail has no recipient. Give it a To, Cc or Bcc header.")

@@ -7,6 +7,7 @@ from dataclasses import dataclass, field, replace
 from email import utils
 from urllib.parse import SplitResult, parse_qsl, quote, unquote, urlsplit
 
+from shop.actors.mail.addresses import check_sender
 from shop.actors.mail.troubles import end_trouble
 from shop.brokers.sql.flow import Flow, Rate
 from shop.config import Config, positive_number
@@ -228,16 +229,17 @@ def saved_server(runtime: Runtime) -> ServerForm:
 def save_server(runtime: Runtime, typed: ServerForm) -> None:
     """An empty password keeps the saved one. The workers restart."""
     if not re.fullmatch(r"[\w.-]+|[0-9a-fA-F:]+", typed.host):
-        raise Refused("The server is a host's name alone, such as smtp.example.com.")
+        raise Refused("The server is a host's name alone, such as smtp.example.com.").about("host")
     if not re.fullmatch(r"[0-9]{1,5}", typed.port) or not 0 < int(typed.port) < 2**16:
-        raise Refused("The port is a number, usually 587 or 465.")
-    if "@" not in utils.parseaddr(typed.sender)[1] or not typed.sender.isprintable():
-        raise Refused("The sender is an address, such as shop@example.com.")
+        raise Refused("The port is a number, usually 587 or 465.").about("port")
+    check_sender(typed.sender)
     saved, password = saved_server(runtime), typed.password
     if typed.username and not password:
         # Or whoever may edit this form could have the saved password sent to their own server.
         if replace(typed, sender="") != replace(saved, sender="", password=""):
-            raise Refused("Type the password, since the server or the user has changed.")
+            raise Refused("Type the password, since the server or the user has changed.").about(
+                "password"
+            )
         password = saved.password
     user = f"{quote(typed.username, '')}:{quote(password, '')}@" if typed.username else ""
     address = f"{user}{f'[{typed.host}]' if ':' in typed.host else typed.host}:{typed.port}"

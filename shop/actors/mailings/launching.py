@@ -12,6 +12,7 @@ from typing import Any, NamedTuple
 
 import sqlalchemy as sa
 
+from shop.actors.mail.addresses import check_sender
 from shop.actors.mail.folding import one_line
 from shop.actors.mail.packing import pack
 from shop.actors.mail.settings import default_sender
@@ -121,6 +122,8 @@ def _completed(runtime: Runtime, templates: Templates, first: Recipient) -> Temp
     if not url and "unsubscribe_url" not in first.variables:
         url = url_template(runtime.config)
     sender = one_line(templates.sender or default_sender(runtime))
+    if sender:
+        check_sender(sender)
     return replace(templates, sender=sender, unsubscribe_url=url)
 
 

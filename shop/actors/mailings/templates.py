@@ -61,13 +61,15 @@ class Templates:
     @cached_property
     def _compiled(self) -> dict[str, tuple[Template, set[str]]]:
         if not self.subject.strip() or not (self.text or self.html):
-            raise Refused("A mailing needs a subject, and a text or an HTML template.")
+            raise Refused("A mailing needs a subject, and a text or an HTML template.").about(
+                "text" if self.subject.strip() else "subject"
+            )
         compiled = {}
         for part, label in _LABELS.items():
             if not (source := getattr(self, part)):
                 continue
             if len(source) > _LONGEST or "\0" in source:
-                raise Refused(f"The mailing's {label} must be text, of 2 MB at most.")
+                raise Refused(f"The mailing's {label} must be text, of 2 MB at most.").about(part)
             sandbox = _Sandbox(undefined=StrictUndefined, autoescape=part == "html")
             if part == _UNSUBSCRIBE:
                 sandbox.finalize = partial(_quote_value, may_be_whole=source.lstrip()[:1] == "{")
@@ -79,9 +81,9 @@ class Templates:
                 raise Refused(
                     f"The mailing's {label} has a syntax error on line {error.lineno}: "
                     f"{error.message}"
-                ) from None
+                ).about(part) from None
             except RecursionError:
-                raise Refused(f"The mailing's {label} is nested too deeply.") from None
+                raise Refused(f"The mailing's {label} is nested too deeply.").about(part) from None
         return compiled
 
     @cached_property
@@ -103,23 +105,27 @@ class Templates:
                     raise Refused(
                         f"The mailing's {label} has another tool's merge tag, {tag[0]}. "
                         "Write it as {{ first_name }} or {{ unsubscribe_url }}."
-                    )
+                    ).about(part)
                 if kind == "comment" and not text[0].isspace() and re.search("[{}]", text[:-2]):
                     raise Refused(
                         f'In the mailing\'s {label}, "{{#" on line {line} opens a comment, which '
                         'would swallow the text after it. Write "{ #" with a space.'
-                    )
+                    ).about(part)
 
     def check(self, given: Collection[str]) -> None:
         for name in sorted(self.variables.difference(given)):
-            raise Refused(f"The template cannot be filled. {unknown_name('variable', name, given)}")
+            part = next(part for part, (_, names) in self._compiled.items() if name in names)
+            cause = unknown_name("variable", name, given)
+            raise Refused(f"The template cannot be filled. {cause}").about(part)
 
     def render(self, address: str, variables: Mapping[str, Any]) -> EmailMessage:
         values = dict(variables)
         if url := self._render(_UNSUBSCRIBE, values):
             url = values[_UNSUBSCRIBE] = quote(url.strip(), safe="%/:?&=@+#~!$*;")
             if not url.startswith(_SCHEMES):
-                raise Refused("The unsubscribe URL must start with https://, http:// or mailto:.")
+                raise Refused(
+                    "The unsubscribe URL must start with https://, http:// or mailto:."
+                ).about(_UNSUBSCRIBE)
         subject, text, html = (self._render(part, values) for part in ("subject", "text", "html"))
         message = assemble(address, subject or "", text, html)
         if self.sender:
@@ -140,5 +146,7 @@ class Templates:
                 if (size := size + len(piece)) > _LONGEST:
                     raise TemplateError("it gives more than 2 MB")
         except Exception as error:
-            raise Refused(f"The mailing's {_LABELS[part]} cannot be rendered: {error}.") from error
+            raise Refused(f"The mailing's {_LABELS[part]} cannot be rendered: {error}.").about(
+                part
+            ) from error
         return "".join(pieces)
