@@ -24,8 +24,11 @@ SPELLINGS = {
     "price": ["regular price", "variant price", "unit price", "prix", "tarif régulier"],
     "promo_price": ["sale price", "special price", "prix promo", "tarif promo"],
     "promo": ["on sale", "en promo"],
-    "currency": ["currency code", "currency id", "devise", "cur", "ccy", "währung", "valuta"],
-    "unit": ["uom", "unit of measure", "unité"],
+    "currency": [
+        *("currency code", "currency id", "currency iso", "default currency"),
+        *("devise", "cur", "ccy", "währung", "valuta"),
+    ],
+    "unit": ["uom", "unit of measure", "unit code", "unité"],
 }
 OTHER_KINDS = {
     "orders": [
@@ -33,7 +36,10 @@ OTHER_KINDS = {
         *("financial status", "lineitem sku", "billing email", "customer email"),
     ]
 }
-_PIECES = "1 pc pcs piece pieces pièce pièces ea each unit units unité unités item items stk stück"
+_PIECES = """
+    1 pc pcs pce piece pieces pièce pièces ea each unit units unité unités item items stk stück
+    c62 h87
+"""
 
 
 def spellings_for(schema: type[Schema]) -> dict[str, list[str]]:
@@ -94,7 +100,7 @@ class _CombinationRow(Schema):
     ref = _text(REF_LENGTH, code=True)
     id = fields.Integer(
         validate=validate.Range(0, 2**31 - 1, error="no combination has it."),
-        metadata={"own_id": True},
+        metadata={"own_id": True, "beside": list(SPELLINGS)},
     )
 
 

@@ -86,7 +86,7 @@ def _set_currencies(session: Session, rows: Iterable[Row]) -> None:
             for column in ("price", "promo_price")
             if (codes := row.currencies(column)) is not None
         }
-        named = next((min(codes) for codes in stated.values() if len(codes) == 1), default)
+        named = min(stated["price"]) if len(stated.get("price", ())) == 1 else default
         code = row.values.get("currency", named).upper()
         code = row.values["currency"] = _SIGNS.get(code, code)
         if code not in currencies:

@@ -130,7 +130,7 @@ def importer(
         money=marked("money"),
         qualifiers=marked("qualifies"),
         inherited=marked("inherited"),
-        own_ids=marked("own_id"),
+        own_ids={name: fields[name].metadata.get("beside", ()) for name in marked("own_id")},
         other_kinds=other_kinds or {},
     )
 

@@ -55,7 +55,7 @@ class RowLoader:
                 yield number, cells
 
     def _load(self, lines: list[tuple[int, Sequence[Any]]]) -> list[Row]:
-        table, positions, width = self._table, self._table.positions, len(self._table.headers)
+        table, positions, width = self._table, self._table.positions, self._table.width
         rows = [Row(number, {}, cells, positions) for number, cells in lines]
         for row, (_, cells) in zip(rows, lines, strict=True):
             row._table = table

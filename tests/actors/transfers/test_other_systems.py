@@ -75,6 +75,20 @@ USD = {"BOWL Old 7 20 USD"}
 
 # The command's arguments, the file, and the rows of the catalog that are new.
 HONOURED = [
+    ("products a.csv", 'ref,text,title\nBOWL,"Red, blue\nS, M",New\n', {"BOWL New 7 7 EUR"}),
+    ("stock a.csv", "id,title,stock,price\n1,Old,2,3\n", {"BOWL Old 2 7 EUR"}),
+    ("prices a.csv", "ref,price,\nBOWL,8,ask first\n", {"BOWL Old 7 8 EUR"}),
+    ("prices a.csv", "ALL PRICES PER POUND\nref,price\nBOWL,8\n", {"BOWL Old 7 8 EUR"}),
+    ("prices a.csv --column price=priceUSD", "ref,priceUSD\nBOWL,20\n", USD),
+    *(
+        ("prices a.csv", f"{title}\nref;price\nBOWL;20\n", USD)
+        for title in ("Prices in USD, valid in May", "Price list (USD)", "Preise ab 1. Mai - USD")
+    ),
+    *(
+        ("prices a.json", f'{{{stated}, "items": [{{"sku": "BOWL", "price": 20}}]}}', USD)
+        for stated in ('"currency": {"code": "USD"}', '"default_currency": "USD"')
+    ),
+    ("prices a.xml", '<i><sku>BOWL</sku><price>20</price><currency code="USD"/></i>', USD),
     ("products a.csv", "sku,name\nBOWL,Therma™ bowl\n", {"BOWL Therma™ bowl 7 7 EUR"}),
     ("products a.csv", "sku,name\nBOWL,ÆØÅ\n".encode("cp1252"), {"BOWL ÆØÅ 7 7 EUR"}),
     (
@@ -161,6 +175,19 @@ HONOURED = [
 ]
 # The same, with the cause in place of the rows.
 REFUSED = [
+    ("prices a.csv", "ref,price,\nBOWL,12,50\n", "more cells"),
+    ("prices a.csv", "Prices in US dollars\nref,price\nBOWL,20\n", "not in EUR"),
+    ("prices a.csv", "ref,price,Sale price (USD)\nBOWL,20,10\n", "not in EUR"),
+    ("prices a.xml", '<i><sku>BOWL</sku><price unit="USD">20</price></i>', "may give the currency"),
+    (
+        "prices a.json",
+        '{"supplier": {"currency": "USD"}, "items": [{"sku": "BOWL", "price": 20}]}',
+        "may give the currency",
+    ),
+    ("prices a.json", '[{"sku": "BOWL", "price": 2000, "currency_minor_unit": 2}]', "a scale"),
+    ("stock a.xml", '<i><sku>BOWL</sku><qty unitCode="DZN">2</qty></i>', "has no unit"),
+    ("stock a.csv --column stock=Qty_dozens", "ref,Qty_dozens\nBOWL,2\n", "names a unit"),
+    ("stock a.json", '[{"id": 1, "stock": 9, "product": {"sku": "JUG"}}]', "another system's"),
     ("prices a.csv", "sku,Price ($)\nBOWL,20\n", "is not in EUR"),
     ("prices a.csv", "sku,price\nBOWL,20 kr\nJUG,R$ 5\nTRAY,9 zł\n", "refused 3"),
     ("prices a.csv", "sku,Price (GBP),currency\nBOWL,20,USD\n", "is not in USD"),
@@ -222,6 +249,17 @@ def test_a_stray_quote_costs_its_own_row(shop, last):
     )
     assert changed == {"TRAY Tray 7 7 EUR", f"JUG {last} 7 7 EUR"}
     assert "Row 2: The row has a quote that is not closed" in said
+
+
+def test_two_stray_quotes_do_not_swallow_a_short_row_between_them(shop):
+    rows = 'ref,title,stock,price\nBOWL,"Pipe,1,2\nTRAY,Hat,3\nJUG,Tube 12",5,6\n'
+    assert run(shop, "products a.csv", rows)[0] == {"TRAY Hat 3 7 EUR", 'JUG Tube 12" 5 6 EUR'}
+
+
+def test_the_file_of_refused_rows_keeps_the_choice_of_columns(shop):
+    run(shop, "prices a.csv --column price=Trade_USD", "ref,price,Trade_USD\nBOWL,99,2O\n")
+    text = find_transfer(2).refusals.read_text("utf-8-sig")
+    assert run(shop, "prices b.csv", text.replace("2O", "20"))[0] == USD
 
 
 def test_the_outcome_says_what_was_assumed_read_and_ignored(shop):

@@ -2,6 +2,7 @@
 
 import re
 from functools import lru_cache
+from itertools import pairwise
 
 _DOLLARS = "USD CAD AUD NZD MXN SGD HKD BRL ARS CLP COP TWD"
 _SIGNS = {
@@ -31,12 +32,26 @@ _SIGNS = {
     "CN¥": "CNY",
 }
 # In headers and titles. No currency is counted in cents here, so such a column is refused.
-_WORDS = {"euro": "EUR", "dollar": _DOLLARS, "cent": "", "centime": ""}
+_WORDS = {
+    "euro": "EUR",
+    "dollar": _DOLLARS,
+    "sterling": "GBP",
+    "pound": "GBP",
+    "franc": "CHF",
+    "yen": "JPY",
+    "kronor": "SEK",
+    "kroner": "NOK DKK",
+    "cent": "",
+    "centime": "",
+}
+_CODES_THAT_ARE_WORDS = ("all", "top", "try", "cup", "pen")
 
 # A sign that we do not know still matches, and then stands for no currency.
 SIGN = r"(?:[A-Z]{0,2}[$€£¥₹₩₽₺]|zł|kr\.?|Kč|Fr\.?)"
 _MENTION = re.compile(rf"(?<![^\W\d_]){SIGN}(?![^\W\d_])|[$€£¥₹₩₽₺]|[^\W\d_]+")
-_ANNOUNCED = re.compile(r"(?i)\b(?:prices|prix|amounts|currency|devise)\b(?:.*\b(?:in|en)\b)?(.*)")
+_ABOUT_PRICES = re.compile(
+    r"(?i)\b(?:pric(?:e|ing)|pri[xj]|preis|precio|prezz|tarif|amount|currency|devise|währung)"
+)
 
 
 @lru_cache(1000)
@@ -46,13 +61,18 @@ def is_code(text: str) -> bool:
     return len(text) == 3 and is_currency(text)
 
 
+def _words(text: str) -> list[str]:
+    """Those of `priceUSD` are two. "Per pound" names no currency."""
+    return _MENTION.findall(re.sub(r"(?<=[a-z]{3})(?=[A-Z])|(?i:\bper \w+)", " ", text[:200]))
+
+
 def _meaning(mention: str) -> frozenset[str] | None:
     if re.fullmatch(SIGN, mention):
         return frozenset(_SIGNS.get(mention.rstrip("."), "").split())
     if (word := mention.lower().removesuffix("s")) in _WORDS:
         return frozenset(_WORDS[word].split())
     # "all" and "top" are codes only in capitals.
-    is_a_word = mention.lower() in ("all", "top", "try", "cup", "pen") and not mention.isupper()
+    is_a_word = mention.lower() in _CODES_THAT_ARE_WORDS and not mention.isupper()
     is_named = len(mention) == 3 and not is_a_word and is_code(mention.upper())
     return frozenset([mention.upper()]) if is_named else None
 
@@ -60,8 +80,12 @@ def _meaning(mention: str) -> frozenset[str] | None:
 @lru_cache(4096)
 def currencies_in(text: str) -> frozenset[str] | None:
     """Those that fit all that the text says. None if it names no currency."""
-    meanings = [each for each in map(_meaning, _MENTION.findall(text[:200])) if each is not None]
+    meanings = [each for each in map(_meaning, _words(text)) if each is not None]
     return frozenset.intersection(*meanings) if meanings else None
+
+
+def currency_words(text: str) -> str:
+    return " ".join(word for word in _words(text) if _meaning(word) is not None)
 
 
 def without_currency(header: str) -> str:
@@ -69,8 +93,16 @@ def without_currency(header: str) -> str:
     return re.sub(r"(?i)[\W_](?:in|en)[\W_]*$", "", bare)
 
 
-def announced_in(title: str) -> str | None:
-    """The currency of a title such as "All prices in USD", as it is written there."""
-    found = _ANNOUNCED.search(title[:200])
-    first = found and _MENTION.search(found[1])
-    return first[0] if first and _meaning(first[0]) is not None else None
+def announced_in(title: str) -> str:
+    """The currency of a title such as "Price list (USD)", as it is written there."""
+    if not _ABOUT_PRICES.search(title[:200]):
+        return ""
+    # Three letters may be any word, unless they are in capitals or follow "in".
+    likely = (
+        word
+        for before, word in pairwise(["", *_words(title)])
+        if before.lower() in ("in", "en", "currency", "devise")
+        or len(word) != 3
+        or (word.isupper() and word.lower() not in _CODES_THAT_ARE_WORDS)
+    )
+    return currency_words(" ".join(likely))

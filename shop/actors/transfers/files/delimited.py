@@ -70,7 +70,7 @@ def _records(text: Iterator[str], separator: str) -> Iterator[list[str]]:
     while True:
         with suppress(csv.Error):
             for cells in _reader(lines(), separator):
-                if len(taken) > 1 and _are_whole_rows(taken, separator, widths):
+                if len(taken) > 1 and _are_whole_rows(taken, cells, separator, widths):
                     break
                 taken.clear()
                 widths.add(len(cells))
@@ -84,11 +84,16 @@ def _records(text: Iterator[str], separator: str) -> Iterator[list[str]]:
         taken.clear()
 
 
-def _are_whole_rows(lines: list[str], separator: str, widths: set[int]) -> bool:
+def _are_whole_rows(lines: list[str], cells: list[str], separator: str, widths: set[int]) -> bool:
     """Two stray quotes make one valid cell of all the rows between them."""
-    found = {line.count(separator) + 1 for line in lines if line.strip()}
+    # Prose has a space after its commas. That tells it from cells, unless the file has one too.
+    spaced = separator + " "
+    is_prose = "".join(lines).count(spaced) == "".join(cells).count(spaced)
+    found = [
+        line.count(separator) - is_prose * line.count(spaced) + 1 for line in lines if line.strip()
+    ]
     # A value that was quoted on purpose and holds line ends has no reason to be so regular.
-    return len(found) == 1 and found <= widths - {1}
+    return min(found) > 1 and sum(each in widths for each in found) > max(1, len(found) / 2)
 
 
 def _line_alone(line: str, separator: str, widths: set[int]) -> list[str]:

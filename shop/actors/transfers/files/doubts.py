@@ -1,17 +1,22 @@
 """Refusing a table whose headers leave something open, with the way to settle it."""
 
+import re
 from collections.abc import Iterator, Sequence
 
-from shop.actors.transfers.files.currencies import currencies_in
+from shop.actors.transfers.files.currencies import currencies_in, is_code
 from shop.actors.transfers.files.headers import Columns, UnmatchedColumns, header_key, listing
 from shop.actors.transfers.files.table import Table, cell_at, has_content
+from shop.errors import Refused
+
+_SCALE = re.compile(r"(?:minorunits?|divisor)$")
+_UNIT = re.compile(
+    r"(?i)(?<![a-z])(?:doz|dozen|douzaine|kg|lb|box|boxe|case|carton|pack|pallet|thousand)s?(?![a-z])"
+)
 
 
 def refuse_if_in_doubt(table: Table, columns: Columns) -> None:
     for doubt in _doubts(table, columns):
-        guesses = {name: table.headers[index] for name, index in table.positions.items()}
-        sure = {name: text for name, text in guesses.items() if name not in columns.own_ids}
-        raise UnmatchedColumns(doubt, table.headers, sure)
+        raise UnmatchedColumns(doubt, table.headers, table.guesses())
 
 
 def _doubts(table: Table, columns: Columns) -> Iterator[str]:
@@ -25,16 +30,17 @@ def _doubts(table: Table, columns: Columns) -> Iterator[str]:
             f'Rename one, or say which it is with --column {name}="HEADER".'
         )
     has_named_the_key = any(name in chosen for group in columns.required[:1] for name in group)
-    keys = {header_key(headers[index]) for index in table.unused}
+    keys = [header_key(headers[i]) for i in table.unused if not table.header.is_path(i)]
     for kind, signs in columns.other_kinds.items():
         found = [sign for sign in signs if header_key(sign) in keys]
         if len(found) > 1 and not has_named_the_key:
-            yield (
+            raise Refused(
                 f"The file seems to hold {kind}, as it has the columns {listing(found)}. "
                 "If it is the right file, remove them."
             )
-    for name in table.positions.keys() & columns.own_ids - chosen.keys():
-        if len(table.unused) >= len(table.positions):
+    for name in table.positions.keys() & columns.own_ids.keys() - chosen.keys():
+        ours = sum(key in map(header_key, columns.own_ids[name]) for key in keys)
+        if len(keys) - ours >= len(table.positions) + ours:
             first = next((group[0] for group in columns.required if name in group), name)
             header = headers[table.positions[name]]
             yield (
@@ -48,6 +54,36 @@ def _doubts(table: Table, columns: Columns) -> Iterator[str]:
                 f"The headers {listing((headers[i] for i in places.rivals), 5)} could each be the "
                 f'column "{name}". Remove one, or choose with --column {name}="HEADER".'
             )
+    yield from _unread_qualifiers(table, columns)
+
+
+def _unread_qualifiers(table: Table, columns: Columns) -> Iterator[str]:
+    """A currency, a unit or a scale that is stated where we do not read one."""
+    headers = table.headers
+    for index in table.unused if table.positions.keys() & columns.money else ():
+        if _SCALE.search(header_key(headers[index])):
+            raise Refused(
+                f'The header "{headers[index]}" gives the prices a scale, as for cents. '
+                "Write them in whole units, and remove it."
+            )
+    for name in columns.qualifiers.keys() - table.chosen.keys():
+        spoken_of = [each for each in columns.qualifiers[name] if each in table.positions]
+        is_money = any(each in columns.money for each in spoken_of)
+        for header in (headers[table.positions[each]] for each in spoken_of):
+            if not is_money and _UNIT.search(header):
+                yield (
+                    f'The header "{header}" names a unit. Convert the quantities or, if the '
+                    f"shop counts in that unit too, add --column {name}=-."
+                )
+            for index in table.unused if is_money and name not in table.positions else ():
+                is_near = name in header_key(headers[index]) or headers[index].startswith(
+                    f"{header}/"
+                )
+                if is_near and any(is_code(str(cell_at(each, index))) for _, each in table.rows()):
+                    yield (
+                        f'The header "{headers[index]}" may give the currency of the prices. '
+                        f'Choose it with --column {name}="HEADER", or add --column {name}=-.'
+                    )
 
 
 def _disagree(table: Table, rivals: Sequence[int]) -> bool:

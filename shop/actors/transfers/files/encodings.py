@@ -14,7 +14,9 @@ def encoding_of(path: Path, given: str | None) -> str:
         try:
             "".encode(given)
         except (LookupError, ValueError):
-            raise Refused(f'"{given}" is no encoding. Name one such as utf-8 or cp1250.') from None
+            raise Refused(f'"{given}" is no encoding. Name one such as utf-8 or cp1250.').about(
+                "encoding"
+            ) from None
     else:
         import chardet
 

@@ -55,8 +55,8 @@ class Columns:
     qualifiers: Mapping[str, Sequence[str]] = field(default_factory=dict)
     # A variant takes these from its product.
     inherited: Collection[str] = ()
-    # Numbers that mean something only in our own files.
-    own_ids: Collection[str] = ()
+    # Numbers that mean something only in our own files, each with the headers that those have.
+    own_ids: Mapping[str, Collection[str]] = field(default_factory=dict)
     # Other kinds of files, each with headers of which two give it away.
     other_kinds: Mapping[str, Sequence[str]] = field(default_factory=dict)
 
@@ -93,7 +93,7 @@ class Columns:
         for name in places.keys() - chosen.keys():
             if name in self.qualifiers:
                 spoken_of = [headers[i] for each in self.qualifiers[name] for i in found[each][:1]]
-                rivals = found[name] + self._companions(name, spoken_of, free)
+                rivals = list(dict.fromkeys(found[name] + self._companions(name, spoken_of, free)))
                 outer = self._outer(name, free) if within and spoken_of else []
                 places[name] = Places(rivals + outer, rivals) if spoken_of else Places([], [])
             elif name in self.inherited and _VARIANTS.search(within):
@@ -101,22 +101,22 @@ class Columns:
         return {name: each for name, each in places.items() if each.sources}
 
     def _companions(self, name: str, spoken_of: list[str], free: Mapping[int, str]) -> list[int]:
-        """Such as `Price currency`, or the attribute in `<price currency="USD">`."""
+        """Such as `Price currency`, `<price currency="USD">` or `<currency code="USD"/>`."""
         stems = {header_key(part) for each in spoken_of for part in (each, each.rpartition("/")[0])}
-        wanted = {stem + key for stem in stems - {""} for key in self.keys_of(name)}
-        return [index for index, header in free.items() if header_key(header) in wanted]
+        wanted = {stem + key for stem in stems | {""} for key in self.keys_of(name)}
+        return [
+            index
+            for index, header in free.items()
+            if header_key(header) in wanted and not header.startswith(_OUTER)
+        ]
 
     def _outer(self, name: str, free: Mapping[int, str]) -> list[int]:
         """In the records around this one, the nearest first."""
-        parts = {
-            index: header.replace(_OUTER, "").rpartition("/")
-            for index, header in free.items()
-            if header.startswith(_OUTER)
-        }
+        wanted = {envelope + key for envelope in _ENVELOPES for key in self.keys_of(name)}
         return [
             index
-            for index, (child, _, key) in parts.items()
-            if header_key(child) in _ENVELOPES and header_key(key) in self.keys_of(name)
+            for index, header in free.items()
+            if header.startswith(_OUTER) and header_key(header) in wanted
         ]
 
     def missing(self, found: Collection[str], chosen: Mapping[str, str]) -> list[Sequence[str]]:
@@ -129,8 +129,10 @@ def _named(headers: Sequence[str], typed: str, within: str) -> list[int]:
     """The header as it was typed, else in any case, else as the end of its path."""
     if (typed := typed.strip()) == LEFT_OUT:
         return []
-    if exact := [index for index, header in enumerate(headers) if header == typed]:
-        return exact
+    # The second, for a header that was shown with the currency of the title above it.
+    for text in (typed, typed.rpartition(" (")[0]):
+        if text and (exact := [index for index, header in enumerate(headers) if header == text]):
+            return exact
     key, steps = header_key(typed), _steps(typed)
     own = [(i, each) for i, each in enumerate(headers) if not (within and each.startswith(_OUTER))]
     if (alike := [index for index, each in own if header_key(each) == key]) or not within:

@@ -117,7 +117,7 @@ def _best_header(sheets: list[Sheet], columns: Columns, chosen: Mapping[str, str
 def _possible_headers(
     sheet: Sheet, columns: Columns, chosen: Mapping[str, str]
 ) -> Iterator[Header]:
-    within, currency = sheet.name if sheet.is_document else "", None
+    within, currency = sheet.name if sheet.is_document else "", ""
     filled = (each for each in sheet.rows() if has_content(each[1]))
     for number, row in islice(filled, 1 if sheet.is_document else _HEADER_WITHIN):
         if len(row) > _MOST_COLUMNS:
@@ -132,4 +132,4 @@ def _possible_headers(
             if currency and currencies_in(cells[index]) is None:
                 cells[index] += f" ({currency})"
         yield Header(sheet, number, cells, places)
-        currency = (columns.money and announced_in(" ".join(cells))) or currency
+        currency = announced_in(" ".join(cells)) or currency

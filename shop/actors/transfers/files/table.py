@@ -6,12 +6,13 @@ from functools import cached_property
 from typing import Any, NamedTuple
 
 from shop.actors.transfers.files.cells import readings_of
-from shop.actors.transfers.files.currencies import currencies_in
+from shop.actors.transfers.files.currencies import currencies_in, currency_words
 from shop.actors.transfers.files.headers import Columns, Places, listing
 from shop.actors.transfers.files.sheets import BrokenRow, Rows, Sheet
 from shop.actors.transfers.files.systems import system_of
 from shop.errors import Refused
 
+_END_OF_A_NUMBER = re.compile(r"\d{1,3}(?:\.\d\d)?")
 _LIKE_A_PRICE = re.compile(r".*\d[.,]\d\d\D*")
 
 
@@ -43,21 +44,22 @@ class Table:
         self.positions = {name: places.sources[0] for name, places in header.places.items()}
         self.width = max((index + 1 for index, text in enumerate(self.headers) if text), default=0)
         used = {index for places in header.places.values() for index in places.sources}
-        self.unused = [
-            index
-            for index, text in enumerate(self.headers)
-            if text and index not in used and not header.is_path(index)
-        ]
+        self.unused = [i for i, text in enumerate(self.headers) if text and i not in used]
         self.system = None if header.sheet.is_document else system_of(self.headers)
         height = header.sheet.height
         self.expected_rows = height and max(1, height - header.number)
         self.first_notices: list[str] = []
         # Of the last reading that was counted.
-        self.skipped = self.short = 0
+        self.skipped = self.short = self.long = 0
         self.chosen = chosen
         self.has_a_confirmed_id = any(name in chosen for name in columns.own_ids)
         self._columns = columns
         self._marks: dict[int, str | None] = {}
+
+    def guesses(self) -> dict[str, str]:
+        """Each column's header, but for an id that the user has yet to vouch for."""
+        doubted = set(self._columns.own_ids).difference(self.chosen)
+        return {name: self.headers[i] for name, i in self.positions.items() if name not in doubted}
 
     def raw_rows(self) -> Rows:
         """Those below the header that hold anything."""
@@ -121,19 +123,26 @@ class Table:
                 "The row has a quote that is not closed, or a stray one. "
                 'Inside a quoted value, write a quote as "".'
             )
-        if has_content(cells[len(self.headers) :]):
-            return (
-                f"The row has more cells ({len(cells)}) than the header ({len(self.headers)}). "
-                "Put quotes around any value that holds the separator."
-            )
         if len(cells) >= self.width:
-            return None
+            return self._overflow_in(cells)
         if self._writes_last_empty_cells or self._has_slipped(cells):
             return (
                 f"The row has fewer cells ({len(cells)}) than the header ({self.width}), so its "
                 "values may have slipped. Add a separator for each empty cell."
             )
         self.short += 1
+        return None
+
+    def _overflow_in(self, cells: Sequence[Any]) -> str | None:
+        if not has_content(beyond := cells[self.width :]):
+            return None
+        # Under an empty header there may be a remark, but a few digits are the end of a number.
+        if has_content(cells[len(self.headers) :]) or _END_OF_A_NUMBER.fullmatch(str(beyond[0])):
+            return (
+                f"The row has more cells ({len(cells)}) than the header ({self.width}). "
+                "Put quotes around any value that holds the separator."
+            )
+        self.long += 1
         return None
 
     @cached_property
@@ -177,20 +186,24 @@ class Table:
             yield f"The file was read as an export of {self.system.name}."
         if self.skipped:
             yield f"Rows that hold nothing for this import, and were skipped: {self.skipped}."
+        if self.long:
+            yield f"Rows with cells under no header, which were ignored: {self.long}."
         if self.short:
             yield f"Rows that end early, and whose last cells were taken as empty: {self.short}."
 
     def as_flat_file(self) -> tuple[list[str], Callable[[Sequence[Any]], Sequence[Any]]]:
         """Headers under which a row imports again from CSV, and how to get its cells for them."""
+        headers, is_path = list(self.headers), self.header.is_path
+        for name, index in self.positions.items():
+            if name in self.chosen or is_path(index):
+                currency = name in self._columns.money and currency_words(headers[index])
+                headers[index] = f"{name} ({currency})" if currency else name
+        # One that was passed over would claim its column again.
+        for places in self._columns.match(headers, {}).values():
+            for index in set(places.sources).intersection(self.unused):
+                headers[index] += " (ignored)"
         if not self.header.sheet.is_document:
-            start = 2 if self.headers[:2] == ["", ""] else 0
-            return self.headers[start:], lambda cells: cells[start:]
-        renamed = {i: name for name, i in self.positions.items() if self.header.is_path(i)}
-        # One that the user has passed over would claim its column again.
-        claims = self._columns.match([self.headers[index] for index in self.unused], {})
-        rivals = {
-            self.unused[i] for name in claims.keys() & self.positions for i in claims[name].sources
-        }
-        kept = sorted({*self.positions.values(), *self.unused} - rivals)
-        headers = [renamed.get(index, self.headers[index]) for index in kept]
-        return headers, lambda cells: [cells[index] for index in kept]
+            start = 2 if headers[:2] == ["", ""] else 0
+            return headers[start:], lambda cells: cells[start:]
+        kept = sorted({*self.positions.values(), *(i for i in self.unused if not is_path(i))})
+        return [headers[i] for i in kept], lambda cells: [cells[i] for i in kept]
