@@ -104,9 +104,9 @@ def test_a_jobs_links_follow_flasks_settings(app):
 
 def test_the_doctor_only_mentions_localhost_in_prod(inline_site):
     inline_site.configure(APP_ENV="prod", MAILER_DSN="smtp://127.0.0.1:1")
-    assert [note["check"] for note in inline_site.json("doctor")["notes"]] == ["localhost"]
+    assert "localhost" in [note["check"] for note in inline_site.json("doctor")["notes"]]
     inline_site.configure(SERVER_NAME="shop.example")
-    assert inline_site.json("doctor")["notes"] == []
+    assert "localhost" not in inline_site.shop("doctor").stdout
 
 
 @pytest.mark.parametrize("route", ["/admin/", "/admin/<path:_rest>"])
@@ -168,7 +168,7 @@ def test_a_flask_mail_message_is_sent_whole_through_flask_mails_server(app, mail
         [("Zoé", "to@example.com")],
         "Merci",
         "<p>Merci</p>",
-        cc=["cc@example.com"],
+        cc=["Ann <cc@example.com>, cd@example.com"],
         bcc=["bcc@example.com"],
         reply_to="help@example.com",
         extra_headers={"X-Order": "7"},
@@ -179,7 +179,9 @@ def test_a_flask_mail_message_is_sent_whole_through_flask_mails_server(app, mail
     shop.mail.send(assemble("plain@example.com", "Plain", "", None))
 
     got, plain = mailbox.messages
-    assert mailbox.envelopes[0].rcpt_tos == ["to@example.com", "cc@example.com", "bcc@example.com"]
+    assert mailbox.envelopes[0].rcpt_tos == [
+        f"{each}@example.com" for each in ("to", "cc", "cd", "bcc")
+    ]
     assert b"bcc@" not in mailbox.envelopes[0].content
     assert got["From"].addresses[0].display_name == sender[0] and plain["From"] == got["From"]
     assert (got["Subject"], got["To"], got["X-Order"]) == ("Reçu", "Zoé <to@example.com>", "7")

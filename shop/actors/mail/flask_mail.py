@@ -2,9 +2,10 @@
 
 import re
 import sys
+from collections.abc import Sequence
 from email.headerregistry import Address
 from email.message import EmailMessage
-from email.utils import formatdate
+from email.utils import formatdate, getaddresses
 from typing import Any
 
 from shop.errors import Refused
@@ -29,7 +30,7 @@ def converted(given: Any) -> EmailMessage:
         "Bcc": given.bcc,
     }
     for name, listed in people.items():
-        if addresses := [_address(each) for each in listed if each]:
+        if addresses := [_address(one) for each in listed if each for one in _apart(each)]:
             message[name] = addresses
     message["Subject"], message["Message-ID"] = str(given.subject), given.msgId
     if given.date:
@@ -39,11 +40,19 @@ def converted(given: Any) -> EmailMessage:
     return message
 
 
+def _apart(given: str | tuple[str, str]) -> Sequence[str | tuple[str, str]]:
+    """One text may list several people."""
+    people = getaddresses([given]) if isinstance(given, str) else []
+    return people if len(people) > 1 and all("@" in each for _, each in people) else [given]
+
+
 def _address(given: str | tuple[str, str]) -> Address:
     # Flask-Mail joins a sender's name and address with no quotes, even around a comma.
-    named = isinstance(given, str) and re.fullmatch(r'"?(.*?)"?\s*<([^<>]*)>', given.strip())
+    named = isinstance(given, str) and re.fullmatch(r'"?([^<>]*?)"?\s*<([^<>]*)>', given.strip())
     name, address = named.groups() if named else ("", given) if isinstance(given, str) else given
     local, _, domain = address.strip().rpartition("@")
+    if "@" in local:
+        raise Refused(f'The recipient "{given}" is no valid address.')
     return Address(str(name or ""), local, domain)
 
 
