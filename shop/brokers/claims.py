@@ -16,6 +16,8 @@ TAKE_BYTES = 8 * 2**20
 
 # How the `origin` of a replayed job begins.
 REPLAY_PREFIX = "replay-"
+# Follows it if someone is watching, so that the job's end is kept for a while.
+WATCHED = "watched-"
 
 _OUR_ID = re.compile(rb"[0-9a-z-]{32,64}")
 

@@ -187,6 +187,15 @@ def distinct_values(connection: sa.Connection, column: Any, *conditions: Any) ->
         value = connection.scalar(first.where(column > value))
 
 
+def count_some(connection: sa.Connection, rows: _Select, cap: int) -> int:
+    """Up to one more than `cap`, for a page that says "more than" beyond it."""
+    if connection.dialect.name == "postgresql":
+        # Expecting to meet that many rows soon, it would scan the table, and may never meet them.
+        connection.exec_driver_sql("SET LOCAL enable_seqscan = off")
+    some = rows.limit(cap + 1).subquery()
+    return connection.execute(sa.select(sa.func.count()).select_from(some)).scalar_one()
+
+
 def first_by_id(connection: sa.Connection, query: _Select, column: Any, value: Any) -> _Select:
     """The first row with that value, from an index on the column and the id."""
     row_id = column.table.c.id

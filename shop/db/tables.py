@@ -357,3 +357,15 @@ throttles = _table(
     _required("moments", sa.Text),
     _required("expires_at", Moment),
 )
+
+# A form that is being acted on or, once it has its `result`, that was.
+clicks = _table(
+    "shop_clicks",
+    sa.Column("id", Key, primary_key=True),
+    sa.Column("result", sa.Text),
+    _required("expires_at", Moment),
+)
+
+sessions = _table(
+    "shop_sessions", sa.Column("id", Key, primary_key=True), _required("expires_at", Moment)
+)

@@ -37,7 +37,10 @@ class AllowedJob(Job):
 
     @property
     def description(self) -> str:
-        return storable(self.fill_in(self.declared.describe), 1000) or self.actor
+        text = self.fill_in(self.declared.describe)
+        if text and self.declared.describe_more:
+            text += self.declared.describe_more(self.arguments)
+        return storable(text, 1000) or self.actor
 
     def load_arguments(self) -> Call:
         self.call = self.declared.arguments.load(self.envelope.args, self.envelope.kwargs)

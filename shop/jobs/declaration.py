@@ -30,6 +30,8 @@ class DeclaredActor(dramatiq.Actor[P, R]):
     # ids that its arguments begin with, its new state, and the reason.
     subject: str | None = None
     mark_subject: Callable[[Connection, Sequence[int], str, str], None] | None = None
+    # Given the arguments by name, for what a format string cannot leave out.
+    describe_more: Callable[[dict[str, Any]], str] | None = None
     # Given the shop's Runtime.
     flow_from_settings: Callable[[Any], Flow | None] | None = None
 

@@ -11,7 +11,7 @@ from typing import Any
 
 from sqlalchemy import Connection
 
-from shop.brokers.claims import Claim
+from shop.brokers.claims import REPLAY_PREFIX, WATCHED, Claim
 from shop.brokers.sql import table
 from shop.db import switches
 from shop.db.after_commit import after_commit
@@ -26,6 +26,8 @@ from shop.records import checkpoints
 from shop.records.store import DONE, Attempt, Entry, history_from, history_text
 
 log = logging.getLogger("shop.worker")
+
+_WATCHED_FOR = 3600
 
 
 class Tracker:
@@ -151,6 +153,8 @@ class StoredTracker(Tracker):
         self._claim = claim
         self._conditions = conditions
         self.batch_id = claim.batch_id
+        if claim.origin and claim.origin.startswith(REPLAY_PREFIX + WATCHED):
+            self.keep = max(self.keep, _WATCHED_FOR)
 
     @property
     def _columns(self) -> dict[str, str]:

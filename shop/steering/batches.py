@@ -14,6 +14,7 @@ from shop.brokers.claims import Outgoing
 from shop.brokers.codec import SMALL_BYTES, new_id
 from shop.db import tables
 from shop.db.after_commit import after_commit, after_transaction
+from shop.db.dialects import count_some
 from shop.errors import InvalidJob
 from shop.jobs import registry
 from shop.jobs.at_once import run_at_once
@@ -149,6 +150,28 @@ def find_batch(id: str) -> Batch | None:
     with reading_jobs(runtime) as connection:
         row = connection.execute(query).first()
     return None if row is None else Batch(*row)
+
+
+def recent_batches(
+    runtime: Runtime, most: int, skip: int, cap: int, only: str | None = None
+) -> list[Batch]:
+    """Their queued jobs are counted up to `cap`."""
+    c = tables.batches.c
+    query = sa.select(c.id, c.state, c.done, c.failed, c.cancelled).order_by(c.id.desc())
+    with reading_jobs(runtime) as connection:
+        rows = connection.execute(
+            (query.filter_by(id=only) if only else query).limit(most).offset(skip)
+        ).all()
+        queued = sa.select(tables.jobs.c.batch_id)
+        return [
+            Batch(
+                id,
+                state,
+                sum(ended) + count_some(connection, queued.filter_by(batch_id=id), cap),
+                *ended,
+            )
+            for id, state, *ended in rows
+        ]
 
 
 def cancel_batch(id: str) -> bool:

@@ -1,7 +1,8 @@
 """Listing jobs. A search apart, a page takes the same time however many jobs there are."""
 
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from dataclasses import dataclass
+from functools import partial
 from itertools import islice
 from typing import Any
 
@@ -9,7 +10,7 @@ import sqlalchemy as sa
 
 from shop.brokers.dsn import Queue
 from shop.brokers.sql import table
-from shop.db.dialects import distinct_values, on_index, storable
+from shop.db.dialects import count_some, distinct_values, now, on_index, storable
 from shop.db.tables import failed_jobs, job_records, jobs
 from shop.jobs import registry
 from shop.jobs.runtime import Runtime
@@ -56,15 +57,17 @@ class JobFilter:
         return any((self.search or "").casefold() in text.casefold() for text in texts)
 
 
-def list_jobs(runtime: Runtime, wanted: JobFilter, most: int) -> list[JobRecord]:
+def list_jobs(runtime: Runtime, wanted: JobFilter, most: int, skip: int = 0) -> list[JobRecord]:
     """The newest first or, of only the waiting or the delayed, the first that are due."""
     finding.label_all(runtime)
-    found: list[tuple[float, JobRecord]] = []
+    most += skip
+    # Each with its time, and how to describe it, which is done only for those that are shown.
+    found: list[tuple[float, Callable[[], JobRecord]]] = []
     with finding.reading_jobs(runtime) as connection:
         if wanted.state in _ROW_STATES:
             found += _queued(runtime, connection, wanted, most)
         if wanted.state in (store.WAITING, store.DELAYED):
-            return [job for _, job in found]
+            return [job() for _, job in found[skip:]]
         found += _ended(connection, wanted, most)
         for database in (
             runtime.failed_job_databases if wanted.state in (None, store.FAILED) else ()
@@ -72,13 +75,13 @@ def list_jobs(runtime: Runtime, wanted: JobFilter, most: int) -> list[JobRecord]
             query = finding.FAILED.where(*wanted.on_ended(_f)).order_by(_f.id.desc()).limit(most)
             with database.read() as other:
                 rows = other.execute(query).all()
-            found += [(row.since, finding.failed_job(connection, row)) for row in rows]
-    return [job for _, job in sorted(found, key=lambda each: -each[0])[:most]]
+            found += [(row.since, partial(finding.failed_job, connection, row)) for row in rows]
+        return [job() for _, job in sorted(found, key=lambda each: -each[0])[skip:most]]
 
 
 def _queued(
     runtime: Runtime, connection: sa.Connection, wanted: JobFilter, most: int
-) -> list[tuple[float, JobRecord]]:
+) -> list[tuple[float, Callable[[], JobRecord]]]:
     if wanted.search:
         chunks = matching_rows(runtime, wanted)
         rows = list(islice((row for chunk in chunks for row in chunk), most))
@@ -92,7 +95,9 @@ def _queued(
         rows.sort(key=lambda row: (row.available_at, row.id))
     else:
         rows.sort(key=lambda row: -row.id)
-    return [(row.since, finding.queued_job(runtime, connection, row)) for row in rows[:most]]
+    return [
+        (row.since, partial(finding.queued_job, runtime, connection, row)) for row in rows[:most]
+    ]
 
 
 def _is_found_by_id(connection: sa.Connection, wanted: JobFilter) -> bool:
@@ -140,7 +145,7 @@ def matching_rows(runtime: Runtime, wanted: JobFilter) -> Iterator[list[Any]]:
 
 def _ended(
     connection: sa.Connection, wanted: JobFilter, most: int
-) -> Iterator[tuple[float, JobRecord]]:
+) -> Iterator[tuple[float, Callable[[], JobRecord]]]:
     query = finding.ENDED.where(*wanted.on_ended(_r)).order_by(_r.ended_at.desc()).limit(most)
     for state in (store.DONE, store.CANCELLED, store.FAILED):
         if wanted.state not in (None, state):
@@ -151,7 +156,13 @@ def _ended(
             groups = [query.where(_r.queue == name) for name in names]
         for group in groups:
             for row in connection.execute(group.where(_r.state == state)).all():
-                yield row.since, finding.ended_job(row)
+                yield row.since, partial(finding.ended_job, row)
+
+
+def count_kept(connection: sa.Connection, queue: str, cap: int) -> int:
+    """Of the jobs that are done."""
+    done = (_r.state == store.DONE, _r.queue == queue, _r.ended_at > 0, _r.expires_at > now())
+    return count_some(connection, sa.select(_r.state).where(*done), cap)
 
 
 def count_in_brokers(runtime: Runtime, wanted: JobFilter) -> dict[Queue, int]:

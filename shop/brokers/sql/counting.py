@@ -7,8 +7,8 @@ import sqlalchemy as sa
 
 from shop.brokers.claims import Counts
 from shop.brokers.sql.polling import due_lanes, first_due
-from shop.brokers.sql.table import WAITING
-from shop.db.dialects import as_bytes, read_clock
+from shop.brokers.sql.table import INDEX, UNSTARTED, WAITING
+from shop.db.dialects import as_bytes, count_some, distinct_values, on_index, read_clock
 from shop.db.tables import jobs
 
 _c = jobs.c
@@ -39,6 +39,28 @@ def count_jobs(connection: sa.Connection) -> dict[str, Counts]:
             lost, since = connection.execute(abandoned).one()
             age = max(seen.oldest_seconds or 0, moment - since if lost else 0)
             counts[name] = Counts(seen.waiting + lost, seen.delayed, seen.running - lost, age)
+    return counts
+
+
+def count_up_to(connection: sa.Connection, cap: int) -> dict[str, Counts]:
+    """As `count_jobs`, but each count stops soon after `cap`, so a million take no longer."""
+    moment = read_clock(connection)
+
+    def count(*conditions: Any) -> int:
+        some = on_index(sa.select(_c.state).where(*conditions), jobs, INDEX)
+        return count_some(connection, some, cap)
+
+    counts = {}
+    for name in distinct_values(connection, _c.queue):
+        held = (_c.queue == name, _c.state > WAITING)
+        waiting, delayed = count(*held, _c.lease_until <= moment), 0
+        for state in UNSTARTED:
+            group = (_c.queue == name, _c.state == state)
+            for lane in distinct_values(connection, _c.lane, *group):
+                waiting += count(*group, _c.lane == lane, _c.available_at <= moment)
+                delayed += count(*group, _c.lane == lane, _c.available_at > moment)
+        running = count(*held, _c.lease_until > moment)
+        counts[name] = Counts(waiting, delayed, running, oldest_due(connection, name) or 0)
     return counts
 
 
