@@ -17,6 +17,7 @@ from shop.db.dialects import as_bytes, distinct_values, storable
 from shop.db.tables import failed_jobs, jobs
 from shop.errors import Unreadable
 from shop.failed.failures import subject_of
+from shop.failed.searching import matching
 from shop.failed.store import UNREADABLE_PREFIX
 from shop.jobs import registry
 from shop.jobs.allow_list import AllowedJob, read_job
@@ -26,7 +27,7 @@ from shop.jobs.runtime import Runtime
 # Pages count this far, and say "more than" beyond it.
 COUNT_CAP = 1000
 CHUNK = 200
-_MOST_VALUES = 100
+_MOST_ACTORS = 2000
 
 _c = failed_jobs.c
 _SHOWN = sa.select(
@@ -53,8 +54,7 @@ class Selection:
         if self.up_to is not None:
             found.append(_c.id <= max(0, min(self.up_to, 2**62)))
         if self.search:
-            words, texts = storable(self.search, 200), (_c.description, _c.reason, _c.actor)
-            found.append(sa.or_(*(text.icontains(words, autoescape=True) for text in texts)))
+            found.append(matching(self.search))
         return found
 
 
@@ -80,6 +80,8 @@ def read_again(runtime: Runtime, queue: str, body: bytes) -> AllowedJob:
 
 
 def list_failed(runtime: Runtime, selection: Selection, most: int) -> list[FailedRow]:
+    if selection.search:
+        label_old_rows(runtime.failure_database, failed_jobs)
     with runtime.failure_database.read() as connection:
         return _newest(runtime, connection, selection.conditions(), most)
 
@@ -165,19 +167,21 @@ def chunks_of(runtime: Runtime, selection: Selection) -> Iterator[list[int]]:
 
 def failed_actors(runtime: Runtime) -> list[str]:
     with runtime.failure_database.read() as connection:
-        return list(islice(distinct_values(connection, _c.actor), _MOST_VALUES))
+        return list(islice(distinct_values(connection, _c.actor), _MOST_ACTORS))
 
 
-def group_by_cause(runtime: Runtime, selection: Selection) -> list[tuple[FailedRow, int]]:
+def group_by_cause(
+    runtime: Runtime, selection: Selection, most: int, skip: int
+) -> list[tuple[FailedRow, int]]:
     """The newest job of each cause, with a capped count."""
     conditions = selection.conditions()
     groups: list[tuple[FailedRow, int]] = []
     with runtime.failure_database.read() as connection:
-        for cause in islice(distinct_values(connection, _c.cause, *conditions), _MOST_VALUES):
+        for cause in islice(distinct_values(connection, _c.cause, *conditions), skip, skip + most):
             within = [_c.cause == cause, *conditions]
             for newest in _newest(runtime, connection, within, 1):
                 groups.append((newest, _count(connection, within, COUNT_CAP)))
-    return sorted(groups, key=lambda group: -group[0].id)
+    return groups
 
 
 def subjects_kept(runtime: Runtime, subjects: Sequence[str]) -> set[str]:

@@ -54,7 +54,7 @@ def replay_jobs(runtime: Runtime, selection: Selection, mark: str = "") -> Count
         queued, to_run = runtime.database.atomically(
             lambda connection, ids=ids: _queue_again(runtime, connection, ids, mark)  # type: ignore[misc]
         )
-        outcomes += queued + Counter(_run_again(runtime, number) for number in to_run)
+        outcomes += queued + Counter(_run_again(runtime, number, mark) for number in to_run)
     if selection.ids is not None:
         outcomes[Replay.GONE] += len(set(selection.ids)) - outcomes.total()
     return +outcomes
@@ -119,7 +119,7 @@ def _lane_if_known(runtime: Runtime, job: AllowedJob) -> dict[str, Any]:
     return {} if job.call is None else lane_columns(runtime, job)
 
 
-def _run_again(runtime: Runtime, number: int) -> Replay:
+def _run_again(runtime: Runtime, number: int, mark: str) -> Replay:
     """The row stays until the job has succeeded. A lease keeps a second replay off it."""
     database, terms = runtime.failure_database, runtime.queues.named("async").terms
     lease = lease_on(database, number, terms)
@@ -132,7 +132,7 @@ def _run_again(runtime: Runtime, number: int) -> Replay:
             queue, body = connection.execute(sa.select(*_JOB).where(_c.id == number)).one()
         job = read_again(runtime, queue, body)
         with heartbeat(lease.renew, terms.renew_every):
-            if failure := _run_from_its_cursor(runtime, job, body):
+            if failure := _run_from_its_cursor(runtime, job, body, mark):
                 changes = {**failure.as_row(), "attempts": _c.attempts + 1}
         has_succeeded = failure is None
     finally:
@@ -142,8 +142,12 @@ def _run_again(runtime: Runtime, number: int) -> Replay:
     return Replay.DONE if has_succeeded else Replay.FAILED_AGAIN
 
 
-def _run_from_its_cursor(runtime: Runtime, job: AllowedJob, body: bytes) -> Failure | None:
-    claim = Claim(body, new_token(), origin=REPLAY_PREFIX, queued_at=runtime.database.clock())
+def _run_from_its_cursor(
+    runtime: Runtime, job: AllowedJob, body: bytes, mark: str
+) -> Failure | None:
+    claim = Claim(
+        body, new_token(), origin=REPLAY_PREFIX + mark, queued_at=runtime.database.clock()
+    )
     tracker = StoredTracker(runtime, job, claim, Conditions(runtime.switch_cache))
     tracker.resume()
     failure = None

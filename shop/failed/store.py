@@ -23,6 +23,8 @@ CUT_REASON = (
     "Raise that timeout, or split the job."
 )
 UNREADABLE_PREFIX = "Unreadable job: "
+# A server's status code is part of a cause. The same number as an order's is not.
+_STATUS = re.compile(r"(?i)\b(?:answered|returned|http|smtp|status|code|error)\W{1,3}([45]\d\d)\b")
 
 
 @dataclass(frozen=True)
@@ -39,7 +41,8 @@ class Failure:
     def as_row(self) -> dict[str, object]:
         reason = storable(self.reason, REASON_LENGTH)
         # Addresses, ids and quoted values differ from one victim of an outage to the next.
-        gist = re.sub(r"\S*@\S*|\"[^\"]*\"|(?<!\S)(?![45]\d\d\b)\S*\d\S*", "", reason)
+        gist = re.sub(r"\S*@\S*|\"[^\"]*\"|(?<!\S)\S*\d\S*", "", reason)
+        gist += "".join(_STATUS.findall(reason)[:1])
         exception = storable(self.exception, EXCEPTION_BYTES).encode()[:EXCEPTION_BYTES]
         return {
             "queue": self.queue,
