@@ -1,4 +1,4 @@
-"""The built-in module: a small catalog, with its imports and exports. It is no storefront."""
+"""A small catalog of products, prices and orders, with its imports and exports."""
 
 from shop.catalog import exports, history, imports, tasks  # noqa: F401 (they declare things)
 from shop.catalog.events import StockChanged

@@ -13,7 +13,10 @@ _LARGEST_ANSWER = 2**20
 
 @shop.recurring("* * * * *", name="sale-check")
 def check_sales() -> None:
-    """Only a sale that starts or ends touches prices, so a promo set by hand stays as it is."""
+    """Turns promo prices on and off, for the sales that start or end.
+
+    No other price is touched, so a promo that was set by hand stays as it is.
+    """
     moment = utc_now()
     has_begun = Sale.starts_at.is_(None) | (Sale.starts_at <= moment)
     is_on = has_begun & (Sale.ends_at.is_(None) | (Sale.ends_at > moment))
@@ -41,6 +44,7 @@ def check_sales() -> None:
 
 @shop.recurring("", name="currency-rates")
 def update_rates() -> None:
+    """Overwrites the exchange rates with those of the European Central Bank."""
     per_euro = _read_rates(shop.setting("currency_rates_url", _RATES_URL))
     with shop.transaction() as session:
         currencies = list(session.scalars(select(Currency)))

@@ -9,12 +9,14 @@ import socket
 import time
 from collections import defaultdict
 from collections.abc import Collection, Sequence
+from functools import partial
 from typing import Any
 from urllib.parse import urlsplit
 
 import sqlalchemy as sa
 
 from shop.actors.notify.channels import checked_urls, post
+from shop.brokers.sql.counting import count_up_to
 from shop.db.deadlines import waiting_at_most
 from shop.db.dialects import insert_missing, now, upsert
 from shop.db.leases import LeaseTerms, RowLease, heartbeat
@@ -78,7 +80,7 @@ def check_and_alert(runtime: Runtime) -> None:
         time.sleep(_SECOND_LOOK_AFTER)
         findings = _outages(runtime)
     if not any(is_blocking(runtime, each) for each in findings):
-        stats = gather_stats(runtime, failed_cap=COUNT_CAP, exact=False)
+        stats = gather_stats(runtime, failed_cap=COUNT_CAP, counting=partial(count_up_to, cap=1))
         findings += incidents(runtime, stats, longest_wait(runtime))
     alert_of(runtime, findings, in_worker=True)
 

@@ -16,9 +16,9 @@ from shop.brokers.codec import actor_named_in
 from shop.brokers.sql.counting import stored_bodies
 from shop.db import switches
 from shop.db.deadlines import waiting_at_most
-from shop.db.dialects import read_clock
+from shop.db.dialects import now, read_clock
 from shop.db.presence import was_served
-from shop.db.tables import jobs
+from shop.db.tables import jobs, tasks
 from shop.errors import Locked, Refused, SchemaError, ShopError, Unavailable, Unreadable
 from shop.failed.listing import COUNT_CAP
 from shop.health.findings import Finding, critical, note, warning
@@ -36,6 +36,7 @@ from shop.jobs.allow_list import read_job
 from shop.jobs.runner import check_arguments
 from shop.jobs.runtime import Runtime
 from shop.schedule.runs import note_tasks
+from shop.schedule.tasks import tasks_of
 from shop.steering.waits import blockages
 
 ALERT_URLS = "SHOP_ALERT_URLS"
@@ -68,6 +69,7 @@ def examine(
                 found += incidents(runtime, stats, seconds)
                 found += _queues(runtime, stats, seconds)
                 found += left_by_dramatiq(runtime, stats)
+                found += _scheduler(runtime, seconds)
                 found += _holds(runtime)
                 found += _workers(runtime, stats)
                 found += _unreadable_jobs(runtime, most_jobs)
@@ -114,6 +116,22 @@ def _queues(runtime: Runtime, stats: Stats, max_wait: float) -> Iterator[Finding
     for name, count in stats.strays.items():
         if count:
             yield critical("strays", queue=name, count=count)
+
+
+def _scheduler(runtime: Runtime, max_wait: float) -> Iterator[Finding]:
+    """Before any task is late. `shop schedule run` leaves no sign of life but the tasks' rows."""
+    with runtime.database.read() as connection:
+        has_started = connection.scalar(select(tasks.c.name).limit(1)) is not None
+        has_run = connection.scalar(
+            select(tasks.c.name).where(tasks.c.last_run_at > now() - max_wait).limit(1)
+        )
+        has_stopped = was_served(connection, "scheduler", 7 * 86400) and not (
+            has_run or was_served(connection, "scheduler", max_wait)
+        )
+    if (has_stopped or not has_started) and any(
+        task.trigger for task in tasks_of(runtime).values()
+    ):
+        yield note("no-scheduler")
 
 
 def _holds(runtime: Runtime) -> Iterator[Finding]:

@@ -104,6 +104,10 @@ WORDINGS = {
         "The recurring task %(task)s failed.",
         "`shop schedule list` and the back office give the reason.",
     ),
+    "no-scheduler": Wording(
+        "No scheduler is running, so no recurring task will run.",
+        "Start one with `shop consume scheduler`.",
+    ),
     "task-late": Wording(
         "The recurring task %(task)s is over ten minutes late.",
         "Check that `shop consume scheduler` or `shop schedule run` is running.",

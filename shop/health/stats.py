@@ -1,6 +1,6 @@
 """The state of each queue, from SQL and from its broker together."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from contextlib import nullcontext, suppress
 from dataclasses import asdict, dataclass
 from typing import Any
@@ -9,13 +9,15 @@ from sqlalchemy import Connection
 
 from shop.brokers.claims import Counts
 from shop.brokers.dsn import Queue, Server
-from shop.brokers.sql.counting import count_jobs, oldest_due
+from shop.brokers.sql.counting import count_jobs
 from shop.db.presence import WorkerInfo, live_workers
 from shop.db.switches import Switches, read_switches
 from shop.errors import SchemaError, Unavailable
 from shop.failed.forwarding import count_unforwarded
 from shop.failed.listing import Selection, count_failed
 from shop.jobs.runtime import Runtime
+
+Counting = Callable[[Connection], dict[str, Counts]]
 
 
 @dataclass(frozen=True)
@@ -47,13 +49,16 @@ class Stats:
 
 
 def gather_stats(
-    runtime: Runtime, names: Sequence[str] = (), failed_cap: int | None = None, exact: bool = True
+    runtime: Runtime,
+    names: Sequence[str] = (),
+    failed_cap: int | None = None,
+    counting: Counting | None = None,
 ) -> Stats:
-    """Unless `exact`, no row is counted: `waiting` only says whether any waits, and how long."""
+    """`counting` takes the place of an exact count of the rows in SQL."""
     queues = runtime.queues_named(names or list(runtime.all_queues()))
     try:
         with runtime.database.read() as connection:
-            rows = count_jobs(connection) if exact else _probe(connection, queues)
+            rows = (counting or count_jobs)(connection)
             workers = live_workers(connection)
         switches = read_switches(runtime.database)
         failed = count_unforwarded(runtime)
@@ -80,11 +85,6 @@ def gather_stats(
     known = {queue.row_name for queue in runtime.all_queues().values()}
     strays = {name: each.waiting + each.delayed for name, each in rows.items() if name not in known}
     return Stats(counted, failed, workers, strays)
-
-
-def _probe(connection: Connection, queues: Sequence[Queue]) -> dict[str, Counts]:
-    waits = {queue.row_name: oldest_due(connection, queue.row_name) for queue in queues}
-    return {name: Counts(1, oldest_seconds=age) for name, age in waits.items() if age is not None}
 
 
 def _sum(rows: Counts, broker: Counts) -> Counts:

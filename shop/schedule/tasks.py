@@ -1,5 +1,6 @@
 """Declaring recurring tasks, and the schedule that each has in a shop."""
 
+import inspect
 from collections.abc import Callable
 from dataclasses import dataclass
 from datetime import UTC, datetime, timedelta
@@ -20,7 +21,7 @@ class _Declaration(NamedTuple):
     default: str | timedelta
 
 
-_declared: Register[_Declaration] = Register("task")
+declared_tasks: Register[_Declaration] = Register("task")
 
 
 def recurring(
@@ -41,7 +42,7 @@ def recurring(
             raise ConfigurationError("A task is no actor. Let a plain function send the job.")
         require_plain_function(function)
         task_name = (name or dotted_path(function))[-NAME_LENGTH:]
-        _declared.add(task_name, _Declaration(function, default), function)
+        declared_tasks.add(task_name, _Declaration(function, default), function)
         return function
 
     return declare
@@ -55,6 +56,11 @@ class Task:
     schedule: str
     trigger: Any
 
+    @property
+    def description(self) -> str:
+        """The first line of its docstring."""
+        return (inspect.getdoc(self.function) or "").partition("\n")[0]
+
     def next_after(self, moment: float) -> float:
         after = datetime.fromtimestamp(moment + 0.001, UTC)
         return float(self.trigger.get_next_fire_time(None, after).timestamp())
@@ -64,7 +70,7 @@ def tasks_of(runtime: Runtime) -> dict[str, Task]:
     from shop.schedule.triggers import trigger_for
 
     config, tasks = runtime.config, {}
-    for name, (function, default) in sorted(runtime.modules.active(_declared).items()):
+    for name, (function, default) in sorted(runtime.modules.active(declared_tasks).items()):
         variable = f"SHOP_SCHEDULE_{variable_part(name)}"
         schedule = config.get(variable) if variable in config.names_starting(variable) else default
         try:

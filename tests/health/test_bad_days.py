@@ -113,7 +113,8 @@ def test_a_task_that_another_scheduler_turned_off_is_named(site):
 
 def test_an_empty_queue_that_nobody_serves_is_mentioned_and_changes_no_exit_code(site):
     site.drain("async", "mailing", "other")
-    (note,) = site.json("doctor", code=0)["notes"]
+    note, scheduler = site.json("doctor", code=0)["notes"]
+    assert "No scheduler" in scheduler["problem"]
     assert "async_heavy" in note["problem"] and "async_heavy" in site.shop("doctor").stdout
 
 

@@ -8,7 +8,16 @@ from shop.actors.transfers.retention import DAY, purge_transfers
 from shop.db.actor_minutes import purge_minutes
 from shop.db.dialects import now
 from shop.db.presence import purge_presence
-from shop.db.tables import jobs, mail_receipts, mailing_recipients, mailings, starts, throttles
+from shop.db.tables import (
+    clicks,
+    jobs,
+    mail_receipts,
+    mailing_recipients,
+    mailings,
+    sessions,
+    starts,
+    throttles,
+)
 from shop.failed import removal
 from shop.failed.listing import subjects_kept, subjects_waiting
 from shop.jobs.runtime import Runtime, current_runtime
@@ -21,11 +30,13 @@ _CHUNK = 500
 
 @recurring("0 4 * * *", name="failed-jobs-purge")
 def purge_failed_jobs() -> None:
+    """Deletes the jobs that failed over 30 days ago."""
     removal.purge(current_runtime())
 
 
 @recurring("30 3 * * *", name="maintenance-purge")
 def purge_everything_old() -> None:
+    """Deletes old failed jobs, records, imports, exports and mailings."""
     runtime = current_runtime()
     # First, since failed jobs keep other things alive.
     removal.purge(runtime)
@@ -37,7 +48,8 @@ def purge_everything_old() -> None:
         purge_presence(connection)
         purge_minutes(connection)
         forget_old_failures(connection)
-        connection.execute(sa.delete(throttles).where(throttles.c.expires_at < now()))
+        for table in (throttles, clicks, sessions):
+            connection.execute(sa.delete(table).where(table.c.expires_at < now()))
         connection.execute(sa.delete(starts).where(starts.c.counts_until < now()))
 
 
