@@ -56,14 +56,16 @@ def required_mailing(mailing_id: int) -> Mailing:
     return mailing
 
 
-def recent_mailings(most: int = 20, up_to: int | None = None) -> list[Mailing]:
-    return _select(sa.true() if up_to is None else mailings.c.id <= up_to, most)
+def recent_mailings(most: int = 20, skip: int = 0) -> list[Mailing]:
+    return _select(sa.true(), most, skip)
 
 
-def _select(condition: Any, most: int) -> list[Mailing]:
+def _select(condition: Any, most: int, skip: int = 0) -> list[Mailing]:
     c = mailings.c
     query = sa.select(c.id, c.state, c.subject, c.owner, c.created_at, c.duplicates, c.reason)
-    query = query.where(condition, c.state != PREPARING).order_by(c.id.desc()).limit(most)
+    query = (
+        query.where(condition, c.state != PREPARING).order_by(c.id.desc()).limit(most).offset(skip)
+    )
     runtime = current_runtime()
     runtime.database.require_schema()
     account = account_of(runtime, for_mailing=True)
@@ -107,18 +109,16 @@ def _with_counts(connection: sa.Connection, row: Any, trouble: Trouble | None) -
 
 
 def recipients_of(
-    mailing_id: int, states: Sequence[str], most: int | None, from_row: int = 0
+    mailing_id: int, states: Sequence[str], most: int | None, skip: int = 0
 ) -> list[dict[str, Any]]:
     """In the list's order. With no states, all of them."""
     query = sa.select(_r.line.label("row"), _r.address, _r.state, _r.reason)
-    query = (
-        query.where(_r.mailing_id == mailing_id, _r.line >= from_row).order_by(_r.line).limit(most)
-    )
+    query = query.where(_r.mailing_id == mailing_id).order_by(_r.line).limit(most and most + skip)
     with current_runtime().database.read() as connection:
         # State by state, as each is then read in the index's order.
         parts = [query.where(_r.state == state) for state in states] or [query]
         rows = [dict(row) for part in parts for row in connection.execute(part).mappings()]
-    return sorted(rows, key=lambda row: row["row"])[:most]
+    return sorted(rows, key=lambda row: row["row"])[skip:][:most]
 
 
 def cancel_mailing(mailing_id: int) -> int:

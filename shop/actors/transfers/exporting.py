@@ -1,6 +1,6 @@
 """An export: streamed from one snapshot into a file that appears only when it is whole."""
 
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from datetime import UTC, date, datetime, time, timedelta
 from typing import Any
 
@@ -19,20 +19,13 @@ _AT_ONCE = 1000
 
 def run_export(runtime: Runtime, transfer: Transfer, hold: Hold) -> None:
     kind = kind_named(runtime, exports, transfer.kind)
-    first, last = transfer.options["from"], transfer.options["to"]
-    query = kind.query()
-    if first:
-        query = query.where(kind.dated_by >= _start_of(runtime, kind, date.fromisoformat(first)))
-    if last:
-        following = date.fromisoformat(last) + timedelta(days=1)
-        query = query.where(kind.dated_by < _start_of(runtime, kind, following))
+    query = _query_of(runtime, kind, transfer.options)
     file = records.new_file(runtime, EXPORT, transfer.file_name)
     with runtime.database.snapshot() as connection:
         counting = sa.select(sa.func.count()).select_from(query.order_by(None).subquery())
         hold.total = count = connection.execute(counting).scalar_one()
         if not count:
-            period = " for these dates" if first or last else ""
-            raise Refused(f'There is nothing to export: "{kind.name}" has no rows{period}.')
+            raise _nothing_to_export(kind, transfer.options)
         with connection.execution_options(yield_per=_AT_ONCE).execute(query) as result:
             rows = _counted(result.partitions(_AT_ONCE), hold)
             name, semicolons = transfer.file_name, transfer.options["semicolons"]
@@ -46,6 +39,31 @@ def run_export(runtime: Runtime, transfer: Transfer, hold: Hold) -> None:
     except BaseException:
         file.unlink()
         raise
+
+
+def refuse_if_empty(runtime: Runtime, name: str, options: Mapping[str, Any]) -> None:
+    kind = kind_named(runtime, exports, name)
+    rows = _query_of(runtime, kind, options).order_by(None).subquery()
+    with runtime.database.snapshot() as connection:
+        if connection.scalar(sa.select(1).select_from(rows).limit(1)) is None:
+            raise _nothing_to_export(kind, options)
+
+
+def _nothing_to_export(kind: ExportKind, options: Mapping[str, Any]) -> Refused:
+    if options["from"] or options["to"]:
+        text = f'There is nothing to export: "{kind.name}" has no rows for these dates.'
+        return Refused(text).about("from" if options["from"] else "to")
+    return Refused(f'There is nothing to export: "{kind.name}" has no rows.')
+
+
+def _query_of(runtime: Runtime, kind: ExportKind, options: Mapping[str, Any]) -> Any:
+    query = kind.query()
+    if first := options["from"]:
+        query = query.where(kind.dated_by >= _start_of(runtime, kind, date.fromisoformat(first)))
+    if last := options["to"]:
+        following = date.fromisoformat(last) + timedelta(days=1)
+        query = query.where(kind.dated_by < _start_of(runtime, kind, following))
+    return query
 
 
 def _text_columns(kind: ExportKind, query: Any) -> list[str]:

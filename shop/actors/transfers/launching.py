@@ -113,9 +113,13 @@ def draft_export(
     archives.check_name(file_name)
     first, last = _day(first_day, "first"), _day(last_day, "last")
     if (first or last) and not is_dated:
-        raise Refused(f'The export "{kind}" has no dates to choose by. Leave them out.')
+        raise Refused(f'The export "{kind}" has no dates to choose by. Leave them out.').about(
+            "from" if first else "to"
+        )
     if first and last and first > last:
-        raise Refused(f"The first date, {first}, comes after the last, {last}. Swap them.")
+        raise Refused(f"The first date, {first}, comes after the last, {last}. Swap them.").about(
+            "from"
+        )
     options = {"from": first, "to": last, "semicolons": semicolons}
     return {
         "direction": EXPORT,
@@ -134,7 +138,9 @@ def _day(given: date | str | None, which: str) -> str | None:
             else None
         )
     except CellError as error:
-        raise Refused(f'The {which} date, "{given}", {error}.') from None
+        raise Refused(f'The {which} date, "{given}", {error}.').about(
+            "from" if which == "first" else "to"
+        ) from None
 
 
 def record(draft: Draft, owner: str | None = None, *, here: bool = False) -> int:

@@ -88,19 +88,21 @@ def required_transfer(transfer_id: int) -> Transfer:
     return transfer
 
 
-def recent_transfers(direction: str | None, owner: str | None, most: int = 20) -> list[Transfer]:
+def recent_transfers(
+    direction: str | None, owner: str | None, most: int = 20, skip: int = 0
+) -> list[Transfer]:
     """With no owner, everyone's."""
     wanted = {_c.direction: direction, _c.owner: owner}
     return _select(
-        sa.and_(True, *(c == value for c, value in wanted.items() if value is not None)), most
+        sa.and_(True, *(c == value for c, value in wanted.items() if value is not None)), most, skip
     )
 
 
-def _select(condition: Any, most: int) -> list[Transfer]:
+def _select(condition: Any, most: int, skip: int = 0) -> list[Transfer]:
     runtime = current_runtime()
     query = sa.select(transfers, now().label("moment")).where(condition)
     with reading(runtime) as connection:
-        rows = connection.execute(query.order_by(_c.id.desc()).limit(most)).all()
+        rows = connection.execute(query.order_by(_c.id.desc()).limit(most).offset(skip)).all()
     return [transfer_of(runtime, row) for row in rows]
 
 
