@@ -23,6 +23,8 @@ class DemoShop:
         shutil.copy(HERE / "orders.csv", folder)
         (folder / ".env").write_text(
             "MESSENGER_TRANSPORT_DSN=sql://default\n"
+            "SHOP_KEEP_DAYS=1\n"
+            "SHOP_UNSUBSCRIBE_PATH=/unsubscribe\n"
             "MESSENGER_RETRY_DELAYS=0.5,1,2\n"
             f"MAILER_DSN=smtp://127.0.0.1:{mail_port}\n"
             "MAILER_FROM=Demo shop <shop@example.com>\n"

@@ -1,5 +1,6 @@
 """The accounts of `shop serve`."""
 
+import secrets
 from collections.abc import Sequence
 from functools import cache
 from typing import Any
@@ -9,8 +10,8 @@ from sqlalchemy.exc import IntegrityError
 from werkzeug.security import check_password_hash, generate_password_hash
 
 from shop.admin.rights import Admin
-from shop.db.dialects import storable
-from shop.db.tables import admins
+from shop.db.dialects import now, storable
+from shop.db.tables import admins, sessions
 from shop.errors import Refused
 from shop.jobs.runtime import Runtime
 
@@ -63,6 +64,25 @@ def authenticate(runtime: Runtime, name: str, password: str) -> Admin | None:
     # An unknown name takes as long as a wrong password.
     is_right = check_password_hash(row.password_hash if row else _decoy(), password)
     return _admin(row) if row and is_right else None
+
+
+def open_session(runtime: Runtime, seconds: float) -> str:
+    """A signed cookie stays valid after a logout, so each names a row that the logout deletes."""
+    session_id = secrets.token_hex(16)
+    with runtime.database.write() as connection:
+        connection.execute(sa.insert(sessions).values(id=session_id, expires_at=now() + seconds))
+    return session_id
+
+
+def is_open(runtime: Runtime, session_id: str) -> bool:
+    query = sa.select(sessions.c.id).filter_by(id=session_id).where(sessions.c.expires_at > now())
+    with runtime.database.read() as connection:
+        return connection.scalar(query) is not None
+
+
+def close_session(runtime: Runtime, session_id: str) -> None:
+    with runtime.database.write() as connection:
+        connection.execute(sa.delete(sessions).filter_by(id=session_id))
 
 
 @cache

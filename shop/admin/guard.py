@@ -3,6 +3,7 @@
 import logging
 from collections.abc import Callable
 from dataclasses import dataclass
+from functools import partial, wraps
 from typing import Any, TypeVar
 
 from flask import Blueprint, Response, abort, current_app, redirect, request, url_for
@@ -12,7 +13,9 @@ from werkzeug.exceptions import HTTPException
 from shop.actors.transfers.files.archives import MAX_UPLOAD
 from shop.admin.host_routes import BLUEPRINT, IS_SECOND, SECOND_PREFIX, HostRoutes
 from shop.admin.language import COOKIE, _, chosen_language
+from shop.admin.once import act_once, form_identity
 from shop.admin.pages import ADMIN_KEY, MOUNT, render
+from shop.admin.reasons import in_page_words
 from shop.admin.rights import Admin
 from shop.errors import Refused, ShopError, summary_of
 from shop.jobs.runtime import current_runtime
@@ -20,6 +23,7 @@ from shop.jobs.runtime import current_runtime
 F = TypeVar("F", bound=Callable[..., Any])
 log = logging.getLogger("shop.admin")
 
+JOBS_RESOURCE, JOBS_PATH = "background-jobs", "/configuration/background-jobs"
 _HEADERS = {
     "Content-Security-Policy": (
         "default-src 'none'; style-src 'self'; script-src 'self'; img-src 'self'; "
@@ -50,10 +54,17 @@ def route(method: str, path: str, resource: str | None, *any_of: str) -> Callabl
                 admin.may(resource, *any_of) if resource else admin.is_super or bool(admin.grants)
             )
 
+        @wraps(view)
+        def once(**values: Any) -> Any:
+            return act_once(form_identity(), partial(view, **values))
+
         _rules[f"{blueprint.name}.{view.__name__}"] = allows
         for prefix in ("", SECOND_PREFIX):
             blueprint.add_url_rule(
-                prefix + path, view_func=view, methods=[method], defaults={IS_SECOND: bool(prefix)}
+                prefix + path,
+                view_func=once if method == "POST" else view,
+                methods=[method],
+                defaults={IS_SECOND: bool(prefix)},
             )
         return view
 
@@ -166,5 +177,5 @@ def explain_fault(error: Exception) -> tuple[str, int]:
     if status == 503:
         log.error("A page of the back office failed: %s", summary_of(error))
     is_ours = isinstance(error, ShopError) and ADMIN_KEY in request.environ
-    text = str(error) if is_ours else _("The database cannot be used right now.")
+    text = in_page_words(str(error)) if is_ours else _("The database cannot be used right now.")
     return render("error.html", status=status, text=text), status

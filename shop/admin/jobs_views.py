@@ -1,36 +1,40 @@
-"""The background jobs page: queues, failed jobs, tasks and transfers."""
+"""The first page: what is wrong, the queues, the failed jobs and the recurring tasks."""
 
 from concurrent.futures import ThreadPoolExecutor, wait
-from dataclasses import replace
+from functools import partial
 from typing import Any
 
-from flask import abort, request
+from flask import request
 
-from shop.actors.transfers.records import EXPORT, IMPORT, recent_transfers
-from shop.admin.guard import audit, back_to, route, the_admin
-from shop.admin.language import _
+from shop.admin.failed_views import failed_section, place
+from shop.admin.guard import JOBS_PATH, JOBS_RESOURCE, audit, back_to, route, the_admin
+from shop.admin.language import _, translate
 from shop.admin.pages import render, tell
+from shop.admin.reasons import in_page_words
+from shop.admin.transfer_views import recent
+from shop.brokers.sql.counting import count_up_to
 from shop.db.presence import recent_activity
-from shop.failed import listing, removal
-from shop.failed.listing import COUNT_CAP, Selection
-from shop.failed.replay import Replay, replay_jobs
+from shop.errors import Unavailable
+from shop.failed.listing import COUNT_CAP, Selection, count_failed
 from shop.health.doctor import examine
-from shop.health.findings import WORDINGS
+from shop.health.findings import WARNING, WORDINGS, Finding
 from shop.health.stats import gather_stats
 from shop.jobs.controls import pause_queue
 from shop.jobs.runtime import current_runtime
 from shop.schedule.runs import Result, run_by_name, statuses
+from shop.schedule.tasks import tasks_of
+from shop.steering.listing import count_kept
 
-RESOURCE = "background-jobs"
-_PATH = "/configuration/background-jobs"
-_PAGE = 25
-_FILTERS = ("search", "queue", "actor", "cause")
 _TASK_PATIENCE = 10
+# For the doctor's exit code these are notes, since cron leaves such gaps. A person should look.
+_NOBODY_WORKS = ("idle-queue", "no-scheduler")
 _FIRST_PAGES = {
-    "background_jobs": (RESOURCE, "view"),
+    "background_jobs": (JOBS_RESOURCE, "view"),
     "import_form": ("import", "view", "update"),
     "export_form": ("export", "view"),
     "mailings": ("mailing", "view"),
+    "compose_mailing": ("mailing", "update"),
+    "people": ("mailing", "delete"),
     "mail_settings": ("settings", "view"),
 }
 
@@ -38,96 +42,48 @@ _FIRST_PAGES = {
 @route("GET", "/", None)
 def home() -> Any:
     allowed = [page for page, needs in _FIRST_PAGES.items() if the_admin().may(*needs)]
-    return back_to(allowed[0]) if allowed else abort(403)
+    return back_to(allowed[0]) if allowed else render("no_page.html")
 
 
-def _filters() -> dict[str, str]:
-    return {name: text for name in _FILTERS if (text := request.values.get(name, "").strip())}
-
-
-@route("GET", _PATH, RESOURCE, "view")
+@route("GET", JOBS_PATH, JOBS_RESOURCE, "view")
 def background_jobs() -> str:
-    runtime, admin, filters = current_runtime(), the_admin(), _filters()
+    runtime = current_runtime()
+    stats = gather_stats(
+        runtime, failed_cap=COUNT_CAP, counting=partial(count_up_to, cap=COUNT_CAP)
+    )
+    names = [each.queue.name for each in stats.queues]
     with runtime.database.read() as connection:
         activity = recent_activity(connection, 24)
-    stats = gather_stats(runtime, failed_cap=COUNT_CAP)
-    # A click acts on what the page showed, and not on what has failed since.
-    newest = listing.newest_failure(runtime)[0]
-    selection = Selection(**filters)  # type: ignore[arg-type]
-    grouped = bool(request.args.get("group"))
-    page = replace(selection, up_to=request.args.get("before", type=int))
-    jobs = [] if grouped else listing.list_failed(runtime, page, _PAGE + 1)
-    owner = None if admin.is_super else str(admin.id)
+        kept = {name: count_kept(connection, name, COUNT_CAP) for name in names}
+    try:
+        failed = {name: count_failed(runtime, Selection(queue=name), COUNT_CAP) for name in names}
+        section = failed_section(runtime)
+    except Unavailable:
+        # A finding says that their own database is down.
+        failed, section = {}, None
+    findings = [_shown(each) for each in examine(runtime, stats=stats, most_jobs=50)]
     return render(
         "jobs.html",
         stats=stats,
-        findings=examine(runtime, stats=stats, most_jobs=50),
-        wordings=WORDINGS,
+        kept=kept,
+        failed_in=failed,
+        failed=section,
+        findings=sorted(findings, key=lambda each: -each[0]),
         activity=activity,
-        filters=filters,
-        grouped=grouped,
-        groups=listing.group_by_cause(runtime, selection) if grouped else [],
-        jobs=jobs[:_PAGE],
-        older=jobs[_PAGE].id if len(jobs) > _PAGE else None,
-        newest=newest,
-        actors=listing.failed_actors(runtime),
-        count_cap=COUNT_CAP,
         tasks=statuses(runtime),
-        exports=recent_transfers(EXPORT, owner),
-        imports=recent_transfers(IMPORT, owner),
+        declared_tasks=tasks_of(runtime),
+        imports=recent("import", 6),
+        exports=recent("export", 6),
     )
 
 
-def _selection() -> Selection | None:
-    """One job's button, a group's button, or the ticked jobs."""
-    form = request.form
-    if group := form.get("group"):
-        filters: dict[str, Any] = _filters() | {"cause": group}
-        return Selection(**filters, up_to=form.get("up_to", type=int))
-    if ids := form.getlist("one", type=int) or form.getlist("ids", type=int):
-        return Selection(ids[:1000])
-    tell(_("No job was selected."), "warning")
-    return None
+def _shown(finding: Finding) -> tuple[int, str, str]:
+    facts = {name: in_page_words(str(value)) for name, value in finding.facts.items()}
+    problem, remedy = (in_page_words(translate(text) % facts) for text in WORDINGS[finding.check])
+    return WARNING if finding.check in _NOBODY_WORKS else finding.level, problem, remedy
 
 
-def _back_to_failed() -> Any:
-    return back_to("background_jobs", **_filters(), group=1 if request.form.get("group") else None)
-
-
-def _tell_gone() -> None:
-    tell(_("This was already replayed or deleted, by you or by someone else."), "warning")
-
-
-@route("POST", f"{_PATH}/failed/replay", RESOURCE, "update")
-def replay_failed() -> Any:
-    if selection := _selection():
-        outcomes = replay_jobs(current_runtime(), selection)
-        acted = outcomes[Replay.QUEUED] + outcomes[Replay.DONE]
-        audit("replayed %d failed job(s): %s", acted, selection.ids or "a group")
-        if acted:
-            tell(_("Jobs replayed: %(count)s.", count=acted))
-        if count := outcomes[Replay.FAILED_AGAIN]:
-            tell(_("Jobs that failed again: %(count)s.", count=count), "critical")
-        if count := outcomes[Replay.UNREADABLE]:
-            tell(_("Unreadable jobs, which cannot be replayed: %(count)s.", count=count), "warning")
-        if outcomes[Replay.GONE] or not outcomes:
-            _tell_gone()
-    return _back_to_failed()
-
-
-@route("POST", f"{_PATH}/failed/delete", RESOURCE, "delete")
-def delete_failed() -> Any:
-    if selection := _selection():
-        count = removal.remove(current_runtime(), selection)
-        audit("deleted %d failed job(s): %s", count, selection.ids or "a group")
-        if count:
-            tell(_("Jobs deleted: %(count)s.", count=count))
-        if count < len(set(selection.ids or [0])):
-            _tell_gone()
-    return _back_to_failed()
-
-
-@route("POST", f"{_PATH}/pause", RESOURCE, "update")
+@route("POST", f"{JOBS_PATH}/pause", JOBS_RESOURCE, "update")
 def pause() -> Any:
     queue, paused = request.form["queue"], request.form.get("paused") == "1"
     pause_queue(current_runtime(), queue, paused)
@@ -139,7 +95,7 @@ def pause() -> Any:
     return back_to("background_jobs")
 
 
-@route("POST", f"{_PATH}/run-task", RESOURCE, "update")
+@route("POST", f"{JOBS_PATH}/run-task", JOBS_RESOURCE, "update")
 def run_task() -> Any:
     name = request.form["task"]
     # In a thread, so that a long task outlives the request instead of timing it out.
@@ -149,9 +105,9 @@ def run_task() -> Any:
     result = run.result() if wait([run], _TASK_PATIENCE).done else None
     audit("ran the task %s", name)
     if result is Result.DONE:
-        tell(_("The task %(task)s is done.", task=name))
+        tell(_("The task %(task)s is done.", task=name), at="tasks")
     elif result is Result.FAILED:
-        tell(_("The recurring task %(task)s failed.", task=name), "critical")
+        tell(_("The recurring task %(task)s failed.", task=name), "critical", "tasks")
     else:
-        tell(_("The task %(task)s is still running.", task=name), "warning")
-    return back_to("background_jobs")
+        tell(_("The task %(task)s is still running.", task=name), "warning", "tasks")
+    return back_to("background_jobs", **place(), _anchor="tasks")

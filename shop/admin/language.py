@@ -51,5 +51,5 @@ def translate(text: str) -> str:
     return text and _catalog(language()).gettext(text)
 
 
-def _(text: str, **facts: object) -> str:
+def _(text: str, /, **facts: object) -> str:
     return translate(text) % facts

@@ -4,7 +4,13 @@ from collections.abc import Callable
 
 from flask import Flask, request_started
 
-from shop.admin import jobs_views, mailing_views, settings_views, transfer_views  # noqa: F401
+from shop.admin import (  # noqa: F401 (they declare their routes)
+    jobs_views,
+    mailing_views,
+    people_views,
+    settings_views,
+    steering_views,
+)
 from shop.admin.guard import Mount, blueprint
 from shop.admin.host_routes import HostRoutes
 from shop.admin.pages import MOUNT

@@ -1,5 +1,7 @@
 """The mail settings and the modules. Changing either restarts the workers."""
 
+import inspect
+import sys
 from dataclasses import replace
 from typing import Any
 
@@ -8,25 +10,46 @@ from flask import request
 from shop.actors.mail import settings
 from shop.actors.mail.answers import MailDeferred
 from shop.actors.mail.delivery import send_test_mail
+from shop.actors.transfers.kinds import exports, imports
 from shop.admin.guard import audit, back_to, route
 from shop.admin.language import _
 from shop.admin.pages import render, tell
 from shop.errors import Refused
+from shop.jobs import registry
 from shop.jobs.controls import turn_module
 from shop.jobs.runtime import current_runtime
+from shop.schedule.tasks import declared_tasks
 
 RESOURCE = "settings"
 
 
-def _mail_page(values: Any, problem: str | None = None) -> str:
+def _mail_page(values: Any, problem: Exception | None = None) -> str:
     runtime = current_runtime()
     return render(
         "mail.html",
+        problem,
         values=values,
         has_password=settings.saved_server(runtime).password != "",
         overriding=runtime.config.get(settings.DSN) and settings.describe_mailer(runtime),
-        problem=problem,
+        overriding_sender=runtime.config.get(settings.FROM),
     )
+
+
+def tell_of_a_test(answer: str, for_mailing: bool = False) -> None:
+    runtime = current_runtime()
+    server = settings.describe_mailer(runtime, for_mailing)
+    if server == "null://":
+        tell(_("No mail has left: this shop is set to discard its mail."), "warning")
+    elif not for_mailing and (
+        runtime.config.get(settings.DSN) or not settings.saved_server(runtime).host
+    ):
+        text = _(
+            "The test went through %(server)s, and not through the settings on this page.",
+            server=server,
+        )
+        tell(f"{text} {_('The server answered: %(answer)s', answer=answer)}", "warning")
+    else:
+        tell(_("The test mail was accepted. The server answered: %(answer)s", answer=answer))
 
 
 @route("GET", "/configuration/mail", RESOURCE, "view")
@@ -44,7 +67,7 @@ def save_mail_settings() -> Any:
     try:
         settings.save_server(current_runtime(), typed)
     except Refused as problem:
-        return _mail_page(replace(typed, password=""), str(problem)), 422
+        return _mail_page(typed, problem), 422
     audit("saved the mail settings")
     tell(_("The mail settings are saved. The workers restart to use them."))
     return back_to("mail_settings")
@@ -56,16 +79,37 @@ def test_mail() -> Any:
     try:
         answer = send_test_mail(request.form.get("address", ""))
     except (Refused, MailDeferred) as problem:
-        tell(str(problem), "critical")
-    else:
-        tell(_("The test mail was accepted. The server answered: %(answer)s", answer=answer))
+        saved = replace(settings.saved_server(current_runtime()), password="")
+        return _mail_page(saved, Refused(str(problem)).about("address"))
+    tell_of_a_test(answer)
     return back_to("mail_settings")
 
 
 @route("GET", "/configuration/modules", RESOURCE, "view")
 def modules() -> str:
     known = current_runtime().modules
-    return render("modules.html", modules={name: known.is_on(name) for name in known.names})
+    known.load()
+    registers: dict[str, Any] = {
+        "actors": registry.actors,
+        "tasks": declared_tasks,
+        "transfers": {**imports, **exports},
+    }
+    shown = {
+        name: {
+            "is_on": known.is_on(name),
+            "about": (inspect.getdoc(sys.modules[name]) or "").partition("\n")[0],
+            **{
+                kind: [
+                    key
+                    for key, entry in register.items()
+                    if known.owner_of(entry.python_module) == name
+                ]
+                for kind, register in registers.items()
+            },
+        }
+        for name in known.names
+    }
+    return render("modules.html", modules=shown)
 
 
 @route("POST", "/configuration/modules", RESOURCE, "update")

@@ -33,6 +33,7 @@ from shop.jobs.runtime import EXTENSION, Runtime, current_runtime
 log = logging.getLogger("shop.admin")
 
 _THROTTLE_SECONDS = 300
+_SESSION_ID, _SESSION_HOURS = "shop_session", 12
 
 
 class _User(UserMixin):  # type: ignore[misc]
@@ -49,7 +50,7 @@ def make_app(runtime: Runtime) -> Flask:
         SESSION_COOKIE_NAME="shop_admin",
         SESSION_COOKIE_SAMESITE="Lax",
         SESSION_COOKIE_SECURE=runtime.config.default_uri.startswith("https"),
-        PERMANENT_SESSION_LIFETIME=timedelta(hours=12),
+        PERMANENT_SESSION_LIFETIME=timedelta(hours=_SESSION_HOURS),
         MAX_CONTENT_LENGTH=2**16,
     )
     Babel(app, locale_selector=lambda: "fr" if preferred_language() == "fr" else "en")
@@ -114,6 +115,8 @@ def _kept_secret(runtime: Runtime) -> str:
 
 
 def _load_user(account_id: str) -> _User | None:
+    if not accounts.is_open(current_runtime(), session.get(_SESSION_ID, "")):
+        return None
     admin = accounts.account_by_id(current_runtime(), int(account_id))
     return _User(admin) if admin else None
 
@@ -138,6 +141,7 @@ def login() -> Any:
     for key in list(limits)[:2]:
         throttle.forgive(runtime.database, key)
     session.clear()
+    session[_SESSION_ID] = accounts.open_session(runtime, _SESSION_HOURS * 3600)
     login_user(_User(admin))
     log.info("Administrator %r (id %r) logged in.", admin.name, admin.id)
     wanted = request.args.get("next", "")
@@ -147,6 +151,7 @@ def login() -> Any:
 
 def logout() -> Any:
     guard.require_token()
+    accounts.close_session(current_runtime(), session.get(_SESSION_ID, ""))
     session.clear()
     return redirect(url_for("login"))
 

@@ -1,5 +1,6 @@
 """Launching imports and exports, and following them."""
 
+from collections.abc import Mapping, Sequence
 from datetime import datetime
 from io import BytesIO
 from pathlib import Path
@@ -10,8 +11,9 @@ from flask import abort, request, send_file
 from marshmallow.fields import String
 
 from shop.actors.transfers import kinds, launching
-from shop.actors.transfers.files.headers import UnmatchedColumns
-from shop.actors.transfers.files.reading import ReadOptions
+from shop.actors.transfers.exporting import refuse_if_empty
+from shop.actors.transfers.files.headers import LEFT_OUT, UnmatchedColumns
+from shop.actors.transfers.files.reading import ReadOptions, open_table
 from shop.actors.transfers.files.writing import write_table
 from shop.actors.transfers.records import (
     EXPORT,
@@ -19,17 +21,20 @@ from shop.actors.transfers.records import (
     Transfer,
     find_transfer,
     recent_transfers,
+    stored_path,
 )
 from shop.admin.guard import audit, back_to, route, the_admin
 from shop.admin.language import _
-from shop.admin.pages import render, tell
-from shop.admin.uploads import the_upload
+from shop.admin.once import act_once
+from shop.admin.pages import Page, render, tell
+from shop.admin.uploads import Upload, the_upload
 from shop.db.throttle import admit
 from shop.errors import Refused
 from shop.jobs.runtime import current_runtime
 
 _FORMATS = ("csv", "xlsx", "json", "xml")
 _ARCHIVES = {"": "", "zip": ".zip", "tar": ".tar", "gzip": ".gz", "bzip2": ".bz2"}
+_AS_FOUND = "(as found)"
 _LAUNCHES, _LAUNCH_SECONDS = 10, 600
 
 
@@ -44,19 +49,27 @@ def _count_launch() -> None:
         raise _TooMany(_("You have launched 10 imports and exports in 10 minutes. Wait a little."))
 
 
-def _form(direction: str, problem: Refused | None = None) -> tuple[str, int]:
-    admin, modules = the_admin(), current_runtime().modules
-    page = render(
+def recent(direction: str, most: int, skip: int = 0) -> list[Transfer]:
+    admin = the_admin()
+    return recent_transfers(direction, None if admin.is_super else str(admin.id), most, skip)
+
+
+def _form(
+    direction: str, problem: Refused | None = None, upload: Upload | None = None
+) -> tuple[str, int]:
+    register: Any = kinds.imports if direction == IMPORT else kinds.exports
+    page = Page.asked_for(10)
+    html = render(
         f"{direction}.html",
-        kinds=modules.active(kinds.imports)
-        if direction == IMPORT
-        else modules.active(kinds.exports),
+        problem,
+        kinds=current_runtime().modules.active(register),
         formats=_FORMATS,
         archives=_ARCHIVES,
-        recent=recent_transfers(direction, None if admin.is_super else str(admin.id)),
-        problem=problem and str(problem),
+        page=page,
+        recent=recent(direction, page.most, page.skip),
+        upload=upload,
     )
-    return page, 429 if isinstance(problem, _TooMany) else 422 if problem else 200
+    return html, 429 if isinstance(problem, _TooMany) else 422 if problem else 200
 
 
 def _own(direction: str, transfer_id: int) -> Transfer:
@@ -87,6 +100,7 @@ def launch_export() -> Any:
         draft = launching.draft_export(
             runtime, kind, name, form.get("from"), form.get("to"), "semicolons" in form
         )
+        refuse_if_empty(runtime, kind, draft["options"])
         _count_launch()
     except Refused as problem:
         return _form(EXPORT, problem)
@@ -135,32 +149,72 @@ def launch_import() -> Any:
     runtime, form = current_runtime(), request.form
     kind, preview = form.get("kind", ""), "preview" in form
     columns = {
-        name[7:]: header for name, header in form.items() if name.startswith("column-") and header
+        name.removeprefix("column-"): header or LEFT_OUT
+        for name, header in form.items()
+        if name.startswith("column-") and header != _AS_FOUND
     }
     options = ReadOptions(columns, form.get("decimal") or None, form.get("encoding") or None)
     upload = None
     try:
         declared = kinds.kind_named(runtime, kinds.imports, kind)
-        upload = the_upload().take()
+        upload = the_upload()
         draft = launching.draft_import(
             runtime, kind, upload.file, upload.name, options, dry_run=preview, to_confirm=preview
         )
         _count_launch()
     except UnmatchedColumns as problem:
-        return render(
-            "columns.html",
-            kind=declared,
-            upload=upload,
-            headers=problem.headers,
-            guesses=problem.guesses,
+        assert upload
+        return _matching(
+            declared, upload, options, problem.headers, problem.guesses, preview, problem
         )
     except Refused as problem:
-        if upload:
+        if upload and problem.field is None and not isinstance(problem, _TooMany):
             upload.file.unlink(missing_ok=True)
-        return _form(IMPORT, problem)
+            upload = None
+        return _form(
+            IMPORT, problem if isinstance(problem, _TooMany) else problem.about("file"), upload
+        )
+    if form.get("ticket"):
+        draft["path"] = stored_path(runtime, upload.copy().file)
     transfer_id = launching.record(draft, str(the_admin().id))
     audit("launched import %d, of %s%s", transfer_id, kind, ", as a preview" if preview else "")
     return back_to("import_job", transfer_id=transfer_id)
+
+
+def _matching(
+    kind: kinds.ImportKind,
+    upload: Upload,
+    options: ReadOptions,
+    headers: Sequence[str],
+    guesses: Mapping[str, str],
+    preview: bool,
+    problem: Refused | None = None,
+) -> str:
+    # A currency may come from several places, which one header would not cover.
+    found = {**guesses, **dict.fromkeys(kind.columns.qualifiers, _AS_FOUND)}
+    return render(
+        "columns.html",
+        problem,
+        kind=kind,
+        upload=upload,
+        options=options,
+        headers=headers,
+        chosen=found | {**options.columns},
+        as_found=_AS_FOUND,
+        preview=preview,
+    )
+
+
+@route("GET", "/import/job/<int:transfer_id>/matching", IMPORT, "update")
+def match_again(transfer_id: int) -> str:
+    transfer = _own(IMPORT, transfer_id)
+    kind = kinds.kind_named(current_runtime(), kinds.imports, transfer.kind)
+    upload = Upload(transfer.file or abort(404), transfer.file_name)
+    options = ReadOptions(**transfer.options["read"])
+    with open_table(upload.file, kind.columns, options, upload.file.parent) as table:
+        return _matching(
+            kind, upload, options, list(filter(None, table.headers)), table.guesses(), True
+        )
 
 
 @route("GET", "/import/job/<int:transfer_id>", IMPORT, "view", "update")
@@ -176,10 +230,15 @@ def download_refusals(transfer_id: int) -> Any:
 
 @route("POST", "/import/job/<int:transfer_id>/confirm", IMPORT, "update")
 def confirm_import(transfer_id: int) -> Any:
+    preview = _own(IMPORT, transfer_id)
+
+    def confirm() -> Any:
+        confirmed = launching.confirm_preview(preview, str(the_admin().id))
+        audit("confirmed preview %d as import %d", transfer_id, confirmed)
+        return back_to("import_job", transfer_id=confirmed)
+
     try:
-        confirmed = launching.confirm_preview(_own(IMPORT, transfer_id), str(the_admin().id))
+        return act_once("confirmed", confirm)
     except Refused:
         tell(_("This file was used already, or has expired. Upload it again."), "warning")
         return back_to("import_job", transfer_id=transfer_id)
-    audit("confirmed preview %d as import %d", transfer_id, confirmed)
-    return back_to("import_job", transfer_id=confirmed)

@@ -1,5 +1,6 @@
 """A file that outlives one form: it waits in the data folder, under a signed ticket."""
 
+import shutil
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -30,6 +31,11 @@ class Upload:
     @property
     def ticket(self) -> str:
         return _signer().dumps([self.file.name, self.name])
+
+    def copy(self) -> "Upload":
+        """For an import to use up, so that the form can be corrected and sent again."""
+        target = new_file(current_runtime(), IMPORT, self.name)
+        return Upload(shutil.copyfile(self.file, target), self.name)
 
     def take(self) -> "Upload":
         """Rename it, so that of two clicks only one gets it."""

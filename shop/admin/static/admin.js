@@ -1,33 +1,80 @@
 // Conveniences only: every page also works without this.
 
+const REFRESH_EVERY = 3000;
+const all = (selector, within = document) => [...within.querySelectorAll(selector)];
+const ticked = (within) => all("[name=ids]:checked", within).map((box) => box.value);
+let isLeaving = false;
+let isPressing = false;
+
+// Going back loads the page afresh. With its old mark, the same form is known as a repeat.
+const cameBack = performance.getEntriesByType("navigation")[0]?.type === "back_forward";
+const oldMark = cameBack && history.state?.once;
+
 document.addEventListener("submit", (event) => {
+  const form = event.target;
   const question = event.submitter?.dataset.confirm;
-  if (question && !window.confirm(question)) event.preventDefault();
+  const count = ticked(form).length;
+  const isEmptySelection = question?.includes("{ticked}") && !count;
+  if (question && !isEmptySelection && !window.confirm(question.replace("{ticked}", count))) {
+    return event.preventDefault();
+  }
+  isLeaving = true;
+  if (form.elements.once) {
+    form.elements.once.value = oldMark || form.elements.once.value;
+    history.replaceState({ once: form.elements.once.value }, "");
+  }
 });
+window.addEventListener("pageshow", () => (isLeaving = false));
+document.addEventListener("pointerdown", () => (isPressing = true));
+for (const name of ["pointerup", "pointercancel"]) {
+  document.addEventListener(name, () => (isPressing = false));
+}
 
 document.addEventListener("change", ({ target }) => {
   if (!target.matches("[data-select-all]")) return;
-  for (const box of target.form.querySelectorAll("[name=ids]")) box.checked = target.checked;
+  for (const box of all("[name=ids]", target.form)) box.checked = target.checked;
 });
 
-async function follow() {
-  const shown = document.querySelector("#live[data-live]");
-  if (!shown) return;
-  try {
-    const response = await fetch(location.href);
-    const page = new DOMParser().parseFromString(await response.text(), "text/html");
-    const fresh = page.querySelector("#live");
-    if (fresh) {
-      fresh.querySelector("noscript")?.remove();
-      const focused = document.activeElement.id;
-      shown.replaceChildren(...fresh.childNodes);
-      shown.toggleAttribute("data-live", fresh.hasAttribute("data-live"));
-      if (focused) document.getElementById(focused)?.focus();
-    }
-  } catch {
-    // The server may be restarting. The next look will tell.
+function update(shown, fresh) {
+  for (const each of all("noscript", fresh)) each.remove();
+  shown.toggleAttribute("data-live", fresh.hasAttribute("data-live"));
+  const selection = getSelection();
+  const isBeingRead = !selection.isCollapsed && selection.containsNode(shown, true);
+  const boxes = new Map(all("[name=ids]", fresh).map((box) => [box.value, box]));
+  const chosen = ticked(shown);
+  if (isBeingRead || !chosen.every((id) => boxes.has(id))) {
+    return shown.setAttribute("data-live", "");
   }
-  setTimeout(follow, 3000);
+  if (shown.textContent === fresh.textContent) return;
+
+  const controls = "a, button, input:not([type=hidden])";
+  const nameOf = (each) => [each.tagName, each.name, each.value, each.getAttribute("href"), each.form?.getAttribute("action"), each.getAttribute("formaction")].join();
+  const focused = shown.contains(document.activeElement) && nameOf(document.activeElement);
+  shown.replaceChildren(...fresh.childNodes);
+  for (const id of chosen) boxes.get(id).checked = true;
+  if (focused) all(controls, shown).find((each) => nameOf(each) === focused)?.focus({ preventScroll: true });
 }
 
-setTimeout(follow, 3000);
+async function refresh() {
+  const response = await fetch(location.href, { headers: { "X-Refresh": "1" }, redirect: "manual" });
+  // The session has ended, and loading the page leads to the login.
+  if (response.type === "opaqueredirect" || [401, 403].includes(response.status)) return location.reload();
+  const page = new DOMParser().parseFromString(await response.text(), "text/html");
+  if (response.status >= 500) throw new Error(response.statusText);
+  for (const shown of isLeaving || isPressing ? [] : all("[data-live]")) {
+    const fresh = page.getElementById(shown.id);
+    if (fresh) update(shown, fresh);
+  }
+}
+
+async function keepCurrent() {
+  if (!document.querySelector("[data-live]")) return;
+  if (!document.hidden && !isLeaving) {
+    const failed = await refresh().then(() => false, () => true);
+    document.getElementById("stale").hidden = !failed;
+  }
+  setTimeout(keepCurrent, REFRESH_EVERY);
+}
+
+// A page that answers a form cannot be asked for again.
+if (document.body.dataset.method === "GET") setTimeout(keepCurrent, REFRESH_EVERY);
