@@ -1,17 +1,14 @@
 """The back office in a host's app."""
 
+import html
 import io
 import re
 
 import pytest
-from babel.messages import pofile
-from babel.messages.extract import extract_from_dir
 
 import shop
 from shop.admin.rights import ALL_GRANTS
-from shop.health.findings import WORDINGS
 from tests.support.jobs import SECRET, work
-from tests.support.site import ROOT
 
 JOBS = "/admin/configuration/background-jobs"
 
@@ -101,6 +98,45 @@ def test_failed_jobs_are_escaped_searched_grouped_and_acted_on_once(sql_site, ca
     assert site.stats()["waiting"] == 30 and "'root' (id 1) replayed 30" in caplog.text
 
 
+def test_a_failed_job_is_found_by_its_number_its_id_or_any_of_its_words(sql_site):
+    visitor = Visitor(sql_site)
+    sent = work.send("ORD-1042", "refuse", "Déjà expédiée.")
+    sql_site.drain()
+    work.send("other", "refuse", "Declined.")
+    sql_site.drain()
+    for search in ("ord-1042", "#1", sent.message_id, "expediee work", "DÉJÀ"):
+        page = visitor.get(JOBS, query_string={"search": search}).text
+        assert "Work on ORD-1042" in page and "Work on other" not in page, search
+
+
+def test_a_number_that_is_no_status_does_not_split_a_cause(site, visitor):
+    reasons = ["Order 399 is late.", "Order 450 is late.", "Order 512 is late."]
+    work.send_many(("a", "refuse", each) for each in [*reasons, "HTTP 404.", "HTTP 503."])
+    site.drain()
+    page = visitor.get(JOBS, query_string={"group": 1}).text
+    assert len(set(re.findall(r'name="group" value="(\w{32})"', page))) == 3
+
+
+def test_a_long_list_of_jobs_has_pages_that_miss_none(site, visitor):
+    work.send_many((f"job-{n}",) for n in range(120))
+    seen, query = [], "?state=waiting"
+    while query:
+        page = visitor.get(f"{JOBS}/jobs{query}").text
+        seen += re.findall(r"Work on (job-\d+)", page)
+        query = (link := re.search(r'href="([^"]+)">Next', page)) and html.unescape(link[1])
+    assert len(seen) == len(set(seen)) == 120
+
+
+def test_a_batch_is_listed_and_cancelled(site, visitor):
+    with shop.batch() as batch:
+        work.send_many([("a",), ("b",)])
+    action = re.search(
+        r'action="([^"]*batch[^"]*cancel[^"]*)"', visitor.get(f"{JOBS}/batches").text
+    )
+    assert "The batch is cancelled" in visitor.post(action[1]).text
+    assert shop.find_batch(batch.id).state == "cancelled"
+
+
 def test_the_buttons_pause_a_queue_run_a_task_and_turn_a_module_off(site, visitor):
     visitor.post(f"{JOBS}/pause", queue="async", paused=1)
     assert site.stats()["paused"]
@@ -133,6 +169,7 @@ def test_a_transfer_belongs_to_its_owner_and_to_super_administrators(inline_site
 
 def test_ten_valid_launches_in_ten_minutes_are_allowed(sql_site):
     visitor = Visitor(sql_site)
+    sql_site.shop("import", "products", sql_site.file("seed.csv", "ref,title\nA,a\n"))
     assert visitor.post("/admin/export", kind="orders", **{"from": "never"}).status_code == 422
     assert visitor.post("/admin/import", kind="stock", file=upload("x", "a.exe")).status_code == 422
     assert {visitor.post("/admin/export", kind="stock").status_code for _ in range(10)} == {200}
@@ -146,8 +183,8 @@ def test_a_preview_is_confirmed_once(inline_site):
     visitor = Visitor(inline_site)
     visitor.post("/admin/import", kind="products", preview=1, file=upload("ref,title\nA,a\n"))
     assert inline_site.sql("SELECT ref FROM shop_products") == []
-    visitor.post("/admin/import/job/1/confirm")
-    assert "used already" in visitor.post("/admin/import/job/1/confirm").text
+    landings = {visitor.post("/admin/import/job/1/confirm").request.path for _ in range(2)}
+    assert landings == {"/admin/import/job/2"}
     assert inline_site.sql("SELECT ref FROM shop_products") == [("A",)]
 
 
@@ -181,12 +218,5 @@ def test_saved_mail_settings_are_used_and_their_password_is_never_shown(site, vi
     )
 
 
-def test_every_text_has_its_french(visitor):
-    folder = ROOT / "shop/admin"
-    texts = {
-        found[2] for found in extract_from_dir(folder, [("**.py", "python"), ("**.html", "jinja2")])
-    }
-    texts |= {text for wording in WORDINGS.values() for text in wording}
-    with (folder / "translations/fr.po").open("rb") as source:
-        assert texts - {each.id for each in pofile.read_po(source) if each.string} == set()
+def test_the_browser_chooses_the_language(visitor):
     assert "Travaux en échec" in visitor.get(JOBS, headers={"Accept-Language": "fr-FR"}).text

@@ -1,26 +1,19 @@
-"""`shop serve`: its login, and the real flows in Chromium against real workers."""
+"""`shop serve`: its login and its sessions."""
 
 import re
-import shutil
-from email.message import EmailMessage
 
 import httpx
 import pytest
-from playwright.sync_api import expect, sync_playwright
 
-import shop
 from shop.admin.standalone import make_app
+from tests.admin.browsing import PASSWORD
 from tests.support.servers import free_port
 from tests.support.site import wait_until
 
-PASSWORD = "correct horse"
-
 
 @pytest.fixture
-def site(make_site, mailbox):
-    site = make_site("sqlite", MAILER_DSN=f"smtp://{mailbox.address}")
-    site.shop("admin", "create", "root", "--super", "--password-stdin", stdin=PASSWORD + "\n")
-    return site
+def site(office):
+    return office
 
 
 def try_login(client, password, query=""):
@@ -71,98 +64,12 @@ def test_a_login_stays_on_this_site_and_ends_with_its_account(site):
     assert client.get("/admin/export").location.startswith("/admin/login")
 
 
-@pytest.fixture
-def page(site):
-    if not (chromium := shutil.which("chromium") or shutil.which("chromium-browser")):
-        pytest.skip("no chromium on PATH")
-    server = site.python("-m", "shop", "serve", "--port", str(port := free_port()))
-    site.worker()
-    wait_until(lambda: "The back office is at" in server.log)
-    expect.set_options(timeout=30_000)
-    with sync_playwright() as playwright:
-        page = playwright.chromium.launch(executable_path=chromium).new_page(
-            base_url=f"http://127.0.0.1:{port}"
-        )
-        problems = []
-        page.on("dialog", lambda dialog: dialog.accept())
-        page.on("pageerror", lambda error: problems.append(error))
-        page.on(
-            "console", lambda line: "Security Policy" in line.text and problems.append(line.text)
-        )
-        yield page
-        assert problems == []
+def test_a_cookie_is_refused_after_its_logout(site):
+    client = make_app(site.runtime).test_client()
+    try_login(client, PASSWORD)
+    cookie = client.get_cookie("shop_admin") or client.get_cookie("session")
+    token = re.search(r'name="csrf_token" value="(.+?)"', client.get("/admin/export").text)[1]
+    client.post("/admin/logout", data={"csrf_token": token})
 
-
-def log_in(page, name="root"):
-    page.goto("/")
-    page.get_by_label("Name").fill(name)
-    page.get_by_label("Password").fill(PASSWORD)
-    page.keyboard.press("Enter")
-    expect(page.get_by_role("button", name="Log out")).to_be_visible()
-
-
-def press(page, name):
-    page.get_by_role("button", name=name, exact=True).click()
-
-
-def test_a_failed_mail_is_replayed_and_arrives(site, page, mailbox):
-    mailbox.answers = {"full@example.com": ["552 Mailbox full"]}
-    message = EmailMessage()
-    message["To"], message["Subject"] = "full@example.com", "Your order"
-    shop.mail.send(message)
-    wait_until(site.failed)
-    log_in(page)
-
-    expect(page.locator("#failed")).to_contain_text("552 Mailbox full")
-    press(page, "Replay")
-    expect(page.get_by_text("Jobs replayed: 1")).to_be_visible()
-    assert wait_until(lambda: mailbox.recipients) == ["full@example.com"]
-
-
-def test_a_file_is_matched_previewed_imported_and_exported(site, page):
-    log_in(page)
-    page.get_by_role("link", name="Imports").click()
-    page.get_by_label("File", exact=True).set_input_files(
-        site.file("new.csv", "ref;Libellé;stock\nA;Bowl;2\nB;Cup;many\n")
-    )
-    press(page, "Preview")
-    page.get_by_label("title").select_option("Libellé")
-    press(page, "Continue")
-    press(page, "Confirm the import")
-    expect(page.get_by_text("Imported", exact=True)).to_be_visible()
-    expect(page.get_by_text('The stock "many" is not a number.')).to_be_visible()
-
-    page.get_by_role("link", name="Exports").click()
-    page.get_by_label("Products").check()
-    press(page, "Export")
-    with page.expect_download() as download:
-        page.get_by_role("link", name="Download").click()
-    assert download.value.path().read_text("utf-8-sig").splitlines()[1:] == ["A,Bowl,,2,"]
-
-
-def test_a_mailing_is_previewed_tested_launched_and_followed(site, page, mailbox):
-    log_in(page)
-    page.goto("/admin/mailings/new")
-    page.get_by_label("Recipients").set_input_files(
-        site.file("list.csv", "email,name\na@example.com,One\n")
-    )
-    page.get_by_label("Subject").fill("News for {{ name }}")
-    page.get_by_label("Text").fill("Hello")
-    press(page, "Preview")
-    expect(page.get_by_role("heading", name="News for One")).to_be_visible()
-    page.get_by_label("Send a test to").fill("staff@example.com")
-    press(page, "Send a test")
-    expect(page.get_by_text("250 Queued as 7")).to_be_visible()
-    press(page, "Launch the mailing")
-
-    expect(page.get_by_text("Done", exact=True)).to_be_visible()
-    assert mailbox.recipients == ["a@example.com", "staff@example.com"]
-
-
-def test_a_page_is_refused_to_an_account_without_its_right(site, page):
-    site.shop(
-        "admin", "create", "clerk", "--grant", "export:view", "--password-stdin", stdin=PASSWORD
-    )
-    log_in(page, "clerk")
-    expect(page.get_by_role("heading", name="Exports", exact=True)).to_be_visible()
-    assert page.goto("/admin/configuration/background-jobs").status == 403
+    client.set_cookie(cookie.key, cookie.value)
+    assert client.get("/admin/export").location.startswith("/admin/login")

@@ -1,0 +1,35 @@
+import shutil
+
+import pytest
+from playwright.sync_api import expect, sync_playwright
+
+from tests.admin.browsing import PASSWORD
+
+
+@pytest.fixture
+def office(make_site, mailbox):
+    site = make_site("sqlite", MAILER_DSN=f"smtp://{mailbox.address}")
+    site.shop("admin", "create", "root", "--super", "--password-stdin", stdin=PASSWORD + "\n")
+    return site
+
+
+@pytest.fixture
+def open_page():
+    """A page's `questions` are those that it has asked. Each was answered with yes."""
+    if not (chromium := shutil.which("chromium") or shutil.which("chromium-browser")):
+        pytest.skip("no chromium on PATH")
+    expect.set_options(timeout=30_000)
+    problems = []
+
+    def open_at(address, **options):
+        page = browser.new_page(base_url=address, ignore_https_errors=True, **options)
+        page.questions = []
+        page.on("dialog", lambda dialog: (page.questions.append(dialog.message), dialog.accept()))
+        page.on("pageerror", lambda error: problems.append(error))
+        page.on("console", lambda line: "Security Policy" in line.text and problems.append(line))
+        return page
+
+    with sync_playwright() as playwright:
+        browser = playwright.chromium.launch(executable_path=chromium)
+        yield open_at
+    assert problems == []
