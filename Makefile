@@ -33,7 +33,7 @@ lint: .venv/.dev ## Run ruff, mypy and the import rules
 	$(BIN)/mypy
 	$(BIN)/lint-imports
 
-bench: .venv/.bench ## Measure against the peers. ARGS= chooses the parts
+bench: .venv/.bench .venv/node_modules/graphile-worker ## Measure against the peers. ARGS= chooses the parts
 	$(BIN)/python -m benchmarks.bench $(ARGS)
 
 torture: .venv/.all ## Kill, freeze and cut off workers, then check the ledger
@@ -48,6 +48,10 @@ $(BIN)/python:
 	.venv/lowest/bin/python -m pip install --quiet --disable-pip-version-check \
 		--constraint .venv/lowest/constraints.txt --editable ".[dev]"
 	@touch $@
+
+# An optional peer: without Node.js, its rows read "not measured".
+.venv/node_modules/graphile-worker: | $(BIN)/python
+	-npm install --silent --no-save --no-package-lock --prefix .venv graphile-worker
 
 .PRECIOUS: .venv/.%
 .venv/.%: pyproject.toml | $(BIN)/python

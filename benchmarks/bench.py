@@ -1,11 +1,10 @@
 """`make bench`: medians, spreads and ratios, with ours and the peers taking turns in each round."""
 
 import argparse
-import shutil
 import sys
 from pathlib import Path
 
-from benchmarks import queue_parts, shop_parts
+from benchmarks import peer_parts, queue_parts, shop_parts
 from benchmarks.chart import chart
 from benchmarks.harness import Figures
 from tests.support.servers import BACKENDS, is_running
@@ -13,7 +12,10 @@ from tests.support.servers import BACKENDS, is_running
 PARTS = {
     part.__name__: part
     for part in (
-        queue_parts.speed,
+        peer_parts.speed,
+        peer_parts.sends,
+        peer_parts.latency,
+        peer_parts.real_work,
         queue_parts.first_release,
         queue_parts.backlog,
         queue_parts.old_transaction,
@@ -42,8 +44,6 @@ def main():
         parser.error(f"no part is named {unknown.pop()}")
     if absent := [name for name in BACKENDS if not is_running(name)]:
         sys.exit(f"These servers are needed: {', '.join(absent)}. See CONTRIBUTING.md.")
-    if "speed" in parts and not shutil.which("php"):
-        sys.exit("Symfony Messenger is needed. docs/performance.md lists its Debian packages.")
     figures = Figures()
     for name in parts:
         PARTS[name](figures, range(options.rounds))

@@ -1,13 +1,22 @@
 """Jobs a second as an SVG bar chart, which reads on light and dark pages."""
 
 from benchmarks.harness import NAMES
+from benchmarks.peer_parts import PEERS
 
-_PEERS = {"ours": "shop-jobs", "pgqueuer": "PgQueuer", "pgqueuer-100": "PgQueuer, batches of 100"}
+_PEERS = {
+    "ours": "shop-jobs",
+    "graphile": "Graphile Worker (Node.js)",
+    "pgqueuer": "PgQueuer",
+    "pgqueuer-100": "PgQueuer, batches of 100",
+}
 _LEFT, _WIDTH, _LINE = 270, 400, 22
 
 
 def chart(figures):
-    rates = {key[1:]: figures.median(key) for key in figures if key[0] == "jobs"}
+    shown = {"ours", *(peer for peers in PEERS.values() for peer in peers)}
+    rates = {
+        key[1:]: figures.median(key) for key in figures if key[0] == "jobs" and key[2] in shown
+    }
     parts, top, last = ['<text x="0" y="14" font-weight="bold">Jobs done a second</text>'], 20, None
     for (backend, peer), rate in rates.items():
         if backend != last:

@@ -12,6 +12,7 @@ import psutil
 
 from tests.support.site import open_site
 
+JOBS = 20_000
 NAMES = {
     "sqlite": "SQLite",
     "postgresql": "PostgreSQL",
@@ -49,6 +50,15 @@ def memory_until_exit(process):
     return [each for each in samples if each]
 
 
+def drain_rate(site, count=JOBS, **settings):
+    site.worker("--limit", str(count), BENCH_JOBS=str(count), **settings).finish()
+    return float((site.folder / "rate").read_text())
+
+
+def numbers(count):
+    return ((number,) for number in range(count))
+
+
 def seconds_for(action):
     began = time.perf_counter()
     action()
@@ -79,6 +89,11 @@ class Figures(defaultdict):
 
     def row(self, measure, ours, against=None, at_least=None, under=None):
         """The target is for the ratio or, with nothing to hold it against, for the figure."""
+        if against and not self.get(against):
+            self.rows.append(
+                [measure, self._shown(ours), "not measured: the peer is absent", "", ""]
+            )
+            return
         result = self.median(ours) / (self.median(against) if against else 1)
         target = f"≥ {at_least}" if at_least else f"< {under}" if under else ""
         if target:

@@ -1,5 +1,6 @@
 import os
 import time
+from datetime import timedelta
 from pathlib import Path
 
 import shop
@@ -13,6 +14,20 @@ _watch = Stopwatch(int(os.getenv("BENCH_JOBS", "0")))
 def nothing(number: int) -> None:
     if _watch.tick():
         Path("rate").write_text(str(_watch.rate))
+
+
+@shop.actor(keep=timedelta(days=1))
+def kept(number: int) -> int:
+    nothing(number)
+    return number
+
+
+@shop.actor
+def five_steps(number: int) -> None:
+    job = shop.current_job()
+    for step in range(5):
+        job.checkpoint(step)
+    nothing(number)
 
 
 @shop.actor(in_order=["key"])

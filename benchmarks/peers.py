@@ -6,6 +6,7 @@ import logging
 import os
 import sys
 import time
+from concurrent.futures import ThreadPoolExecutor
 from functools import partial
 
 from benchmarks.stopwatch import Stopwatch, rate_of
@@ -87,7 +88,49 @@ async def pgqueuer(url, watch, **options):
     await manager.run(mode=QueueExecutionMode.drain, **options)
 
 
+def dbos(url, watch):
+    """Its workflows are called directly, which is faster than through its queue."""
+    from dbos import DBOS
+
+    DBOS(config={"name": "bench", "system_database_url": url, "log_level": "ERROR"})
+
+    @DBOS.step()
+    def step():
+        pass
+
+    @DBOS.workflow()
+    def job():
+        for _ in range(5):
+            step()
+        watch.tick()
+
+    DBOS.launch()
+    in_eight_threads(lambda _: job(), watch)
+
+
+def bare_threads(url, watch):
+    """The work of a job, with no queue at all."""
+    from benchmarks.flask_shop import make_app, restock
+
+    app = make_app(url)
+
+    def job(number):
+        with app.app_context():
+            restock(number)
+        watch.tick()
+
+    in_eight_threads(job, watch)
+
+
+def in_eight_threads(job, watch):
+    with ThreadPoolExecutor(8) as pool:
+        shares = [range(first, watch.jobs, 8) for first in range(8)]
+        list(pool.map(lambda share: [job(number) for number in share], shares))
+
+
 PEERS = {
+    "bare-threads": bare_threads,
+    "dbos": dbos,
     "dramatiq": dramatiq,
     "huey": huey,
     "procrastinate": procrastinate,

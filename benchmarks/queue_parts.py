@@ -1,8 +1,5 @@
-"""The queue's measurements."""
+"""The queue against itself: under strain, at rest, and beside its first release."""
 
-import json
-import random
-import statistics
 import subprocess
 import sys
 import time
@@ -12,85 +9,21 @@ import psutil
 
 import shop
 from benchmarks import jobs
-from benchmarks.harness import NAMES, bench_site, memory_until_exit, scratch_folder, seconds_for
-from benchmarks.stopwatch import rate_of
+from benchmarks.harness import (
+    JOBS,
+    NAMES,
+    bench_site,
+    drain_rate,
+    memory_until_exit,
+    numbers,
+    scratch_folder,
+    seconds_for,
+)
 from shop.brokers.claims import Outgoing
 from shop.brokers.sql import table
 from tests.support import releases
-from tests.support.servers import BACKENDS, BROKERS, DATABASES, scratch_database, scratch_transport
-from tests.support.site import ROOT
-
-JOBS = 20_000
-# For single sends, and for the peers that do hundreds a second. A shorter queue only helps them.
-FEW_JOBS = 3000
-PEERS = {
-    "sqlite": {"messenger": FEW_JOBS, "huey": FEW_JOBS},
-    "postgresql": {
-        "messenger": FEW_JOBS,
-        "procrastinate": FEW_JOBS,
-        "pgqueuer": JOBS,
-        "pgqueuer-100": JOBS,
-    },
-    "mysql": {"messenger": FEW_JOBS},
-    "redis": {"dramatiq": JOBS},
-    "rabbitmq": {"dramatiq": JOBS},
-}
-
-
-def numbers(count):
-    return ((number,) for number in range(count))
-
-
-def drain_rate(site, count=JOBS, **settings):
-    site.worker("--limit", str(count), BENCH_JOBS=str(count), **settings).finish()
-    return float((site.folder / "rate").read_text())
-
-
-def run_peer(peer, backend, count):
-    with scratch_folder() as folder:
-        place = (
-            scratch_transport(backend) if backend in BROKERS else scratch_database(backend, folder)
-        )
-        with place as url:
-            program = [sys.executable, "-m", "benchmarks.peers", peer]
-            if peer == "messenger":
-                program = ["php", "benchmarks/messenger.php"]
-            return json.loads(subprocess.check_output([*program, url, str(count)], cwd=ROOT))
-
-
-def speed(figures, rounds):
-    for _ in rounds:
-        for backend in BACKENDS:
-            with bench_site(backend) as site:
-                jobs.nothing.send(0)
-                single = rate_of(FEW_JOBS, lambda: [jobs.nothing.send(n) for n in range(FEW_JOBS)])
-                rest = JOBS - FEW_JOBS - 1
-                many = rate_of(rest, lambda rest=rest: jobs.nothing.send_many(numbers(rest)))
-                figures.add("sends", backend, "ours", value=single)
-                figures.add("send_many", backend, value=many)
-                figures.add("jobs", backend, "ours", value=drain_rate(site))
-            for peer, count in PEERS[backend].items():
-                for measure, rate in run_peer(peer, backend, count).items():
-                    if rate:
-                        figures.add(measure, backend, peer, value=rate)
-
-    def against(backend, label, peer, target=None, on=None):
-        ours, theirs = ("jobs", backend, "ours"), ("jobs", on or backend, peer)
-        figures.row(f"Jobs/s, {NAMES[backend]}, against {label}", ours, theirs, target)
-
-    for backend in DATABASES:
-        against(backend, "Messenger", "messenger", None if backend == "sqlite" else 8)
-        against(backend, "Dramatiq on Redis", "dramatiq", 2, on="redis")
-    against("postgresql", "PgQueuer", "pgqueuer", 1)
-    against("postgresql", "PgQueuer, `batch_size=100`", "pgqueuer-100")
-    against("postgresql", "Procrastinate", "procrastinate")
-    against("sqlite", "Huey with fsync", "huey", 1.3)
-    for backend in BROKERS:
-        against(backend, "Dramatiq there", "dramatiq", 0.7)
-    for backend in DATABASES:
-        theirs, name = ("sends", backend, "messenger"), NAMES[backend]
-        figures.row(f"`send`/s, {name}, against Messenger", ("sends", backend, "ours"), theirs, 0.8)
-        figures.row(f"`send_many`/s, {name}, against Messenger", ("send_many", backend), theirs, 5)
+from tests.support.servers import BACKENDS, DATABASES
+from tests.support.site import wait_until
 
 
 def first_release(figures, rounds):
@@ -198,23 +131,13 @@ def scaling(figures, rounds):
 
 
 def idle(figures, rounds):
-    pauses = random.Random(1)
-    for _ in rounds:
-        for backend in BACKENDS:
-            with bench_site(backend) as site:
-                worker = psutil.Process(site.ready_worker().pid)
-                time.sleep(1)
-                figures.add("idle", backend, value=worker.cpu_percent(5))
-                for _ in range(40):
-                    jobs.report_wait.send(time.time())
-                    time.sleep(pauses.uniform(0.1, 0.2))
-                waits = [run["key"] * 1000 for run in site.wait_for(40)]
-                figures.add("wait", backend, value=statistics.quantiles(waits, n=20)[-1])
+    for _, backend in product(rounds, BACKENDS):
+        with bench_site(backend) as site:
+            worker = psutil.Process(site.ready_worker().pid)
+            time.sleep(1)
+            figures.add("idle", backend, value=worker.cpu_percent(10))
     for backend in BACKENDS:
-        figures.row(
-            f"ms from `send` to start, 95th centile, {NAMES[backend]}", ("wait", backend), under=150
-        )
-        figures.row(f"% of a core when idle, {NAMES[backend]}", ("idle", backend), under=2)
+        figures.row(f"% of a core when idle, {NAMES[backend]}", ("idle", backend), under=1.5)
 
 
 def memory(figures, rounds):
@@ -224,6 +147,9 @@ def memory(figures, rounds):
             samples = memory_until_exit(site.worker("--until-empty"))
             figures.add("peak", value=max(samples))
             figures.add("early", value=samples[len(samples) // 5])
+            parent = site.worker("--processes", "2")
+            wait_until(lambda: parent.log.count("Worker started") == 2)  # noqa: B023
+            figures.add("parent", value=psutil.Process(parent.pid).memory_info().rss / 2**20)
         for count in (0, 100_000):
             with bench_site("rabbitmq") as site:
                 jobs.nothing.send_many(numbers(count), delay=86_400_000)
@@ -232,6 +158,7 @@ def memory(figures, rounds):
                 )
     figures.row("Worker's peak MB over 500,000 jobs, PostgreSQL", ("peak",), under=100)
     figures.row("The same, against a fifth of the way in", ("peak",), ("early",), under=1.1)
+    figures.row("MB of the parent of `--processes`", ("parent",), under=30)
     figures.row(
         "Worker's MB, RabbitMQ, 100,000 delayed jobs against none",
         ("delayed", 100_000),

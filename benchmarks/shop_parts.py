@@ -11,10 +11,11 @@ from sqlalchemy.orm import Session
 
 import shop
 from benchmarks import jobs
-from benchmarks.harness import NAMES, bench_site, memory_until_exit, seconds_for
+from benchmarks.harness import NAMES, bench_site, memory_until_exit, numbers, seconds_for
 from shop.catalog import Combination, Product
 from shop.db.tables import failed_jobs
 from shop.failed.store import Failure
+from shop.records.store import STATES
 from shop.steering.listing import JobFilter, list_jobs
 from tests.support.mocks import smtp_server
 from tests.support.servers import DATABASES
@@ -150,7 +151,7 @@ def finding(figures, rounds):
             job_id = jobs.nothing.send(0).message_id
             jobs.nap.send_many([(1,)] * 50, delay=86_400_000)
             for size, more in (("few", 49), ("many", 1_000_000)):
-                jobs.nothing.send_many((number,) for number in range(more))
+                jobs.nothing.send_many(numbers(more))
                 for _, (name, look) in product([*rounds] * 3, looks.items()):
                     seconds = seconds_for(partial(look, site, job_id))
                     figures.add(name, backend, size, value=seconds * 1000)
@@ -160,35 +161,45 @@ def finding(figures, rounds):
 
 
 def back_office(figures, rounds):
-    views = {"list": "", "by cause": "?group=1", "search with no match": "?search=absent"}
+    """Half of the jobs are waiting, and half delayed. As many again as failed are done and kept."""
+    first_page = "/admin/configuration/background-jobs"
+    pages = {
+        "the first page": first_page,
+        "failed jobs by cause": f"{first_page}?group=1",
+        **{f"{state} jobs": f"{first_page}/jobs?state={state}" for state in STATES},
+        **{name: f"{first_page}/{name}" for name in ("actors", "workers", "batches")},
+        "a job": f"{first_page}/job/JOB",
+        "a search with no match": f"{first_page}?search=absent",
+    }
     for backend in DATABASES:
         with bench_site(backend) as site:
             site.configure(current_admin=lambda: shop.Admin(1, "bench", is_super=True))
             client = site.app.test_client()
-            for first, count in ((0, 100), (100, 100_000)):
-                _add_failed_jobs(site, first, count)
-                for _ in rounds:
-                    for view, query in views.items():
-                        page = f"/admin/configuration/background-jobs{query}"
-                        assert client.get(page).status_code == 200
-                        times = [seconds_for(lambda: client.get(page)) for _ in range(5)]  # noqa: B023
-                        figures.add(
-                            "page", backend, view, count, value=1000 * statistics.median(times)
-                        )
-        for view in views:
-            label = f"ms for failed jobs ({view}), {NAMES[backend]}, 100,000 against 100"
-            figures.row(
-                label, ("page", backend, view, 100_000), ("page", backend, view, 100), under=3
-            )
+            for size, queued, ended in (("few", 100, 100), ("many", 1_000_000, 100_000)):
+                site.sql("DELETE FROM shop_jobs")
+                jobs.kept.send_many(numbers(ended))
+                site.worker("--limit", str(ended)).finish(seconds=600)
+                _add_failed_jobs(site, ended)
+                job_id = jobs.nothing.send_with_options(args=(0,), delay=86_400_000).message_id
+                for delay in (None, 86_400_000):
+                    jobs.nothing.send_many(numbers(queued // 2), delay=delay)
+                for name, page in pages.items():
+                    get = partial(client.get, page.replace("JOB", job_id))
+                    assert get().status_code == 200
+                    for _ in rounds:
+                        seconds = statistics.median(seconds_for(get) for _ in range(5))
+                        figures.add(name, backend, size, value=1000 * seconds)
+        for name in pages:
+            label = f"ms for {name}, {NAMES[backend]}, a million jobs against a hundred"
+            target = None if "search" in name else 3
+            figures.row(label, (name, backend, "many"), (name, backend, "few"), under=target)
 
 
-def _add_failed_jobs(site, first, last):
+def _add_failed_jobs(site, count):
     causes = [
         Failure("async", "shop.mail.deliver", "A mail", f"Cause {name}").as_row()
         for name in "abcde"
     ]
     common = {"attempts": 4, "body": b"{}" * 200, "failed_at": time.time()}
     with site.runtime.database.write() as connection:
-        connection.execute(
-            sa.insert(failed_jobs), [causes[n % 5] | common for n in range(first, last)]
-        )
+        connection.execute(sa.insert(failed_jobs), [causes[n % 5] | common for n in range(count)])
