@@ -126,7 +126,7 @@ def latency(figures, rounds):
             with bench_site(backend) as site:
                 figures.add("wait", backend, value=_centile_95(_our_waits(site, send)))
         with bench_site("postgresql") as site:
-            site.runtime.queues.waker.wake = lambda *_: None
+            site.runtime.queues.waker.wake = lambda *_, **__: None
             figures.add("wait", "polling", value=_centile_95(_our_waits(site, send)))
         if waits := run_peer("graphile-wait", "postgresql", WAITS).get("waits"):
             figures.add("wait", "graphile", value=_centile_95(waits))

@@ -45,6 +45,10 @@ class Outgoing(NamedTuple):
     limit_key: str | None = None
     batch_id: str | None = None
 
+    @property
+    def is_due(self) -> bool:
+        return not (self.delay or self.at)
+
 
 @dataclass(slots=True, eq=False)
 class Claim:

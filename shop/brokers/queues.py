@@ -13,6 +13,7 @@ from shop.brokers.sql import table
 from shop.config import Config
 from shop.db.database import Database
 from shop.db.deadlines import waiting_at_most
+from shop.db.waking import Waker
 from shop.errors import missing_extra, outage_text, summary_of
 
 log = logging.getLogger("shop.brokers")
@@ -27,6 +28,7 @@ class Queues:
         self._queues: dict[str, Queue] = {}
         self._transports: dict[str, Transport] = {}
         self._forward_again_at = 0.0
+        self.waker = Waker(database)
 
     def named(self, name: str) -> Queue:
         if name not in self._queues:
@@ -41,9 +43,20 @@ class Queues:
     def send(self, queue: Queue, batch: Sequence[Outgoing]) -> None:
         """The jobs are safe once this returns. They share a delay and a lane."""
         if is_for_broker(queue, batch[0]):
-            self.transport(queue).publish(batch)
+            self._publish(queue, batch)
         else:
             table.send(self._database, queue.row_name, batch)
+            if batch[0].is_due:
+                self.wake_workers(queue)
+
+    def _publish(self, queue: Queue, batch: Sequence[Outgoing]) -> None:
+        self.transport(queue).publish(batch)
+        # Not through the database, on which a send to a broker must not depend.
+        self.waker.wake(broker_topic(queue), other_machines=False)
+
+    def wake_workers(self, queue: Queue) -> None:
+        """Once its new rows are committed."""
+        self.waker.wake(queue.row_name, other_machines=True)
 
     def store(self, connection: Connection, queue: Queue, batch: Sequence[Outgoing]) -> None:
         table.insert(connection, queue.row_name, batch, traced=is_for_broker(queue, batch[0]))
@@ -69,7 +82,6 @@ class Queues:
             )
 
     def _forward_batch(self, queue: Queue, limit: int) -> int:
-        transport = self.transport(queue)
         claims = self._database.atomically(
             lambda connection: table.claim_due(
                 connection, queue.row_name, limit, queue.terms, to_forward=True
@@ -79,16 +91,23 @@ class Queues:
             return 0
         settle = table.release
         try:
-            transport.publish([Outgoing(claim.identity, claim.body) for claim in claims])
+            self._publish(queue, [Outgoing(claim.identity, claim.body) for claim in claims])
             settle = table.finish
         finally:
             self._database.atomically(lambda connection: settle(connection, claims))
         return len(claims)
 
 
+def broker_topic(queue: Queue) -> str:
+    """That of its rows in SQL is their `row_name`."""
+    return f"broker {queue.row_name}"
+
+
 def is_for_broker(queue: Queue, job: Outgoing) -> bool:
-    return queue.server is not None and not (
-        job.delay or job.at or job.lane or job.stays_in_sql or job.batch_id
+    return (
+        queue.server is not None
+        and job.is_due
+        and not (job.lane or job.stays_in_sql or job.batch_id)
     )
 
 

@@ -163,18 +163,19 @@ class Database:
 
     def ask(self, query: Any) -> Sequence[Sequence[Any]]:
         """The rows of a fixed query that is asked again and again."""
-        if (rows := self._in_one_trip(query)) is not None:
+        if (rows := self.in_one_trip(query)) is not None:
             return rows
         with self.read() as connection:
             return connection.execute(query).all()
 
     def commit_one(self, statement: Any, values: Mapping[str, Any]) -> None:
-        if self._in_one_trip(statement, values) is None:
+        if self.in_one_trip(statement, values) is None:
             self.atomically(lambda connection: connection.execute(statement, values))
 
-    def _in_one_trip(
+    def in_one_trip(
         self, statement: Any, values: Mapping[str, Any] | None = None
     ) -> list[Any] | None:
+        """Its rows, or None if it has not run. It needs no connection of a pool."""
         self.require_schema()
         try:
             is_possible = self._keeps and not self.is_in_memory

@@ -147,13 +147,22 @@ class Sender:
             change_jobs(runtime, owner, store)
             if self._batch:
                 self._batch.note_owner(owner)
-            if owner and is_for_broker(queue, jobs[0]) and not stand_ins:
-                after_commit(owner, partial(runtime.queues.forward, queue, len(jobs)))
+            if jobs[0].is_due and not stand_ins:
+                self._tell_workers(jobs)
             return
         try:
             runtime.queues.send(queue, jobs)
         except DBAPIError as error:
             raise runtime.database.unavailable(error) from error
+
+    def _tell_workers(self, jobs: Sequence[Outgoing]) -> None:
+        queues, queue = self._runtime.queues, self._queue
+        if self._owner is None:
+            queues.wake_workers(queue)
+        elif is_for_broker(queue, jobs[0]):
+            after_commit(self._owner, partial(queues.forward, queue, len(jobs)))
+        else:
+            after_commit(self._owner, partial(queues.wake_workers, queue))
 
     def _announce(self) -> None:
         for message, delay in self._unannounced:

@@ -10,18 +10,20 @@ there on it has the table's guarantees, and no broker's time-out can reach it.
 import time
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import contextmanager
+from functools import partial
 
 from sqlalchemy import Connection
 
 from shop.brokers.claims import Claim, Subscription
 from shop.brokers.codec import MAX_BYTES
 from shop.brokers.dsn import Queue
+from shop.brokers.queues import broker_topic
 from shop.brokers.sql import table
 from shop.jobs.runtime import Runtime
 from shop.middleware.delivery import Delivery
 from shop.worker.buffer import JobBuffer
 from shop.worker.settling import give_up
-from shop.worker.source import POLL, SHORT_LOCK_WAIT, Source
+from shop.worker.source import POLL, SECOND_LOOK, SHORT_LOCK_WAIT, Source
 from shop.worker.sql_source import SqlSource
 
 _REMEMBERED = 2000
@@ -49,6 +51,9 @@ class BrokerSource(Source):
 
     def steps(self) -> Iterable[Callable[[], None]]:
         return self._acknowledge, self._move_to_table, self._take
+
+    def topics(self) -> dict[str, Callable[[], None]]:
+        return {broker_topic(self._queue): partial(self.hear_of_jobs, self._queue)}
 
     @contextmanager
     def _connected(self) -> Iterator[Subscription]:
@@ -154,6 +159,8 @@ class BrokerSource(Source):
         if self._buffer.closed and self._subscription is None:
             return
         asked_at = time.monotonic()
+        if self.collect_signals():
+            self.come_back_in(SECOND_LOOK)
         with self._connected() as subscription:
             subscription.keep_alive()
             if not self._stranded:

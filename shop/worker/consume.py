@@ -5,7 +5,7 @@ import logging
 import threading
 import time
 from collections.abc import Sequence
-from contextlib import ExitStack, suppress
+from contextlib import AbstractContextManager, ExitStack, nullcontext, suppress
 from dataclasses import asdict
 
 import psutil
@@ -15,6 +15,7 @@ from shop.brokers.dsn import MAIN, MAIN_VARIABLE, Queue
 from shop.db.connections import replace_closed_connections, replace_read_only_connections
 from shop.db.deadlines import BACKGROUND_PATIENCE, waiting_at_most
 from shop.db.leases import heartbeat
+from shop.db.listening import Listener
 from shop.errors import SchemaError, Unavailable
 from shop.health import alerts
 from shop.jobs import sentry
@@ -92,7 +93,8 @@ class Worker:
                 thread.start()
             if self._scheduler:
                 self._scheduler.start(after_each_run=self._heed_memory_limit)
-            self._watch(sources)
+            with self._listening():
+                self._watch(sources)
             self._tell_parent(FAILING if stop.exit_code else DRAINING)
             hooks.notify("before_worker_shutdown", self)
             self._drain()
@@ -108,6 +110,13 @@ class Worker:
     @property
     def has_left_a_job_running(self) -> bool:
         return any(thread.current and thread.is_alive() for thread in self._threads)
+
+    def _listening(self) -> AbstractContextManager[None]:
+        # One that ends when nothing is due has no use for a wake-up.
+        if self._launch.is_trial or self._options.until_empty or not self._sources:
+            return nullcontext()
+        topics = {name: wake for each in self._sources for name, wake in each.topics().items()}
+        return Listener(self._runtime.database.engine, topics)
 
     def _tell_parent(self, word: str) -> None:
         if self._launch.parent:

@@ -14,6 +14,7 @@ from collections.abc import Callable, Iterable, Sequence
 from shop.brokers.claims import Claim
 from shop.brokers.dsn import Queue
 from shop.db.deadlines import BACKGROUND_PATIENCE, patience
+from shop.db.waking import QUIET
 from shop.middleware.delivery import Delivery
 from shop.worker.buffer import JobBuffer
 from shop.worker.trouble import Trouble
@@ -21,6 +22,8 @@ from shop.worker.trouble import Trouble
 log = logging.getLogger("shop.worker")
 
 POLL = 0.1
+# After a signal. It finds what the sender has committed since, and has not signalled.
+SECOND_LOOK = QUIET * 1.2
 # How long a finished job waits for others to share its acknowledgement. With the
 # write itself, this is the window in which a kill repeats a finished job.
 _LINGER = 0.025
@@ -40,6 +43,7 @@ class Source(threading.Thread):
         self.trouble = Trouble(name)
         self._buffer = buffer
         self._finished: deque[Delivery] = deque()
+        self._signalled: set[Queue] = set()
         self._awake = threading.Event()
         self._urgent = threading.Event()
         self._turn_began: float | None = None
@@ -111,6 +115,19 @@ class Source(threading.Thread):
             self._urgent.set()
         if urgent:
             self._awake.set()
+
+    def topics(self) -> dict[str, Callable[[], None]]:
+        """The senders' signals that it wants to hear of."""
+        raise NotImplementedError
+
+    def hear_of_jobs(self, queue: Queue) -> None:
+        """From the listener's thread. A worker with jobs in hand comes back by itself."""
+        if not self._buffer.has_waiting:
+            self._signalled.add(queue)
+            self.wake(urgent=True)
+
+    def collect_signals(self) -> list[Queue]:
+        return [self._signalled.pop() for _ in range(len(self._signalled))]
 
     def warn_of_silence(self) -> None:
         """From another thread, as this one may be waiting for a lock or on a dead socket."""

@@ -20,7 +20,7 @@ from shop.worker.children import STARTED, Parent
 from shop.worker.failure_writer import FailedJobWriter
 from shop.worker.lanes import LaneLimits
 from shop.worker.settling import renew_leases, settle
-from shop.worker.source import POLL, SHORT_LOCK_WAIT, Source
+from shop.worker.source import POLL, SECOND_LOOK, SHORT_LOCK_WAIT, Source
 from shop.worker.trials import Trials
 
 _FAILURES_AT_ONCE = 100
@@ -47,7 +47,7 @@ class SqlSource(Source):
         # The lanes of each queue that were last seen to have due jobs. "" is the plain one.
         self._due: dict[Feed, deque[str]] = {feed: deque() for feed in self._feeds}
         self._written_progress: dict[Delivery, str] = {}
-        self._polled_at = self._renewed_at = self._next_progress_at = 0.0
+        self._next_poll_at = self._renewed_at = self._next_progress_at = 0.0
         self._renew_every = min(queue.terms.renew_every for queue in queues)
 
     def steps(self) -> Iterable[Callable[[], None]]:
@@ -59,6 +59,10 @@ class SqlSource(Source):
             self._write_failures,
             self._take,
         )
+
+    def topics(self) -> dict[str, Callable[[], None]]:
+        queues = [feed.buffered.queue for feed in self._feeds]
+        return {queue.row_name: partial(self.hear_of_jobs, queue) for queue in queues}
 
     def take_over(self, delivery: Delivery) -> None:
         """From a broker's source, once the job is a row."""
@@ -143,13 +147,25 @@ class SqlSource(Source):
         self._lanes.look_again_at_blocked_keys()
         if self._buffer.closed:
             return
-        if time.monotonic() - self._polled_at >= POLL * 0.9:
+        if signalled := self.collect_signals():
+            self._expect_jobs(signalled)
+        # A signal spares the poll, unless signals come so thickly that there would be none.
+        if time.monotonic() >= self._next_poll_at + (SECOND_LOOK if signalled else 0):
             self._poll()
-        self.come_back_in(self._polled_at + POLL - time.monotonic())
         for feed, due in self._due.items():
             if due:
                 self._take_from(feed, due)
+        self.come_back_in(self._next_poll_at - time.monotonic())
         self.come_back_in(self._lanes.seconds_until_one_opens())
+
+    def _expect_jobs(self, queues: Sequence[Queue]) -> None:
+        for feed, due in self._due.items():
+            if feed.buffered.queue in queues and "" not in due:
+                due.append("")
+        self._poll_within(SECOND_LOOK)
+
+    def _poll_within(self, seconds: float) -> None:
+        self._next_poll_at = min(self._next_poll_at, time.monotonic() + seconds)
 
     def _poll(self) -> None:
         began = time.monotonic()
@@ -169,7 +185,7 @@ class SqlSource(Source):
             self._buffer.report(
                 feed, began, quiet=self._lanes.all_closed(due), empty=seen.is_all and not due
             )
-        self._polled_at = began
+        self._next_poll_at = began + POLL
 
     def _take_from(self, feed: Feed, due: deque[str]) -> None:
         for lane in list(due):
@@ -188,7 +204,7 @@ class SqlSource(Source):
                 due.append(lane)
             if 0 < taken < room:
                 # A queue that is being fed is worth another look before the next poll.
-                self._polled_at = min(self._polled_at, time.monotonic() - POLL * 0.9)
+                self._poll_within(SECOND_LOOK * 2)
         self._buffer.report(feed, 0, quiet=self._lanes.all_closed(due), empty=False)
 
     def _claim(self, queue: Queue, lane: str, room: int) -> int:

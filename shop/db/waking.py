@@ -1,0 +1,74 @@
+"""Telling idle workers that a job was committed, so that they need not wait for their next poll.
+
+It is best effort: a signal holds no job, never raises, and may be lost. Workers on this
+machine hear it on a Unix socket. If none does, PostgreSQL's NOTIFY reaches the other machines.
+"""
+
+import hashlib
+import socket
+import sys
+import time
+from contextlib import suppress
+from functools import lru_cache
+from typing import Any
+
+import sqlalchemy as sa
+
+from shop.db.database import Database
+from shop.db.deadlines import waiting_at_most
+from shop.db.urls import identity_of
+
+CHANNEL = "shop_jobs"
+# A process signals no more often than this. So a woken worker looks once more, this much later.
+QUIET = 0.005
+# How many of one machine's workers can listen for a queue. Any others only poll.
+_LISTENERS = 8
+_PATIENCE = 1.0
+_REST_AFTER_FAILURE = 30.0
+
+
+@lru_cache(maxsize=256)
+def socket_names(url: sa.URL, topic: str) -> tuple[str, ...]:
+    """Linux's abstract names need no file, and so no folder or user that both sides share."""
+    digest = hashlib.sha256(ascii((identity_of(url), topic)).encode()).hexdigest()[:32]
+    count = _LISTENERS if sys.platform == "linux" else 0
+    return tuple(f"\0shop-jobs-{digest}-{number}" for number in range(count))
+
+
+@lru_cache(maxsize=256)
+def _notification(topic: str) -> sa.Select[Any]:
+    return sa.select(sa.func.pg_notify(CHANNEL, topic))
+
+
+class Waker:
+    def __init__(self, database: Database) -> None:
+        self._database = database
+        self._quiet_until: dict[str, float] = {}
+        self._notify_again_at = 0.0
+
+    def wake(self, topic: str, other_machines: bool) -> None:
+        moment = time.monotonic()
+        if moment < self._quiet_until.get(topic, 0):
+            return
+        self._quiet_until[topic] = moment + QUIET
+        if not self._wake_here(topic) and other_machines and moment >= self._notify_again_at:
+            self._notify(topic)
+
+    def _wake_here(self, topic: str) -> bool:
+        was_heard = False
+        if names := socket_names(self._database.engine.url, topic):
+            with suppress(OSError), socket.socket(socket.AF_UNIX, socket.SOCK_DGRAM) as line:
+                # A frozen worker's socket fills up, and must not be waited for.
+                line.setblocking(False)
+                for name in names:
+                    with suppress(OSError):
+                        was_heard = bool(line.sendto(b"!", name))
+        return was_heard
+
+    def _notify(self, topic: str) -> None:
+        """On its own: inside the shop's transaction, a NOTIFY would make commits take turns."""
+        if self._database.engine.dialect.name == "postgresql":
+            with suppress(Exception), waiting_at_most(_PATIENCE):
+                if self._database.in_one_trip(_notification(topic)) is not None:
+                    return
+        self._notify_again_at = time.monotonic() + _REST_AFTER_FAILURE

@@ -1,0 +1,105 @@
+"""Wake-ups. The workers here poll once an hour, so only a signal can start a job."""
+
+import queue
+import socket
+import sys
+
+import pytest
+
+import shop
+from shop.db import listening, waking
+from shop.db.listening import Listener
+from shop.db.waking import Waker
+from tests.support.jobs import work
+from tests.support.site import wait_until
+
+pytestmark = pytest.mark.skipif(sys.platform != "linux", reason="abstract sockets need Linux")
+
+NO_POLLS = """
+from shop.worker import broker_source, buffer, source, sql_source
+
+source.POLL = sql_source.POLL = broker_source.POLL = buffer._QUIET_SECONDS = 3600
+sql_source.SqlSource._poll_within = lambda *_: None
+"""
+
+
+def is_heard(site, topic):
+    return Waker(site.runtime.database)._wake_here(topic)
+
+
+def test_a_signal_starts_a_job_with_no_poll(any_site):
+    any_site.declare(NO_POLLS, SHOP_MODULES="host,tests.support.jobs")
+    any_site.ready_worker("async")
+    wait_until(lambda: is_heard(any_site, any_site.runtime.queues.named("async").row_name))
+
+    work.send("plain")
+    any_site.wait_for(1)
+    any_site.runtime.queues.waker._quiet_until.clear()
+    with shop.transaction():
+        work.send("in a transaction")
+    any_site.wait_for(2)
+
+
+def test_with_every_signal_lost_a_poll_finds_the_job(any_site, monkeypatch):
+    monkeypatch.setattr(Waker, "wake", lambda *_, **__: None)
+    any_site.ready_worker()
+    work.send("a")
+    any_site.wait_for(1)
+
+
+@pytest.fixture
+def signals(monkeypatch):
+    sent = []
+    monkeypatch.setattr(Waker, "_wake_here", lambda _, topic: sent.append(topic) or True)
+    return sent
+
+
+def test_only_a_committed_job_that_is_due_is_signalled(site, signals):
+    work.send_with_options(args=("later",), delay=60_000)
+    with shop.transaction() as session:
+        work.send("rolled back")
+        session.rollback()
+    with shop.transaction():
+        work.send("committed")
+        assert signals == []
+    assert len(signals) == 1
+
+
+def test_a_process_signals_once_for_a_burst(site, signals, monkeypatch):
+    monkeypatch.setattr(waking, "QUIET", 3600)
+    for number in range(20):
+        work.send(str(number))
+    assert len(signals) == 1
+
+
+def test_a_worker_that_reads_no_signal_does_not_hold_up_a_send(site):
+    with socket.socket(socket.AF_UNIX, socket.SOCK_DGRAM) as frozen:
+        frozen.bind(waking.socket_names(site.runtime.database.engine.url, "async")[0])
+        wait_until(lambda: not any(is_heard(site, "async") for _ in range(2)))
+        work.send("a")
+    assert site.stats()["waiting"] == 1
+
+
+LISTENING = "FROM pg_stat_activity WHERE datname = current_database() AND query LIKE 'LISTEN%'"
+
+
+def test_another_machine_hears_through_postgresql_even_after_a_cut(make_site, monkeypatch):
+    site, heard = make_site("postgresql"), queue.SimpleQueue()
+    monkeypatch.setattr(listening, "socket_names", lambda *_: ())
+    with Listener(site.runtime.database.engine, {"async": lambda: heard.put("async")}):
+        first = wait_until(lambda: site.sql(f"SELECT pid {LISTENING} AND state = 'idle'"))
+        site.sql(f"SELECT pg_terminate_backend(pid) {LISTENING}")
+        wait_until(
+            lambda: site.sql(f"SELECT pid {LISTENING} AND state = 'idle'") not in ([], first)
+        )
+        with shop.transaction():
+            work.send("a")
+        assert heard.get(timeout=30) == "async"
+
+
+def test_nothing_listens_behind_a_pooler(make_site, monkeypatch, caplog):
+    site = make_site("postgresql")
+    monkeypatch.setattr("psycopg.ConnectionInfo.backend_pid", 1)
+    with caplog.at_level("INFO"), Listener(site.runtime.database.engine, {}):
+        wait_until(lambda: "behind a pooler" in caplog.text)
+        assert site.sql(f"SELECT pid {LISTENING}") == []
