@@ -1,4 +1,4 @@
-"""One statement, in one round trip: a plain `send`, and an idle worker's questions.
+"""One statement, in one round trip: a plain `send`, a poll, a claim or a checkpoint.
 
 They run on a few connections that are kept in autocommit. Whatever is unusual is left to
 the caller's ordinary road, which knows how to wait, retry and explain.
@@ -6,101 +6,131 @@ the caller's ordinary road, which knows how to wait, retry and explain.
 
 import time
 from collections import deque
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from contextlib import suppress
-from typing import Any, cast
+from dataclasses import dataclass
+from typing import Any, NamedTuple, cast
 
 import sqlalchemy as sa
 
-from shop.db.connections import open_connection, ping
+from shop.db.connections import is_behind_a_pooler, open_connection, ping_if_in_doubt
 from shop.db.deadlines import Deadline, Silent, patience
 
-_KEPT = 2
-# A write that is cut cannot be tried again, so a connection that has rested is tested first.
-_TRUSTED_FOR = 0.02
+_ALWAYS_KEPT = 2
+_OTHERS_KEPT_FOR = 10.0
+# A plan that was made while the queue was empty would scan it once it is full.
+_PLANS_LAST = 2.0
+
+
+class Answer(NamedTuple):
+    rows: Sequence[Any]
+    changed: int
 
 
 class CutOff(Exception):
     """The connection broke during a write, which may or may not have happened."""
 
 
+@dataclass(slots=True)
+class _Kept:
+    driver: Any
+    used_at: float
+    # None if it prepares no statements.
+    planned_at: float | None = None
+
+    def close(self) -> None:
+        with suppress(Exception):
+            self.driver.close()
+
+
 class AutocommitConnections:
     def __init__(self, engine: sa.Engine) -> None:
+        self.most_kept = _ALWAYS_KEPT
         self._engine = engine
         self._dialect = engine.dialect
-        self._compiled: dict[Any, Any] = {}
-        self._idle: deque[tuple[Any, float]] = deque()
+        self._compiled: dict[Any, tuple[Any, dict[str, Any]]] = {}
+        self._idle: deque[_Kept] = deque()
 
-    def run(self, statement: Any, values: Mapping[str, Any] | None = None) -> list[Any] | None:
-        """Its rows, or None if it has not run. Only a write has `values`."""
+    def run(self, statement: Any, values: Mapping[str, Any] | None = None) -> Answer | None:
+        """None if it has not run. Only a write has `values`."""
         sql, parameters = self._bind(statement, values)
         try:
-            driver = self._borrow(tested=values is not None)
+            kept = self._borrow(tested=values is not None)
         except Silent:
             raise
         except Exception:
             return None
-        cursor = None
+        driver, cursor = kept.driver, None
         try:
             with Deadline(driver, patience.get()):
+                if kept.planned_at and time.monotonic() > kept.planned_at + _PLANS_LAST:
+                    driver.execute("DISCARD PLANS")
+                    kept.planned_at = time.monotonic()
                 cursor = driver.cursor()
                 cursor.execute(sql, parameters)
-                rows = cursor.fetchall() if values is None else []
+                answer = Answer(cursor.fetchall() if cursor.description else (), cursor.rowcount)
         except Silent:
-            self._close(driver)
+            kept.close()
             raise
         except Exception as error:
             is_cut = cursor and self._dialect.is_disconnect(cast(Any, error), driver, cursor)
-            self._close(driver)
+            kept.close()
             if is_cut and values is not None:
                 raise CutOff(str(error)) from error
             return None
-        if len(self._idle) < _KEPT:
-            self._idle.append((driver, time.monotonic()))
-        else:
-            self._close(driver)
-        return list(rows)
+        self._give_back(kept)
+        return answer
 
     def _bind(self, statement: Any, values: Mapping[str, Any] | None) -> tuple[str, Any]:
         if statement not in self._compiled:
-            options = (
-                {"column_keys": list(values)}
-                if values
-                else {"compile_kwargs": {"literal_binds": True}}
-            )
-            self._compiled[statement] = statement.compile(dialect=self._dialect, **options)
-        compiled = self._compiled[statement]
-        if values and compiled.positional:
-            return compiled.string, [values[name] for name in compiled.positiontup]
-        return compiled.string, values or ()
+            options = {"literal_binds": not values}
+            compiled = statement.compile(dialect=self._dialect, compile_kwargs=options)
+            self._compiled[statement] = compiled, dict(compiled.params)
+        compiled, constants = self._compiled[statement]
+        if not values:
+            return compiled.string, ()
+        given = {**constants, **values}
+        if compiled.positional:
+            return compiled.string, [given[name] for name in compiled.positiontup]
+        return compiled.string, given
 
-    def _borrow(self, tested: bool) -> Any:
+    def _borrow(self, tested: bool) -> _Kept:
         try:
-            driver, last_used = self._idle.pop()
+            kept = self._idle.pop()
         except IndexError:
             return self._open()
-        if tested and time.monotonic() - last_used > _TRUSTED_FOR:
+        # A write that is cut cannot be tried again.
+        if tested:
             try:
-                ping(self._dialect, driver)
+                ping_if_in_doubt(self._dialect, kept.driver, time.monotonic() - kept.used_at)
             except Exception:
-                self._close(driver)
+                kept.close()
                 self.let_go(close=True)
                 return self._open()
-        return driver
+        return kept
 
-    def _open(self) -> Any:
-        driver = open_connection(self._engine, "AUTOCOMMIT")
+    def _give_back(self, kept: _Kept) -> None:
+        kept.used_at, idle = time.monotonic(), self._idle
+        idle.append(kept)
+        with suppress(IndexError):
+            has_a_spare = idle[0].used_at < kept.used_at - _OTHERS_KEPT_FOR
+            if len(idle) > (_ALWAYS_KEPT if has_a_spare else self.most_kept):
+                idle.popleft().close()
+
+    def _open(self) -> _Kept:
+        kept = _Kept(driver := open_connection(self._engine, "AUTOCOMMIT"), time.monotonic())
         if self._dialect.name == "sqlite":
             driver.execute("PRAGMA busy_timeout = 8")
-        return driver
-
-    def _close(self, driver: Any) -> None:
-        with suppress(Exception):
-            driver.close()
+        elif self._dialect.driver == "psycopg":
+            with Deadline(driver, patience.get()):
+                if not is_behind_a_pooler(driver):
+                    # Planning would be half of the server's work.
+                    driver.prepare_threshold, kept.planned_at = 0, kept.used_at
+        return kept
 
     def let_go(self, close: bool) -> None:
         with suppress(IndexError):
             while True:
-                driver, _ = self._idle.pop()
+                kept = self._idle.pop()
                 if close:
-                    self._close(driver)
+                    kept.close()

@@ -4,19 +4,27 @@ They are made as the shop's engine makes its own, and kept in another pool. So w
 wait for one that a request or a job holds, and a host's connections keep their options.
 """
 
+import select
 import threading
 import time
 from concurrent.futures import Future
 from contextvars import copy_context
+from functools import partial
 from typing import Any
+from weakref import WeakSet
 
 import sqlalchemy as sa
 from sqlalchemy.exc import InvalidatePoolError
 
-from shop.db.deadlines import Deadline, Silent, notice_a_vanished_server, patience
-from shop.db.dialects import is_read_only
+from shop.db.deadlines import Deadline, Silent, descriptor_of, notice_a_vanished_server, patience
+from shop.db.dialects import MYSQL, is_read_only
 
 _PING_WAIT = 5.0
+# A connection that was used within this time has not been dropped in silence, as by a firewall.
+_TRUSTED_FOR = 1.0
+_JUST_USED = 0.02
+_LAST_LENT = "shop.last_lent"
+_looked_after: WeakSet[sa.Engine] = WeakSet()
 
 
 def engine_beside(engine: sa.Engine, keeps_connections: bool) -> sa.Engine:
@@ -31,7 +39,7 @@ def engine_beside(engine: sa.Engine, keeps_connections: bool) -> sa.Engine:
     # Parameters are customers' data, and would otherwise be quoted in every SQL error.
     own = sa.Engine(pool, engine.dialect, engine.url, hide_parameters=True)
     own.update_execution_options(**options)
-    replace_closed_connections(own, unused_for=1)
+    replace_closed_connections(own)
     return own
 
 
@@ -63,6 +71,9 @@ def _open(engine: sa.Engine, isolation: Any) -> Any:
     lent.detach()
     driver: Any = lent.dbapi_connection
     driver.rollback()
+    if engine.dialect.name in MYSQL and isolation == "AUTOCOMMIT":
+        # At its default level, a write locks every row that its conditions read.
+        engine.dialect.set_isolation_level(driver, "READ COMMITTED")
     if engine.dialect.name != "sqlite" or isolation == "AUTOCOMMIT":
         engine.dialect.set_isolation_level(driver, isolation)
     if hasattr(driver, "prepare_threshold"):
@@ -72,29 +83,47 @@ def _open(engine: sa.Engine, isolation: Any) -> Any:
     return driver
 
 
-def ping(dialect: sa.Dialect, driver: Any) -> None:
-    with Deadline(driver, min(_PING_WAIT, patience.get() or _PING_WAIT)):
-        dialect.do_ping(driver)
+def is_behind_a_pooler(driver: Any) -> bool:
+    """For psycopg 3. A pooler such as PgBouncer greets with a process id of its own."""
+    (serving,) = driver.execute("SELECT pg_backend_pid()").fetchone()
+    return bool(serving != driver.info.backend_pid)
 
 
-def replace_closed_connections(engine: sa.Engine, unused_for: float = 0) -> None:
-    """Test a connection as it leaves the pool, if it has lain there for that many seconds."""
-    if engine.dialect.name == "sqlite":
-        return
+def ping_if_in_doubt(dialect: sa.Dialect, driver: Any, unused_for: float) -> None:
+    """Raises if the server has closed the connection. A busy one is spared the round trip."""
+    if dialect.name != "sqlite" and (unused_for >= _TRUSTED_FOR or _has_spoken_unasked(driver)):
+        with Deadline(driver, min(_PING_WAIT, patience.get() or _PING_WAIT)):
+            dialect.do_ping(driver)
 
-    def test(driver: Any, record: Any, _proxy: Any) -> None:
-        moment = time.monotonic()
-        if test not in record.info:
-            notice_a_vanished_server(driver)
-        last_lent, record.info[test] = record.info.get(test, moment), moment
-        if moment - last_lent >= unused_for:
-            try:
-                ping(engine.dialect, driver)
-            except Exception as error:
-                # What ended this one has ended the others, and each would cost a wait.
-                raise InvalidatePoolError from error
 
-    sa.event.listen(engine, "checkout", test)
+def _has_spoken_unasked(driver: Any) -> bool:
+    """As a server does when it hangs up. True too for a driver that shows no socket."""
+    poll = select.poll()
+    try:
+        poll.register(descriptor_of(driver), select.POLLIN)
+    except Exception:
+        return True
+    return bool(poll.poll(0))
+
+
+def replace_closed_connections(engine: sa.Engine) -> None:
+    """Look at each connection as it leaves the pool."""
+    if engine.dialect.name != "sqlite" and engine not in _looked_after:
+        _looked_after.add(engine)
+        sa.event.listen(engine, "checkout", partial(_test_lent, engine.dialect))
+
+
+def _test_lent(dialect: sa.Dialect, driver: Any, record: Any, _proxy: Any) -> None:
+    moment = time.monotonic()
+    if _LAST_LENT not in record.info:
+        notice_a_vanished_server(driver)
+    last_lent, record.info[_LAST_LENT] = record.info.get(_LAST_LENT, moment), moment
+    try:
+        if moment - last_lent >= _JUST_USED:
+            ping_if_in_doubt(dialect, driver, moment - last_lent)
+    except Exception as error:
+        # What ended this one has ended the others, and each would cost a wait.
+        raise InvalidatePoolError from error
 
 
 def replace_read_only_connections(engine: sa.Engine) -> None:

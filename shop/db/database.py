@@ -17,8 +17,8 @@ from sqlalchemy.exc import DBAPIError, InterfaceError, InternalError, Operationa
 
 from shop.config import hide_passwords
 from shop.db import schema, sqlite
-from shop.db.autocommit import AutocommitConnections, CutOff
-from shop.db.connections import engine_beside, replace_closed_connections
+from shop.db.autocommit import Answer, AutocommitConnections, CutOff
+from shop.db.connections import engine_beside
 from shop.db.deadlines import Deadline, Silent, patience
 from shop.db.dialects import is_deadlock, is_read_only, read_clock
 from shop.db.urls import identity_of, open_engine, sqlite_file
@@ -58,9 +58,9 @@ class Database:
         """The same database on connections of its own, which it keeps for as long as it can."""
         return Database(self.engine, self.histories, keeps_connections=True)
 
-    def test_each_connection(self) -> None:
-        """For a worker, where one that the server has closed would cost a job an attempt."""
-        replace_closed_connections(self._own)
+    def keep_connections_for(self, threads: int) -> None:
+        """For a worker, whose jobs may all send or save a checkpoint at once."""
+        self._autocommit.most_kept += threads
 
     def _drop_connections(self, *_: object) -> None:
         # After a fork they are the parent's, and closing one would end its session.
@@ -163,8 +163,8 @@ class Database:
 
     def ask(self, query: Any) -> Sequence[Sequence[Any]]:
         """The rows of a fixed query that is asked again and again."""
-        if (rows := self.in_one_trip(query)) is not None:
-            return rows
+        if answer := self.in_one_trip(query):
+            return answer.rows
         with self.read() as connection:
             return connection.execute(query).all()
 
@@ -172,10 +172,8 @@ class Database:
         if self.in_one_trip(statement, values) is None:
             self.atomically(lambda connection: connection.execute(statement, values))
 
-    def in_one_trip(
-        self, statement: Any, values: Mapping[str, Any] | None = None
-    ) -> list[Any] | None:
-        """Its rows, or None if it has not run. It needs no connection of a pool."""
+    def in_one_trip(self, statement: Any, values: Mapping[str, Any] | None = None) -> Answer | None:
+        """None if it has not run. It needs no connection of a pool."""
         self.require_schema()
         try:
             is_possible = self._keeps and not self.is_in_memory

@@ -113,10 +113,14 @@ def notice_a_vanished_server(driver: Any) -> None:
             line.setsockopt(socket.IPPROTO_TCP, getattr(socket, name), value)
 
 
+def descriptor_of(driver: Any) -> int:
+    # PyMySQL has no `fileno` of its own.
+    return int(getattr(driver, "_sock", driver).fileno())
+
+
 @contextmanager
 def _socket_of(driver: Any) -> Iterator[socket.socket]:
-    # PyMySQL has no `fileno` of its own.
-    descriptor = getattr(driver, "_sock", driver).fileno()
+    descriptor = descriptor_of(driver)
     is_blocking = os.get_blocking(descriptor)
     with socket.socket(fileno=os.dup(descriptor)) as line:
         # A default time-out in this process would have changed the driver's socket too.

@@ -12,7 +12,7 @@ from typing import Any
 
 import sqlalchemy as sa
 
-from shop.db.connections import open_connection
+from shop.db.connections import is_behind_a_pooler, open_connection
 from shop.db.deadlines import BACKGROUND_PATIENCE, Deadline, patience
 from shop.db.waking import CHANNEL, QUIET, socket_names
 
@@ -80,6 +80,7 @@ class Listener:
             # The worker's other connections meet the same outage, and log it.
             with suppress(Exception), closing(self._connect()) as driver:
                 with Deadline(driver, BACKGROUND_PATIENCE):
+                    # A LISTEN would stay on a connection that the pooler lends to others.
                     if is_behind_a_pooler(driver):
                         return log.info(_POOLED)
                     driver.execute(f"LISTEN {CHANNEL}")
@@ -88,12 +89,6 @@ class Listener:
 
     def _connect(self) -> Any:
         return open_connection(self._engine, "AUTOCOMMIT")
-
-
-def is_behind_a_pooler(driver: Any) -> bool:
-    """A pooler greets with a process id of its own. A LISTEN would stay on a shared connection."""
-    (serving,) = driver.execute("SELECT pg_backend_pid()").fetchone()
-    return bool(serving != driver.info.backend_pid)
 
 
 def _read_socket(line: socket.socket, topic: str) -> list[str]:

@@ -103,5 +103,5 @@ def open_engine(url: URL) -> Engine:
         pool_use_lifo=True,
         **options,
     )
-    replace_closed_connections(engine, unused_for=1)
+    replace_closed_connections(engine)
     return engine

@@ -162,7 +162,9 @@ class Sender:
         elif is_for_broker(queue, jobs[0]):
             after_commit(self._owner, partial(queues.forward, queue, len(jobs)))
         else:
-            after_commit(self._owner, partial(queues.wake_workers, queue))
+            after_commit(
+                self._owner, partial(queues.wake_workers, queue, after_callers_commit=True)
+            )
 
     def _announce(self) -> None:
         for message, delay in self._unannounced:

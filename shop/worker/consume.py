@@ -44,6 +44,7 @@ log = logging.getLogger("shop.worker")
 SCHEDULER = "scheduler"
 # How long running jobs may go on once the parent of `--processes` has been killed.
 _ORPHAN_WAIT = 3.0
+_YOUNG_OBJECTS = 20_000
 
 
 class Worker:
@@ -89,6 +90,8 @@ class Worker:
             find_scoped_sessions()
             # What is loaded by now stays for good, and need not be walked by each collection.
             gc.freeze()
+            # At Python's default, each batch of jobs would be walked several times over.
+            gc.set_threshold(max(_YOUNG_OBJECTS, gc.get_threshold()[0]))
             for thread in [*self._threads, *sources]:
                 thread.start()
             if self._scheduler:
@@ -170,7 +173,7 @@ class Worker:
         alerts.check_urls(runtime)
         if not has_tables:
             return []
-        runtime.database.test_each_connection()
+        runtime.database.keep_connections_for(self._options.threads)
         for engine in runtime.engines():
             replace_closed_connections(engine)
             replace_read_only_connections(engine)

@@ -97,7 +97,7 @@ def read_only(url):
         if engine.name == "postgresql":
             run(f"ALTER DATABASE {url.database} SET default_transaction_read_only = on")
             others = "datname = current_database() AND pid <> pg_backend_pid()"
-            run(f"SELECT pg_terminate_backend(pid) FROM pg_stat_activity WHERE {others}")
+            run(f"SELECT pg_terminate_backend(pid, 5000) FROM pg_stat_activity WHERE {others}")
             undo = [f"ALTER DATABASE {url.database} RESET default_transaction_read_only"]
         else:
             # MySQL's own switch is for the whole server. These give the same error.

@@ -3,6 +3,7 @@
 import queue
 import socket
 import sys
+from contextlib import nullcontext
 
 import pytest
 
@@ -18,7 +19,8 @@ pytestmark = pytest.mark.skipif(sys.platform != "linux", reason="abstract socket
 NO_POLLS = """
 from shop.worker import broker_source, buffer, source, sql_source
 
-source.POLL = sql_source.POLL = broker_source.POLL = buffer._QUIET_SECONDS = 3600
+source.Source.longest_rest = broker_source.BrokerSource.longest_rest = 3600
+sql_source.POLL = buffer._QUIET_SECONDS = 3600
 sql_source.SqlSource._poll_within = lambda *_: None
 """
 
@@ -86,15 +88,17 @@ LISTENING = "FROM pg_stat_activity WHERE datname = current_database() AND query 
 def test_another_machine_hears_through_postgresql_even_after_a_cut(make_site, monkeypatch):
     site, heard = make_site("postgresql"), queue.SimpleQueue()
     monkeypatch.setattr(listening, "socket_names", lambda *_: ())
+    monkeypatch.setattr(waking, "QUIET", 0)
     with Listener(site.runtime.database.engine, {"async": lambda: heard.put("async")}):
         first = wait_until(lambda: site.sql(f"SELECT pid {LISTENING} AND state = 'idle'"))
         site.sql(f"SELECT pg_terminate_backend(pid) {LISTENING}")
         wait_until(
             lambda: site.sql(f"SELECT pid {LISTENING} AND state = 'idle'") not in ([], first)
         )
-        with shop.transaction():
-            work.send("a")
-        assert heard.get(timeout=30) == "async"
+        for around in (shop.transaction, nullcontext):
+            with around():
+                work.send("a")
+            assert heard.get(timeout=30) == "async"
 
 
 def test_nothing_listens_behind_a_pooler(make_site, monkeypatch, caplog):
