@@ -145,7 +145,7 @@ def real_work(figures, rounds):
 
     host = {"SHOP_APP": "benchmarks.flask_shop", "SHOP_MODULES": "benchmarks.flask_shop"}
     for _ in rounds:
-        for actor, count in ((jobs.nothing, JOBS), (jobs.kept, JOBS), (jobs.five_steps, 1000)):
+        for actor, count in ((jobs.nothing, JOBS), (jobs.kept, JOBS), (jobs.five_steps, FEW_JOBS)):
             with bench_site("postgresql") as site:
                 actor.send_many(numbers(count))
                 figures.add("work", actor.fn.__name__, value=drain_rate(site, count))

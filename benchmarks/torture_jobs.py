@@ -104,3 +104,4 @@ if os.getenv("TORTURE_SABOTAGE"):
         return claims
 
     table.claim_due = _claim_and_delete
+    table.claim_in_one_trip = lambda *_: []

@@ -55,6 +55,31 @@ class Amount(sa.TypeDecorator[Decimal]):
         return value if value is None or dialect.name != "sqlite" else Decimal(value).scaleb(-6)
 
 
+class _Ids(sa.types.UserDefinedType[Sequence[int]]):
+    cache_ok = True
+
+    def literal_processor(self, dialect: sa.Dialect) -> Any:
+        return lambda ids: ",".join(map(int.__repr__, ids))
+
+
+class among_ids(FunctionElement[bool]):
+    """The ids are written into the statement: drivers are slow to bind hundreds of parameters."""
+
+    inherit_cache = True
+
+    def __init__(self, column: Any, name: str) -> None:
+        super().__init__(column, sa.bindparam(name, type_=_Ids(), literal_execute=True))
+
+
+@compiles(among_ids)
+def _among_ids(element: among_ids, compiler: Any, **options: Any) -> str:
+    column, ids = (compiler.process(each, **options) for each in element.clauses)
+    if compiler.dialect.name == "postgresql":
+        # If it can count them, it finds a scan of the whole table cheaper than a thousand lookups.
+        return f"{column} = ANY (CAST((SELECT CAST('{{{ids}}}' AS BIGINT[])) AS BIGINT[]))"
+    return f"{column} IN ({ids})"
+
+
 class now(FunctionElement[float]):
     """The database's clock, which every server of a shop agrees on."""
 

@@ -213,10 +213,10 @@ class SqlSource(Source):
         if lane:
             claims = self._lanes.claim(queue, lane, room, not_before)
         else:
-            claims = self._database.atomically(
-                lambda connection: table.claim_due(
-                    connection, queue.row_name, room, queue.terms, not_before=not_before
-                ),
+            wanted = (queue.row_name, room, queue.terms)
+            claims = table.claim_in_one_trip(self._database, *wanted, not_before)
+            claims = claims or self._database.atomically(
+                lambda connection: table.claim_due(connection, *wanted, not_before=not_before),
                 SHORT_LOCK_WAIT,
             )
         self._poller.note_claimed(queue.row_name, claims)

@@ -8,6 +8,8 @@ from flask import Flask
 from sqlalchemy.orm import Session
 
 import shop
+from shop.brokers.sql import table
+from shop.db import autocommit, connections
 from shop.db.database import Database
 from shop.db.urls import parse_url
 from shop.jobs import sending
@@ -123,6 +125,48 @@ def test_our_own_statements_neither_wait_for_the_hosts_pool_nor_change_it(make_s
             ours.execute(sa.text("SELECT count(*) FROM shop_jobs WHERE id = :id"), {"id": 1})
         assert ours.scalar(sa.text("SELECT count(*) FROM pg_prepared_statements")) == 0
     engine.dispose()
+
+
+def test_a_plan_for_the_empty_queue_is_not_used_on_a_full_one(make_site, monkeypatch):
+    site = make_site("postgresql")
+    monkeypatch.setattr(autocommit, "_PLANS_LAST", 0)
+    site.sql("ANALYZE shop_jobs")
+    database = site.runtime.database
+    terms = site.runtime.queues.named("async").terms
+    for _ in range(10):
+        table.claim_in_one_trip(database, "async", 8, terms, 0)
+    driver = database._autocommit._idle[-1].driver
+    driver.execute("SET plan_cache_mode = force_generic_plan")
+    table.claim_in_one_trip(database, "async", 8, terms, 0)
+    work.send_many((str(number),) for number in range(5000))
+    table.claim_in_one_trip(database, "async", 8, terms, 0)
+
+    claim = "SELECT name, cardinality(parameter_types) FROM pg_prepared_statements WHERE statement ~ '^WITH'"
+    name, count = driver.execute(claim).fetchone()
+    plan = driver.execute(f"EXPLAIN EXECUTE {name}({', '.join(['NULL'] * count)})").fetchall()
+    assert "shop_jobs_pkey" in str(plan)
+
+
+def test_nothing_is_prepared_behind_a_pooler(make_site, monkeypatch):
+    monkeypatch.setattr("psycopg.ConnectionInfo.backend_pid", 1)
+    site = make_site("postgresql")
+    for number in range(10):
+        work.send(str(number))
+    driver = site.runtime.database._autocommit._idle[-1].driver
+    assert driver.execute("SELECT name FROM pg_prepared_statements").fetchall() == []
+
+
+def test_a_connection_that_the_server_has_just_closed_costs_no_send(site, monkeypatch):
+    monkeypatch.setattr(connections, "_TRUSTED_FOR", 3600)
+    with Proxy(site.settings[URL]) as proxy:
+        site.configure(**{URL: proxy.url})
+        work.send("before")
+        driver = site.runtime.database._autocommit._idle[-1].driver
+        monkeypatch.setattr(site.runtime.switch_cache, "refreshed_elsewhere", True)
+        proxy.cut()
+        wait_until(lambda: connections._has_spoken_unasked(driver))
+        work.send("after")
+        assert site.stats()["waiting"] == 2
 
 
 def test_jobs_that_use_up_the_servers_connections_cost_no_lease(make_site):

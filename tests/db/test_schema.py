@@ -1,3 +1,4 @@
+import pytest
 import sqlalchemy as sa
 from alembic.autogenerate import compare_metadata
 from alembic.migration import MigrationContext
@@ -64,3 +65,17 @@ def test_a_stale_holder_can_neither_finish_retry_nor_renew(sql_site):
         assert table.finish(connection, [stale]) == table.renew(connection, [stale], terms) == 0
         assert not table.reschedule(connection, stale, 0, {})
         assert table.finish(connection, [holder]) == 1
+
+
+@pytest.mark.parametrize("change", ["deaths = 1", "body = repeat('x', 9000)::bytea"])
+def test_a_claim_in_one_trip_leaves_crashed_and_large_jobs_to_the_other(make_site, change):
+    site = make_site("postgresql")
+    work.send_many([("a",), ("b",), ("c",)])
+    site.sql(f"UPDATE shop_jobs SET {change} WHERE id = 3")
+    database, terms = site.runtime.database, site.runtime.queues.named("async").terms
+
+    assert table.claim_in_one_trip(database, "async", 3, terms, 0) == []
+    assert [each.row_id for each in table.claim_in_one_trip(database, "async", 2, terms, 0)] == [
+        1,
+        2,
+    ]

@@ -2,11 +2,13 @@
 
 A claim is a lease under a random token. Whatever a holder does later matches
 the id and the token, so one that stalled past its lease changes nothing.
-But for `send`, the callers own the transactions.
+Those who pass a connection own its transaction.
 """
 
 from collections import defaultdict
 from collections.abc import Iterable, Iterator, Mapping, Sequence
+from functools import cache
+from operator import attrgetter
 from typing import Any
 
 import sqlalchemy as sa
@@ -24,6 +26,7 @@ from shop.db.database import Database
 from shop.db.dialects import (
     LARGEST_WRITE,
     Moment,
+    among_ids,
     append_other_pieces,
     as_bytes,
     delete_by_id,
@@ -52,13 +55,11 @@ _CRASHED_AT_ONCE = 8
 
 _c = jobs.c
 _seconds = sa.bindparam("seconds", type_=Moment)
-# Written into the statement: drivers are slow to bind hundreds of parameters.
-_listed = _c.id.in_(sa.bindparam("ids", expanding=True, literal_execute=True))
+_listed = among_ids(_c.id, "ids")
 _still_ours = _listed & (_c.token == sa.bindparam("holder"))
 _unheld: dict[str, Any] = {"state": WAITING, "token": None, "lease_until": None, "alone": 0}
 AFRESH = {"attempts": 0, "deaths": 0, "cuts": 0, "has_record": 1}
 
-_INSERT_ONE = sa.insert(jobs).values(available_at=now() + _seconds, queued_at=now()).inline()
 # In the order of the fields of `Claim`.
 _HISTORY = (
     _c.origin,
@@ -90,6 +91,19 @@ _DUE_ANYWHERE = (
 DUE = on_index(_DUE_ANYWHERE, jobs, INDEX)
 _leased = {"state": HELD, "lease_until": now() + _seconds}
 _HOLD = update_by_id(jobs).where(_listed).values({**_leased, "token": sa.bindparam("holder")})
+_is_easy = (_size <= _SMALL_BODY) & (_c.deaths == 0)
+_due = (
+    _DUE_ANYWHERE.with_only_columns(_c.id, _is_easy.label("easy"))
+    .limit(sa.bindparam("most", type_=sa.Integer))
+    .cte("due")
+)
+_ids_if_all_easy = sa.select(sa.func.array_agg(_due.c.id)).having(sa.func.every(_due.c.easy))
+_HOLD_DUE = (
+    sa.update(jobs)
+    .where(_c.id == sa.any_(sa.cast(_ids_if_all_easy.scalar_subquery(), sa.ARRAY(sa.BigInteger))))
+    .values({**_leased, "token": sa.bindparam("holder")})
+    .returning(_c.body, _c.id, *_HISTORY)
+)
 # Only rows with no history, which a broker would forget: not retried, replayed or put off.
 _FORWARDABLE = DUE.where(
     _c.attempts == 0,
@@ -103,6 +117,7 @@ _FORWARDABLE = DUE.where(
 _CHOSEN = on_index(_DUE_ANYWHERE.where(_listed), jobs, "PRIMARY")
 _FORWARD = _HOLD.values(state=FORWARDED)
 _LOCK = on_index(sa.select(_c.id).where(_still_ours).with_for_update(), jobs, "PRIMARY")
+HELD_ROW = sa.select(_c.id).filter_by(id=sa.bindparam("row_id"), token=sa.bindparam("holder"))
 _RENEW = update_by_id(jobs).where(_still_ours).values(_leased)
 _FINISH = delete_by_id(jobs).where(_still_ours)
 _RELEASE = update_by_id(jobs).where(_still_ours).values(_unheld)
@@ -122,6 +137,18 @@ def _row(row_name: str, job: Outgoing, traced: bool) -> dict[str, Any]:
     }
 
 
+def _insert_one(row_name: str, job: Outgoing, traced: bool) -> tuple[sa.Insert, dict[str, Any]]:
+    """Without the columns that it leaves empty, as each parameter takes the driver time."""
+    row = {name: value for name, value in _row(row_name, job, traced).items() if value}
+    return _insert_of(*row), row | {"body": job.body, "seconds": job.delay}
+
+
+@cache
+def _insert_of(*names: str) -> sa.Insert:
+    given: dict[str, Any] = {name: sa.bindparam(name) for name in (*names, "body")}
+    return sa.insert(jobs).values(available_at=now() + _seconds, queued_at=now(), **given).inline()
+
+
 def labels_of(body: bytes) -> dict[str, str]:
     return {"job_id": job_id_in(body), "actor": actor_named_in(body)}
 
@@ -133,9 +160,7 @@ def _is_one_statement(batch: Sequence[Outgoing]) -> bool:
 def send(database: Database, row_name: str, batch: Sequence[Outgoing]) -> None:
     """Insert and commit."""
     if _is_one_statement(batch):
-        database.commit_one(
-            _INSERT_ONE, _row(row_name, batch[0], False) | {"seconds": batch[0].delay}
-        )
+        database.commit_one(*_insert_one(row_name, batch[0], False))
     else:
         database.atomically(lambda connection: insert(connection, row_name, batch))
 
@@ -145,9 +170,7 @@ def insert(
 ) -> None:
     """`traced` rows keep the job's id as their origin, as they may move to a broker and back."""
     if _is_one_statement(batch):
-        connection.execute(
-            _INSERT_ONE, _row(row_name, batch[0], traced) | {"seconds": batch[0].delay}
-        )
+        connection.execute(*_insert_one(row_name, batch[0], traced))
         return
     # With plain values in place of the clock, the batch can be one statement.
     moment = read_clock(connection)
@@ -222,6 +245,19 @@ def claim_due(
     return claims
 
 
+def claim_in_one_trip(
+    database: Database, row_name: str, limit: int, terms: LeaseTerms, not_before: float
+) -> list[Claim]:
+    """Plain jobs on PostgreSQL. Nothing, if one is large or was in a crash: see `claim_due`."""
+    if database.engine.dialect.name != "postgresql":
+        return []
+    token = new_token()
+    values = {"row_name": row_name, "lane_name": "", "most": limit, "not_before": not_before}
+    answer = database.in_one_trip(_HOLD_DUE, values | {"holder": token, "seconds": terms.length})
+    claims = [Claim(bytes(row[0]), token, *row[1:]) for row in (answer.rows if answer else ())]
+    return sorted(claims, key=attrgetter("due_at", "row_id"))
+
+
 def lock_held(connection: sa.Connection, claims: Sequence[Claim]) -> set[Claim]:
     """Those that are still ours. They stay so until the transaction ends."""
     held = {
@@ -246,8 +282,7 @@ def count_afresh(connection: sa.Connection, claim: Claim) -> None:
 
 
 def is_held(connection: sa.Connection, claim: Claim) -> bool:
-    ours = sa.select(_c.id).filter_by(id=claim.row_id, token=claim.token)
-    return connection.scalar(ours) is not None
+    return connection.scalar(HELD_ROW, {"row_id": claim.row_id, "holder": claim.token}) is not None
 
 
 def finish(connection: sa.Connection, claims: Iterable[Claim]) -> int:
