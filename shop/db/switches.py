@@ -17,6 +17,7 @@ STOP, HOLD = "stop", "hold"
 TASK_SEEN = "task-seen"
 _RESTART = "restart"
 ALL_SWITCHES = sa.select(switches).where(switches.c.kind != TASK_SEEN)
+_SINCE = sa.select(switches.c.since).filter_by(kind=sa.bindparam("kind"), name=sa.bindparam("name"))
 
 
 @dataclass(frozen=True)
@@ -49,9 +50,7 @@ def times_of(connection: sa.Connection, kind: str) -> dict[str, float]:
 
 
 def time_of(connection: sa.Connection, kind: str, name: str) -> float | None:
-    since: float | None = connection.scalar(
-        sa.select(switches.c.since).filter_by(kind=kind, name=name)
-    )
+    since: float | None = connection.scalar(_SINCE, {"kind": kind, "name": name})
     return since
 
 

@@ -18,7 +18,7 @@ from shop.db.after_commit import after_commit
 from shop.errors import Cancelled, HandedBack, Interrupted, LostJob
 from shop.jobs.allow_list import AllowedJob
 from shop.jobs.options import is_number
-from shop.jobs.runtime import Runtime
+from shop.jobs.runtime import Runtime, stand_ins
 from shop.jobs.switch_cache import SwitchCache
 from shop.jobs.transactions import Owner, change_jobs, owner_for, refuse_on_the_loop
 from shop.jobs.values import Unstorable, dump_value, load_value
@@ -198,6 +198,11 @@ class StoredTracker(Tracker):
             if owner is None:
                 self._look_around(connection)
 
+        is_plain = owner is None and self._claim.row_id and not stand_ins
+        if is_plain and checkpoints.save_if_all_is_well(
+            self._runtime.database, self._columns, self._claim, cursor, self.has_record
+        ):
+            return
         change_jobs(self._runtime, owner, save)
         if owner is not None:
             # On a connection of ours, as the caller's may see the tables as they once were.

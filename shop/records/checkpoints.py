@@ -11,11 +11,36 @@ from typing import Any
 
 import sqlalchemy as sa
 
+from shop.brokers.claims import Claim
+from shop.brokers.sql.table import HELD_ROW
+from shop.db.database import Database
 from shop.db.dialects import insert_missing, now
-from shop.db.tables import job_records
+from shop.db.switches import STOP
+from shop.db.tables import job_records, switches
+from shop.errors import Unavailable
 from shop.records.store import DAY
 
 _c = job_records.c
+_job_id, _cursor = sa.bindparam("its_job_id", type_=sa.Text), sa.bindparam("cursor", type_=sa.Text)
+_stop = sa.select(switches.c.name).filter_by(kind=STOP, name=_job_id)
+_ALL_IS_WELL = HELD_ROW.exists() & ~_stop.exists()
+_MOVE_CURSOR = (
+    sa.update(job_records)
+    .where(_c.job_id == _job_id, _c.token == sa.bindparam("holder"))
+    .values(cursor_value=_cursor)
+)
+_SAVE = _MOVE_CURSOR.where(_ALL_IS_WELL)
+_first_row: dict[str, Any] = {
+    "job_id": _job_id,
+    "queue": sa.bindparam("its_queue", type_=sa.Text),
+    "actor": sa.bindparam("its_actor", type_=sa.Text),
+    "token": sa.bindparam("holder", type_=sa.BigInteger),
+    "cursor_value": _cursor,
+    "expires_at": now() + DAY,
+}
+_SAVE_FIRST = sa.insert(job_records).from_select(
+    list(_first_row), sa.select(*_first_row.values()).where(_ALL_IS_WELL)
+)
 
 
 def _create(connection: sa.Connection, names: dict[str, str], **values: Any) -> bool:
@@ -38,9 +63,24 @@ def save_cursor(
     # In this order: on MySQL, two jobs that each update a missing row deadlock on their inserts.
     if not exists and _create(connection, names, token=token, cursor_value=cursor):
         return True
-    ours = (_c.job_id == names["job_id"]) & (_c.token == token)
-    change = sa.update(job_records).where(ours).values(cursor_value=cursor)
-    return connection.execute(change).rowcount == 1
+    values = {"its_job_id": names["job_id"], "holder": token, "cursor": cursor}
+    return connection.execute(_MOVE_CURSOR, values).rowcount == 1
+
+
+def save_if_all_is_well(
+    database: Database, names: dict[str, str], claim: Claim, cursor: str, exists: bool
+) -> bool:
+    """In one statement. False if the job is lost or asked to stop, or on any trouble."""
+    statement = _SAVE if exists else _SAVE_FIRST
+    values = {f"its_{name}": value for name, value in names.items()}
+    try:
+        answer = database.in_one_trip(
+            statement, values | {"row_id": claim.row_id, "holder": claim.token, "cursor": cursor}
+        )
+    except Unavailable:
+        # Whether or not it was saved, saving it again does no harm.
+        return False
+    return answer is not None and answer.changed == 1
 
 
 def note_afresh(connection: sa.Connection, job_id: str, cursor_digest: str | None) -> None:
