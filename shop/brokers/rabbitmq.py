@@ -27,6 +27,7 @@ T = TypeVar("T")
 
 _DEADLINE = 8.0
 _IDLE_CONNECTION = 10.0
+_HEARTBEAT_GRAIN = 0.2
 
 
 def _open_broker(queue: Queue, heartbeat: int) -> Any:
@@ -220,6 +221,7 @@ class RabbitSubscription:
         # The server drops a frozen worker after about two silent heartbeats.
         self._broker = _open_broker(queue, heartbeat=max(1, min(20, int(queue.terms.timeout / 3))))
         self._unacknowledged: set[int] = set()
+        self._taken_at = 0.0
         with self._reaching():
             _declare(self._broker, self._name)
             self._channel = self._broker.channel
@@ -235,7 +237,7 @@ class RabbitSubscription:
 
     def take(self, limit: int) -> list[Claim]:
         with self._reaching():
-            first = self._channel.basic_get(self._name)
+            first, self._taken_at = self._channel.basic_get(self._name), time.monotonic()
             if first[0] is None:
                 return []
             deliveries = [first, *self._burst(min(limit - 1, first[0].message_count))]
@@ -279,8 +281,10 @@ class RabbitSubscription:
                     self._channel.basic_ack(tag)
 
     def keep_alive(self) -> None:
-        with self._reaching():
-            self._broker.connection.process_data_events(0)
+        # Taking has answered the server's heartbeats too.
+        if time.monotonic() > self._taken_at + _HEARTBEAT_GRAIN:
+            with self._reaching():
+                self._broker.connection.process_data_events(0)
 
     def close(self) -> None:
         _disconnect(self._broker)

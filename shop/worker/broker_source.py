@@ -23,13 +23,16 @@ from shop.jobs.runtime import Runtime
 from shop.middleware.delivery import Delivery
 from shop.worker.buffer import JobBuffer
 from shop.worker.settling import give_up
-from shop.worker.source import POLL, SECOND_LOOK, SHORT_LOCK_WAIT, Source
+from shop.worker.source import SECOND_LOOK, SHORT_LOCK_WAIT, Source
 from shop.worker.sql_source import SqlSource
 
 _REMEMBERED = 2000
 
 
 class BrokerSource(Source):
+    # Longer than the table's, since each queue of a broker costs an idle worker a poll of its own.
+    longest_rest = 0.14
+
     def __init__(self, runtime: Runtime, queue: Queue, buffer: JobBuffer, rows: SqlSource) -> None:
         super().__init__(str(queue), buffer)
         self._database = runtime.worker_database
@@ -181,4 +184,5 @@ class BrokerSource(Source):
         self._held.update(deliveries)
         self._buffer.add(deliveries)
         self._buffer.report(self._feed, asked_at, quiet=len(claims) < room, empty=not claims)
-        self.come_back_in(0 if self._orphans else POLL)
+        if self._orphans:
+            self.come_back_in(0)

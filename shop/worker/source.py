@@ -37,6 +37,8 @@ _LONGEST_TURN = 300.0
 
 
 class Source(threading.Thread):
+    longest_rest = POLL
+
     def __init__(self, name: str, buffer: JobBuffer) -> None:
         super().__init__(name=name, daemon=True)
         self._is_stopping = False
@@ -56,7 +58,7 @@ class Source(threading.Thread):
     def run(self) -> None:
         patience.set(BACKGROUND_PATIENCE)
         while not self._is_stopping:
-            self._turn_began, self._next_turn_in = time.monotonic(), POLL
+            self._turn_began, self._next_turn_in = time.monotonic(), self.longest_rest
             self._buffer.sweep()
             # Each on its own: an outcome that cannot be written must not stop the renewals.
             for step in self.steps():
