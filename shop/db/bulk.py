@@ -1,5 +1,6 @@
 """Writing many rows, each with its own values, in few statements."""
 
+import json
 from collections import defaultdict
 from collections.abc import Iterable, Mapping, Sequence
 from decimal import Decimal
@@ -8,7 +9,7 @@ from typing import Any
 import sqlalchemy as sa
 from sqlalchemy.orm import Session
 
-from shop.db.dialects import MYSQL
+from shop.db.dialects import MYSQL, insert_missing
 
 _AT_ONCE = 2000
 
@@ -154,6 +155,19 @@ def insert_rows(
     sql = f"INSERT INTO {table.name} ({', '.join(names)}) SELECT * FROM "
     columns = tuple([row[name] for row in rows] for name in names)
     connection.exec_driver_sql(sql + _unnest(connection.dialect, table, names), columns)
+
+
+def insert_missing_rows(
+    connection: sa.Connection, table: sa.Table, rows: Sequence[Mapping[str, Any]]
+) -> None:
+    """Passes over duplicate keys. The rows have the same keys, and only texts and numbers."""
+    if connection.dialect.name != "postgresql":
+        connection.execute(insert_missing(connection, table), rows)
+        return
+    names = ", ".join(rows[0])
+    given = f"json_populate_recordset(NULL::{table.name}, CAST(%s AS json))"
+    sql = f"INSERT INTO {table.name} ({names}) SELECT {names} FROM {given} ON CONFLICT DO NOTHING"
+    connection.exec_driver_sql(sql, (json.dumps(rows, ensure_ascii=False),))
 
 
 def _unnest(dialect: sa.Dialect, table: sa.Table, names: Sequence[str]) -> str:

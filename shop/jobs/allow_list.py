@@ -37,6 +37,8 @@ class AllowedJob(Job):
 
     @property
     def description(self) -> str:
+        if not self.declared.describe:
+            return self.actor
         text = self.fill_in(self.declared.describe)
         if text and self.declared.describe_more:
             text += self.declared.describe_more(self.arguments)

@@ -22,6 +22,7 @@ from shop.errors import Refused
 from shop.jobs.fields import PASS_ITS_ID, SCALARS, is_orm_object
 
 MOST_BYTES = 2**20
+_to_json = json.JSONEncoder(separators=(",", ":")).encode
 
 _TAGGED = {
     kind.__name__: (kind, make())
@@ -39,7 +40,7 @@ class Unstorable(Refused, TypeError, ValueError):
 
 def dump_value(value: object, what: str) -> str:
     try:
-        text = json.dumps(_dump(value, 0), separators=(",", ":"))
+        text = _to_json(_dump(value, 0))
     except ValidationError as error:
         raise Unstorable(f"The {what} cannot be stored: it {error.messages[0]}.") from None
     if len(text) > MOST_BYTES:

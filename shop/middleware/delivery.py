@@ -71,9 +71,15 @@ class Delivery:
     @property
     def is_simply_done(self) -> bool:
         """Nothing follows from its end, so it need only be deleted or acknowledged."""
+        return self.entry is None and self.is_done_and_unawaited
+
+    @property
+    def is_done_and_unawaited(self) -> bool:
+        """No other job waits for its end."""
         claim = self.claim
-        is_awaited = claim.is_probe or claim.order_key or claim.limit_key or claim.batch_id
-        return self.outcome is DONE and self.entry is None and not is_awaited
+        return self.outcome is DONE and not (
+            claim.is_probe or claim.order_key or claim.limit_key or claim.batch_id
+        )
 
     def end(self, outcome: Outcome) -> None:
         self.outcome = outcome

@@ -11,7 +11,8 @@ from typing import Any, NamedTuple
 
 import sqlalchemy as sa
 
-from shop.db.dialects import insert_missing, read_clock, upsert
+from shop.db.bulk import insert_missing_rows
+from shop.db.dialects import read_clock, upsert
 from shop.db.tables import job_records
 
 WAITING, DELAYED, RUNNING = "waiting", "delayed", "running"
@@ -41,7 +42,7 @@ def history_from(text: str | None) -> list[Attempt]:
 def history_text(history: Sequence[Attempt]) -> str:
     return json.dumps(
         [
-            each._replace(exception=each.exception and each.exception[-_EXCEPTION_LENGTH:])
+            (*each[:4], each.exception and each.exception[-_EXCEPTION_LENGTH:])
             for each in history[-_MOST_ATTEMPTS:]
         ]
     )
@@ -81,7 +82,7 @@ def write_entries(connection: sa.Connection, entries: Sequence[Entry]) -> None:
         else:
             new.setdefault(tuple(row), []).append(row)
     for rows in new.values():
-        connection.execute(insert_missing(connection, job_records), rows)
+        insert_missing_rows(connection, job_records, rows)
     if unwanted:
         connection.execute(sa.delete(job_records).where(_c.job_id.in_(unwanted)))
 

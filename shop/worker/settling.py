@@ -37,7 +37,7 @@ class _SomeAreLost(Exception):
 
 def settle(database: Database, deliveries: Sequence[Delivery]) -> list[Delivery]:
     """Gives those that must be settled later, as another transaction has their batch."""
-    if all(each.is_simply_done for each in deliveries):
+    if all(each.is_done_and_unawaited for each in deliveries):
         with suppress(_SomeAreLost):
             database.atomically(partial(_delete_all, deliveries), SHORT_LOCK_WAIT)
             return []
@@ -55,9 +55,10 @@ def give_up(delivery: Delivery) -> None:
 
 
 def _delete_all(deliveries: Sequence[Delivery], connection: Connection) -> None:
-    """The usual batch needs one statement. Its count cannot say which rows were missing."""
+    """The usual batch needs no look at its rows. But a count cannot say which rows were missing."""
     if table.finish(connection, [each.claim for each in deliveries]) < len(deliveries):
         raise _SomeAreLost
+    _write_records(connection, deliveries)
 
 
 def _take_steps(
