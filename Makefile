@@ -12,7 +12,7 @@ QUICK_TESTS := tests/actors/transfers/test_reading.py tests/actors/transfers/tes
 help: ## List these targets
 	@awk -F ':.*## ' '/^[a-z-]+:.*## / { printf "  make %-12s %s\n", $$1, $$2 }' Makefile
 
-demo: .venv/.demo ## Send order mails and import a file through a real worker
+demo: .venv/.demo ## Send order mails, resume a killed job and import a file, with real workers
 	@$(BIN)/python examples/demo/tour.py
 
 run: .venv/.demo ## Start the demo shop: back office, workers, scheduler and mail catcher

@@ -34,20 +34,29 @@ def test_the_documented_import_and_export_work(inline_site):
     assert "/a,https://shop.example/b" in shop("export", "redirects", "--output", "-")
 
 
-def test_every_link_leads_to_a_file():
+def leads_somewhere(page, link):
+    path, _, anchor = link.partition("#")
+    target = page.parent / path if path else page
+    if not (anchor and target.exists()):
+        return target.exists()
+    headings = re.findall(r"^#+ (.+)", target.read_text().lower(), re.MULTILINE)
+    return anchor in [re.sub(r"[^\w -]", "", each).replace(" ", "-") for each in headings]
+
+
+def test_every_link_leads_to_a_file_and_its_heading():
     links = [
         (page, link)
         for page in PAGES
-        for link in re.findall(r"\]\((?!http)([^)#]+)", page.read_text())
+        for link in re.findall(r"\]\((?!http)([^)]+)", page.read_text())
     ]
-    assert links and [link for page, link in links if not (page.parent / link).exists()] == []
+    assert links and [link for page, link in links if not leads_somewhere(page, link)] == []
 
 
 @pytest.mark.timeout(300)
-def test_the_demo_delivers_every_order_once(site):
-    assert "received 5 mails, for 5 orders" in site.python(
-        str(ROOT / "examples/demo/tour.py")
-    ).finish(seconds=280)
+def test_the_demo_delivers_every_order_once_and_resumes_a_killed_job(site):
+    shown = site.python(str(ROOT / "examples/demo/tour.py")).finish(seconds=280)
+    assert "received 5 mails, for 5 orders" in shown
+    assert re.search("This run began at page [5-8]", shown)
 
 
 def test_the_wheel_holds_every_file_and_works_outside_the_checkout(site):

@@ -18,11 +18,11 @@ class DemoShop:
         }
         self.environment["PATH"] = f"{Path(sys.executable).parent}{os.pathsep}{os.environ['PATH']}"
         shutil.copytree(HERE / "templates", folder / "templates", dirs_exist_ok=True)
-        for name in ("products.csv", "supplier-stock.csv"):
+        for name in ("products.csv", "supplier-stock.csv", "orders.csv", "search_index.py"):
             shutil.copy(HERE / name, folder)
-        shutil.copy(HERE / "orders.csv", folder)
         (folder / ".env").write_text(
-            "MESSENGER_TRANSPORT_DSN=sql://default\n"
+            "MESSENGER_TRANSPORT_DSN=sql://default?redeliver_timeout=5\n"
+            "SHOP_MODULES=shop.catalog,search_index\n"
             "SHOP_KEEP_DAYS=1\n"
             "SHOP_UNSUBSCRIBE_PATH=/unsubscribe\n"
             "MESSENGER_RETRY_DELAYS=0.5,1,2\n"
@@ -38,6 +38,30 @@ class DemoShop:
     def place_orders(self) -> None:
         print("\n$ python place_orders.py", flush=True)
         self._python(str(HERE / "place_orders.py"))
+
+    def send(self, module: str, actor: str) -> str:
+        """Gives the job's id."""
+        code = f"import {module}; print({module}.{actor}.send().message_id)"
+        print(f"\n$ python -c '{code}'", flush=True)
+        with self._start("-c", code) as sender:
+            job_id = sender.communicate()[0].strip()
+        print(job_id, flush=True)
+        return job_id
+
+    def kill_a_worker_at(self, words: str) -> None:
+        print("\n$ shop consume", flush=True)
+        with self._start("-m", "shop", "consume", "--time-limit", "60") as worker:
+            for line in worker.stdout:
+                print(line, end="", flush=True)
+                if words in line:
+                    worker.kill()
+                    print(f"\n$ kill -9 {worker.pid}", flush=True)
+
+    def _start(self, *arguments: str) -> subprocess.Popen[str]:
+        command = [sys.executable, *arguments]
+        return subprocess.Popen(
+            command, cwd=self.folder, env=self.environment, stdout=subprocess.PIPE, text=True
+        )
 
     def _python(self, *arguments: str, stdin: str = "") -> None:
         command = [sys.executable, *arguments]

@@ -1,4 +1,4 @@
-"""`make demo`: order mails and an import, through the SQL queue and real workers."""
+"""`make demo`: order mails, a killed job and an import, through the SQL queue and real workers."""
 
 import sys
 from pathlib import Path
@@ -31,6 +31,16 @@ def main() -> None:
         shop.run("failed replay --all --force")
         shop.run("consume --until-empty --quiet")
         shop.run("stats")
+
+        chapter("A worker is killed in the middle of a long job")
+        job_id = shop.send("search_index", "rebuild")
+        shop.kill_a_worker_at("page 4")
+
+        chapter("When its lease has run out, another worker resumes the job from its checkpoint")
+        shop.run("consume --limit 1 --time-limit 60")
+
+        chapter("The job is found again by its id")
+        shop.run(f"jobs show {job_id} -vv")
 
         chapter("A worker imports a supplier's messy stock file")
         shop.run("import products products.csv")
