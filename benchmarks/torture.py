@@ -1,18 +1,20 @@
 """`make torture`: jobs through four workers, under a seeded schedule of faults."""
 
 import argparse
+import os
 import random
+import re
 import signal
 import sys
 import threading
 import time
 from concurrent.futures import ThreadPoolExecutor
-from contextlib import ExitStack
+from contextlib import ExitStack, suppress
 
 from benchmarks.bad_day import BadDay
 from benchmarks.harness import scratch_folder
 from benchmarks.torture_audit import Fault, audit
-from benchmarks.torture_jobs import BATCH
+from benchmarks.torture_jobs import BATCH, kind_of
 from shop.failed.listing import Selection
 from shop.failed.replay import Replay, replay_jobs
 from tests.support.proxy import Proxy
@@ -29,7 +31,7 @@ class Torture:
         self.batches = jobs // BATCH
         self.random = random.Random(seed)
         self.faults, self.crashes = [], []
-        self.replayed = self.unreadable = 0
+        self.replayed = self.unreadable = self.restarts = 0
         self.settings = {"TORTURE_SABOTAGE": "1"} if sabotage else {}
         self.proxies, self.workers, self.frozen = [], [], {}
 
@@ -66,6 +68,7 @@ class Torture:
             for worker in self.workers:
                 worker.wait(60)
         counts, wrongs = audit(site, self.faults, self.replayed, self.unreadable)
+        counts["worker restarts"] = self.restarts
         return counts, wrongs | ({"crashed": self.crashes} if self.crashes else {})
 
     def _new_sender(self):
@@ -83,22 +86,20 @@ class Torture:
             for index, worker in enumerate(self.workers):
                 if (code := worker.poll()) is not None:
                     # One that is cut off or stopped before it has started may exit otherwise.
-                    if (
-                        code not in (0, -signal.SIGKILL, -signal.SIGTERM)
-                        and "cannot be used" not in worker.log
-                    ):
+                    is_cut_off = code == 1 and "cannot be used" in worker.log.splitlines()[-1]
+                    if code not in (0, -signal.SIGKILL, -signal.SIGTERM) and not is_cut_off:
                         self.crashes.append(f"exit {code}: {worker.log[-6000:]}")
                     self.workers[index] = self.site.worker(**self.settings)
+                    self.restarts += 1
             assert self.sender.poll() in (None, 0, -signal.SIGKILL), self.sender.log
             if self.sender.returncode:
                 self.sender = self._new_sender()
             time.sleep(0.05)
 
     def _wait_until_empty(self):
-        give_up_at, quiet = time.time() + 240, 0
+        give_up_at, quiet = time.time() + 240 + self.batches, 0
         while quiet < 3 or self.frozen:
             self._tend(1)
-            self._replay_what_holds_a_key()
             stats = self.site.stats()
             # RabbitMQ has no count of running jobs, which leaves out a dead worker's rows too.
             rows = self.site.sql("SELECT id FROM shop_jobs LIMIT 1")
@@ -106,15 +107,14 @@ class Torture:
             if time.time() > give_up_at:
                 return self.crashes.append(f"The queue never emptied: {stats}")
 
-    def _replay_what_holds_a_key(self):
-        """A sound job fails if a fault strikes its trial, and would hold its key for good."""
-        replay_jobs(self.site.runtime, Selection(actor="torture.ordered"))
-
     def _note(self, kind, process, seconds=0):
         self.faults.append(Fault(kind, process and process.pid, time.time(), time.time() + seconds))
 
     def _busy_worker(self):
-        lately = {entry["process"] for entry in self.site.ledger()[-40:]}
+        lately = set()
+        with suppress(FileNotFoundError), (self.site.folder / "ledger").open("rb") as ledger:
+            ledger.seek(max(0, ledger.seek(0, os.SEEK_END) - 8000))
+            lately = set(map(int, re.findall(rb'"process": ?(\d+)', ledger.read())))
         awake = [each for each in self.workers if each not in self.frozen]
         return self.random.choice([each for each in awake if each.pid in lately] or awake)
 
@@ -152,7 +152,8 @@ class Torture:
         self.unreadable += 1
 
     def race_replays(self):
-        ids = [job["id"] for job in self.site.failed() if "killed" not in job["reason"]][:20]
+        newest = self.site.json("failed", "show", "--actor", "torture.job", "--max", 20)
+        ids = [job["id"] for job in newest if kind_of(int(job["description"])) == "refused"]
         with ThreadPoolExecutor(3) as pool:
             for outcomes in pool.map(
                 lambda _: replay_jobs(self.site.runtime, Selection(ids)), range(3)
@@ -163,11 +164,12 @@ class Torture:
 def main():
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("backends", nargs="*", help=f"any of {', '.join(BACKENDS)}; by default all")
-    parser.add_argument("--jobs", type=int, default=20_000)
+    parser.add_argument("--jobs", type=int, default=200_000)
     parser.add_argument("--seed", type=int, default=1)
     parser.add_argument(
         "--sabotage", action="store_true", help="remove a guarantee, to see it fail"
     )
+    parser.add_argument("--no-bad-day", action="store_true", help="leave the second half out")
     options = parser.parse_args()
     has_failed = False
     for backend in options.backends or BACKENDS:
@@ -180,6 +182,8 @@ def main():
             flush=True,
         )
         has_failed |= bool(wrongs)
+        if options.no_bad_day:
+            continue
         with scratch_folder() as folder, open_site(folder, backend, database) as site:
             faults, wrongs = BadDay(site).run()
         verdict = f"FAILED: {wrongs}" if wrongs else "No queue stalled, and the doctor missed none."

@@ -1,6 +1,5 @@
 """Holding the ledger that the jobs wrote against what was committed, and against the faults."""
 
-import json
 from collections import Counter, defaultdict
 from itertools import pairwise
 from typing import NamedTuple
@@ -74,6 +73,11 @@ def audit(site, faults, replayed, unreadable):
     }
     wrongs = {
         "lost": len(committed - done - failed.keys()),
+        "sound jobs failed": [
+            (job["actor"], job["description"], job["reason"])
+            for job in failed_jobs
+            if _is_sound(job)
+        ],
         "failed twice": sum(count > 1 for count in failed.values()),
         "ran though rolled back": sum(
             run["sender"] != senders.get(key // BATCH)
@@ -91,17 +95,14 @@ def audit(site, faults, replayed, unreadable):
     return counts, {name: count for name, count in wrongs.items() if count}
 
 
+def _is_sound(failed_job):
+    if failed_job["actor"] == "torture.job":
+        return kind_of(int(failed_job["description"])) not in ("killer", "refused")
+    return failed_job["actor"] != "unknown"
+
+
 def _counted_wrongly(site):
-    """Each counter is exact. That of a job which was blamed for a crash stands at its cursor."""
-    query = """
-        SELECT f.body, r.cursor_value FROM shop_failed_jobs f
-        LEFT JOIN shop_job_records r ON r.job_id = f.job_id WHERE f.actor = 'torture.count'
-    """
-    stopped = {
-        json.loads(bytes(body))["args"][0]: int(cursor or 0) for body, cursor in site.sql(query)
-    }
-    counters = site.sql("SELECT batch, counted FROM torture_batches")
-    return sum(counted != stopped.get(batch, STEPS) for batch, counted in counters)
+    return sum(counted != STEPS for (counted,) in site.sql("SELECT counted FROM torture_batches"))
 
 
 def _out_of_order(site, batches):

@@ -11,12 +11,12 @@ import shop
 from shop.brokers.sql import table
 from tests.support.jobs import note
 
-BATCH = 50
+BATCH = 200
 STEPS = 10
 
 
 def kind_of(key):
-    if key % 4000 == 777:
+    if key % 16_000 == 777:
         return "killer"
     return {13: "flaky", 57: "refused"}.get(key % 100, "plain")
 
