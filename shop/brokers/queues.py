@@ -13,7 +13,7 @@ from shop.brokers.sql import table
 from shop.config import Config
 from shop.db.database import Database
 from shop.db.deadlines import waiting_at_most
-from shop.db.waking import Waker, notify_on_an_idle_connection, notify_on_our_connection
+from shop.db.waking import Waker
 from shop.errors import missing_extra, outage_text, summary_of
 
 log = logging.getLogger("shop.brokers")
@@ -52,11 +52,10 @@ class Queues:
     def _publish(self, queue: Queue, batch: Sequence[Outgoing]) -> None:
         self.transport(queue).publish(batch)
         # Not through the database, on which a send to a broker must not depend.
-        self.waker.wake(broker_topic(queue), None)
+        self.waker.wake(broker_topic(queue), only_here=True)
 
-    def wake_workers(self, queue: Queue, after_callers_commit: bool = False) -> None:
-        notify = notify_on_an_idle_connection if after_callers_commit else notify_on_our_connection
-        self.waker.wake(queue.row_name, notify)
+    def wake_workers(self, queue: Queue) -> None:
+        self.waker.wake(queue.row_name)
 
     def store(self, connection: Connection, queue: Queue, batch: Sequence[Outgoing]) -> None:
         table.insert(connection, queue.row_name, batch, traced=is_for_broker(queue, batch[0]))
@@ -99,7 +98,7 @@ class Queues:
 
 
 def broker_topic(queue: Queue) -> str:
-    """That of its rows in SQL is their `row_name`."""
+    """What a signal for the broker's jobs is called. One for the rows in SQL is `row_name`."""
     return f"broker {queue.row_name}"
 
 

@@ -86,7 +86,6 @@ class _InSession(_Pending):
         self._committed = False
         self._doomed = False
         event.listen(session, "after_transaction_create", self._began)
-        event.listen(session, "before_commit", self._committing)
         event.listen(session, "after_commit", self._note_commit)
         event.listen(session, "after_transaction_end", self._ended)
 
@@ -94,7 +93,7 @@ class _InSession(_Pending):
         if transaction.nested:
             self._savepoint_began()
 
-    def _committing(self, session: Session) -> None:
+    def committing(self, session: Session) -> None:
         self._doomed = (
             bool(self.callbacks)
             and session.get_bind().dialect.name == "postgresql"
@@ -112,6 +111,13 @@ class _InSession(_Pending):
             callbacks = self._take()
             if committed:
                 call_all(callbacks)
+
+
+# On the class, since a host may send from a listener of this event, when none can be added to it.
+@event.listens_for(Session, "before_commit")
+def _before_commit(session: Session) -> None:
+    if pending := getattr(session, _ATTRIBUTE, None):
+        pending.committing(session)
 
 
 class _InConnection(_Pending):

@@ -9,7 +9,6 @@ import hashlib
 import socket
 import sys
 import time
-from collections.abc import Callable
 from contextlib import suppress
 from functools import lru_cache
 from typing import Any
@@ -28,8 +27,6 @@ _LISTENERS = 8
 _PATIENCE = 1.0
 _REST_AFTER_FAILURE = 30.0
 
-Notify = Callable[[Database, str], None]
-
 
 @lru_cache(maxsize=256)
 def socket_names(url: sa.URL, topic: str) -> tuple[str, ...]:
@@ -44,38 +41,26 @@ def _notification(topic: str) -> sa.Select[Any]:
     return sa.select(sa.func.pg_notify(CHANNEL, topic))
 
 
-def notify_on_our_connection(database: Database, topic: str) -> None:
-    database.in_one_trip(_notification(topic))
-
-
-def notify_on_an_idle_connection(database: Database, topic: str) -> None:
-    """After a caller's commit. Such a send opens no connection, so this borrows the shop's."""
-    pool = database.engine.pool
-    if isinstance(pool, sa.QueuePool) and pool.checkedin():
-        with database.engine.connect() as connection, database.watching(connection):
-            connection.execute(_notification(topic))
-            connection.commit()
-
-
 class Waker:
     def __init__(self, database: Database) -> None:
         self._database = database
         self._quiet_until: dict[str, float] = {}
         self._notify_again_at = 0.0
 
-    def wake(self, topic: str, notify: Notify | None) -> None:
+    def wake(self, topic: str, only_here: bool = False) -> None:
         moment = time.monotonic()
         if moment < self._quiet_until.get(topic, 0):
             return
         self._quiet_until[topic] = moment + QUIET
-        if self._wake_here(topic) or not notify or moment < self._notify_again_at:
+        if self._wake_here(topic) or only_here or moment < self._notify_again_at:
             return
-        if self._database.engine.dialect.name == "postgresql":
-            try:
-                with waiting_at_most(_PATIENCE):
-                    notify(self._database, topic)
-            except Exception:
-                self._notify_again_at = time.monotonic() + _REST_AFTER_FAILURE
+        if self._database.engine.dialect.name == "postgresql" and not self._notify(topic):
+            self._notify_again_at = time.monotonic() + _REST_AFTER_FAILURE
+
+    def _notify(self, topic: str) -> bool:
+        with suppress(Exception), waiting_at_most(_PATIENCE):
+            return self._database.in_one_trip(_notification(topic)) is not None
+        return False
 
     def _wake_here(self, topic: str) -> bool:
         was_heard = False

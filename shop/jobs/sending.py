@@ -8,6 +8,7 @@ from typing import Any
 from dramatiq import Message
 from sqlalchemy import Connection
 from sqlalchemy.exc import DBAPIError
+from sqlalchemy.orm import Session
 
 from shop.brokers import codec
 from shop.brokers.claims import Outgoing
@@ -161,10 +162,9 @@ class Sender:
             queues.wake_workers(queue)
         elif is_for_broker(queue, jobs[0]):
             after_commit(self._owner, partial(queues.forward, queue, len(jobs)))
-        else:
-            after_commit(
-                self._owner, partial(queues.wake_workers, queue, after_callers_commit=True)
-            )
+        # To follow a Connection's commit we must make it ourselves. A wake-up is not worth that.
+        elif isinstance(self._owner, Session):
+            after_commit(self._owner, partial(queues.wake_workers, queue))
 
     def _announce(self) -> None:
         for message, delay in self._unannounced:

@@ -11,6 +11,7 @@ import shop
 from shop.brokers.sql import table
 from shop.db import autocommit, connections
 from shop.db.database import Database
+from shop.db.deadlines import waiting_at_most
 from shop.db.urls import parse_url
 from shop.jobs import sending
 from tests.support.jobs import work
@@ -100,10 +101,11 @@ def test_a_jobs_connection_that_stayed_read_only_is_replaced(make_site):
     site.wait_for(2, "end")
 
 
-def test_a_send_that_was_given_a_connection_opens_no_other(site):
+def test_a_send_that_was_given_a_connection_needs_no_other(site):
     engine = sa.create_engine(parse_url(site.settings[URL]), pool_size=1, max_overflow=0)
-    opened = []
-    sa.event.listen(engine, "connect", lambda *_: opened.append(1))
+    # Any connection but the first fails.
+    allowed = iter([None])
+    sa.event.listen(engine, "connect", lambda *_: next(allowed))
     app = Flask(__name__)
     app.config.update(site.settings)
     shop.Shop(app, engine=engine)
@@ -111,7 +113,7 @@ def test_a_send_that_was_given_a_connection_opens_no_other(site):
     with app.app_context(), Session(engine) as session, session.begin():
         work.using(session).send("a")
     engine.dispose()
-    assert opened == [1] and site.sql("SELECT count(*) FROM shop_jobs") == [(1,)]
+    assert site.sql("SELECT count(*) FROM shop_jobs") == [(1,)]
 
 
 def test_our_own_statements_neither_wait_for_the_hosts_pool_nor_change_it(make_site):
@@ -212,3 +214,18 @@ def test_a_clock_that_steps_forward_doubles_no_job(make_site):
 def test_a_providers_tls_option_is_refused_with_what_to_write(option):
     with pytest.raises(shop.ShopError, match=r"write \?ssl_ca="):
         parse_url(f"mysql://shop@localhost/shop?{option}")
+
+
+def test_a_claim_that_was_given_up_behind_a_lock_takes_no_job_later(make_site):
+    site = make_site("postgresql")
+    work.send("a")
+    database, terms = site.runtime.database, site.runtime.queues.named("async").terms
+    # Once it is prepared, the whole statement reaches the server before the wait.
+    table.claim_in_one_trip(database, "another", 8, terms, 0)
+    with database.write() as migration:
+        migration.exec_driver_sql("LOCK shop_jobs IN SHARE MODE")
+        with waiting_at_most(1.5), pytest.raises(shop.ShopError):
+            table.claim_in_one_trip(database, "async", 8, terms, 0)
+    claiming = "datname = current_database() AND query LIKE 'WITH%' AND state = 'active'"
+    wait_until(lambda: not site.sql(f"SELECT pid FROM pg_stat_activity WHERE {claiming}"))
+    assert site.sql("SELECT state FROM shop_jobs") == [(table.WAITING,)]

@@ -6,6 +6,8 @@ import sys
 from contextlib import nullcontext
 
 import pytest
+import sqlalchemy as sa
+from sqlalchemy.orm import Session
 
 import shop
 from shop.db import listening, waking
@@ -80,6 +82,33 @@ def test_a_worker_that_reads_no_signal_does_not_hold_up_a_send(site):
         wait_until(lambda: not any(is_heard(site, "async") for _ in range(2)))
         work.send("a")
     assert site.stats()["waiting"] == 1
+
+
+def test_a_host_may_send_from_its_own_listener_of_the_commit(site, signals):
+    with Session(site.runtime.database.engine) as session:
+        sa.event.listen(session, "before_commit", lambda _: work.using(session).send("a"))
+        session.commit()
+    assert site.stats()["waiting"] == len(signals) == 1
+
+
+def test_a_host_can_still_refuse_the_commit_of_its_connection(site):
+    with site.runtime.database.engine.connect() as connection:
+        work.using(connection).send("a")
+        sa.event.listen(connection, "commit", lambda _: 1 / 0)
+        with pytest.raises(ZeroDivisionError):
+            connection.commit()
+        connection.invalidate()
+    assert site.stats()["waiting"] == 0
+
+
+def test_a_notification_that_is_refused_is_not_tried_at_each_send(make_site, monkeypatch):
+    make_site("postgresql")
+    tries = []
+    monkeypatch.setattr(waking, "QUIET", 0)
+    monkeypatch.setattr(waking, "_notification", lambda _: tries.append(1) or sa.text("NONSENSE"))
+    for key in "abc":
+        work.send(key)
+    assert tries == [1]
 
 
 LISTENING = "FROM pg_stat_activity WHERE datname = current_database() AND query LIKE 'LISTEN%'"

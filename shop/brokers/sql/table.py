@@ -101,6 +101,8 @@ _ids_if_all_easy = sa.select(sa.func.array_agg(_due.c.id)).having(sa.func.every(
 _HOLD_DUE = (
     sa.update(jobs)
     .where(_c.id == sa.any_(sa.cast(_ids_if_all_easy.scalar_subquery(), sa.ARRAY(sa.BigInteger))))
+    # After a long wait for a lock the worker may have hung up, and this would commit all the same.
+    .where(sa.text("clock_timestamp() < transaction_timestamp() + interval '1 second'"))
     .values({**_leased, "token": sa.bindparam("holder")})
     .returning(_c.body, _c.id, *_HISTORY)
 )
