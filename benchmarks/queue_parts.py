@@ -20,7 +20,7 @@ from benchmarks.harness import (
     seconds_for,
 )
 from shop.brokers.claims import Outgoing
-from shop.brokers.sql import table
+from shop.brokers.sql import inserting
 from tests.support import releases
 from tests.support.servers import BACKENDS, DATABASES
 from tests.support.site import wait_until
@@ -48,7 +48,7 @@ def backlog(figures, rounds):
                 jobs.nothing.send_many(numbers(JOBS))
                 figures.add("short", backend, value=drain_rate(site))
                 with site.runtime.database.write() as connection:
-                    table.insert(connection, "elsewhere", [Outgoing("", b"{}" * 100)] * third)
+                    inserting.insert(connection, "elsewhere", [Outgoing("", b"{}" * 100)] * third)
                 jobs.nothing.send_many(numbers(third), delay=86_400_000)
                 jobs.nothing.send_many(numbers(third + JOBS))
                 figures.add("long", backend, value=drain_rate(site))

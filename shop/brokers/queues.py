@@ -9,7 +9,7 @@ from sqlalchemy import Connection
 
 from shop.brokers.claims import Outgoing, Transport
 from shop.brokers.dsn import Queue, queue_from_settings
-from shop.brokers.sql import table
+from shop.brokers.sql import inserting, table
 from shop.config import Config
 from shop.db.database import Database
 from shop.db.deadlines import waiting_at_most
@@ -45,7 +45,7 @@ class Queues:
         if is_for_broker(queue, batch[0]):
             self._publish(queue, batch)
         else:
-            table.send(self._database, queue.row_name, batch)
+            inserting.send(self._database, queue.row_name, batch)
             if batch[0].is_due:
                 self.wake_workers(queue)
 
@@ -58,7 +58,7 @@ class Queues:
         self.waker.wake(queue.row_name)
 
     def store(self, connection: Connection, queue: Queue, batch: Sequence[Outgoing]) -> None:
-        table.insert(connection, queue.row_name, batch, traced=is_for_broker(queue, batch[0]))
+        inserting.insert(connection, queue.row_name, batch, traced=is_for_broker(queue, batch[0]))
 
     def forward(self, queue: Queue, count: int) -> None:
         """Pass on to the broker as many rows as a commit has just added.

@@ -11,7 +11,7 @@ import sqlalchemy as sa
 
 from shop.brokers import codec
 from shop.brokers.claims import REPLAY_PREFIX, Claim
-from shop.brokers.sql import keys, table
+from shop.brokers.sql import inserting, keys
 from shop.db.dialects import as_bytes, delete_by_id, now
 from shop.db.leases import heartbeat, new_token
 from shop.db.tables import failed_jobs
@@ -94,7 +94,7 @@ def _queue_again(
                 to_run.append(number)
                 continue
             digest = hashlib.sha256(repr((number, row.origin, row.failed_at)).encode()).hexdigest()
-            is_new = table.insert_once(
+            is_new = inserting.insert_once(
                 target,
                 runtime.queues.named(queue).row_name,
                 REPLAY_PREFIX + mark + digest[:32],

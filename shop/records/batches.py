@@ -11,7 +11,7 @@ from typing import Any
 import sqlalchemy as sa
 
 from shop.brokers.codec import decode
-from shop.brokers.sql import table
+from shop.brokers.sql import inserting
 from shop.db.dialects import greater, now
 from shop.db.tables import batches, job_records, jobs
 from shop.records.store import CANCELLED, DAY, DONE, RUNNING
@@ -77,7 +77,7 @@ def finish_if_over(connection: sa.Connection, batch_id: str) -> None:
     )
     if row.then_body:
         job = decode(row.then_body)
-        table.insert_once(connection, row.then_queue, None, body=row.then_body, has_record=1)
+        inserting.insert_once(connection, row.then_queue, None, body=row.then_body, has_record=1)
         # In its record, as a row with the batch's id would count as one of its jobs.
         names = {"job_id": job.message_id, "queue": job.queue_name, "actor": job.actor_name}
         connection.execute(

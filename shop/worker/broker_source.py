@@ -18,7 +18,7 @@ from shop.brokers.claims import Claim, Subscription
 from shop.brokers.codec import MAX_BYTES
 from shop.brokers.dsn import Queue
 from shop.brokers.queues import broker_topic
-from shop.brokers.sql import table
+from shop.brokers.sql import adopting
 from shop.jobs.runtime import Runtime
 from shop.middleware.delivery import Delivery
 from shop.worker.buffer import JobBuffer
@@ -132,8 +132,8 @@ class BrokerSource(Source):
             for orphan in orphans:
                 seen = self._unacknowledged.get(orphan.origin)
                 if seen is None or not seen.is_simply_done:
-                    table.receive_orphan(connection, row_name, orphan, terms)
-            return [table.adopt(connection, row_name, each.claim, terms) for each in moving]
+                    adopting.receive_orphan(connection, row_name, orphan, terms)
+            return [adopting.adopt(connection, row_name, each.claim, terms) for each in moving]
 
         row_ids = self._database.atomically(write, SHORT_LOCK_WAIT)
         self._held.difference_update(live)

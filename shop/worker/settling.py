@@ -14,7 +14,7 @@ from sqlalchemy import Connection
 from shop.brokers.claims import Claim
 from shop.brokers.codec import job_id_in
 from shop.brokers.dsn import Queue
-from shop.brokers.sql import table
+from shop.brokers.sql import inserting, table
 from shop.db import switches
 from shop.db.database import Database
 from shop.failed.store import Failure, store_failure
@@ -84,7 +84,7 @@ def _store_failures(connection: Connection, deliveries: Sequence[Delivery]) -> N
             failed_ids.append(store_failure(connection, each.claim, each.outcome))
             if each.follow_up:
                 queue, job = each.follow_up
-                table.insert(connection, queue.row_name, [job])
+                inserting.insert(connection, queue.row_name, [job])
     free_keys(connection, failed_ids)
 
 

@@ -16,7 +16,7 @@ from dramatiq.errors import QueueJoinTimeout
 from shop.brokers import codec
 from shop.brokers.claims import Outgoing
 from shop.brokers.dsn import Queue
-from shop.brokers.sql import table
+from shop.brokers.sql import inserting
 from shop.db.database import Database
 from shop.db.leases import LeaseTerms
 from shop.db.tables import jobs
@@ -68,7 +68,7 @@ class SqlBroker(dramatiq.Broker):
             # written by the acknowledgement itself.
             running.retry = job
         else:
-            table.send(self._database, message.queue_name, [job])
+            inserting.send(self._database, message.queue_name, [job])
         self.emit_after("enqueue", message, delay)
         return message
 

@@ -1,4 +1,4 @@
-"""The queue in SQL: every statement that changes `shop_jobs`.
+"""A row of `shop_jobs`: its states, the claim on it, and what its holder may do.
 
 A claim is a lease under a random token. Whatever a holder does later matches
 the id and the token, so one that stalled past its lease changes nothing.
@@ -7,35 +7,22 @@ Those who pass a connection own its transaction.
 
 from collections import defaultdict
 from collections.abc import Iterable, Iterator, Mapping, Sequence
-from functools import cache
 from operator import attrgetter
 from typing import Any
 
 import sqlalchemy as sa
 
-from shop.brokers.claims import (
-    REPLAY_PREFIX,
-    SUSPECT_CRASHES,
-    TAKE_BYTES,
-    Claim,
-    Outgoing,
-)
-from shop.brokers.codec import actor_named_in, job_id_in
-from shop.db.bulk import insert_rows
+from shop.brokers.claims import REPLAY_PREFIX, SUSPECT_CRASHES, TAKE_BYTES, Claim
 from shop.db.database import Database
 from shop.db.dialects import (
-    LARGEST_WRITE,
     Moment,
     among_ids,
     append_other_pieces,
     as_bytes,
     delete_by_id,
     first_piece,
-    insert_missing,
-    insert_with_body,
     now,
     on_index,
-    read_clock,
     update_by_id,
 )
 from shop.db.leases import LeaseTerms, new_token
@@ -54,7 +41,7 @@ _SMALL_BODY = 8192
 _CRASHED_AT_ONCE = 8
 
 _c = jobs.c
-_seconds = sa.bindparam("seconds", type_=Moment)
+SECONDS = sa.bindparam("seconds", type_=Moment)
 _listed = among_ids(_c.id, "ids")
 _still_ours = _listed & (_c.token == sa.bindparam("holder"))
 _unheld: dict[str, Any] = {"state": WAITING, "token": None, "lease_until": None, "alone": 0}
@@ -89,7 +76,7 @@ _DUE_ANYWHERE = (
     .with_for_update(skip_locked=True)
 )
 DUE = on_index(_DUE_ANYWHERE, jobs, INDEX)
-_leased = {"state": HELD, "lease_until": now() + _seconds}
+_leased = {"state": HELD, "lease_until": now() + SECONDS}
 _HOLD = update_by_id(jobs).where(_listed).values({**_leased, "token": sa.bindparam("holder")})
 _is_easy = (_size <= _SMALL_BODY) & (_c.deaths == 0)
 _due = (
@@ -123,88 +110,6 @@ HELD_ROW = sa.select(_c.id).filter_by(id=sa.bindparam("row_id"), token=sa.bindpa
 _RENEW = update_by_id(jobs).where(_still_ours).values(_leased)
 _FINISH = delete_by_id(jobs).where(_still_ours)
 _RELEASE = update_by_id(jobs).where(_still_ours).values(_unheld)
-
-
-def _row(row_name: str, job: Outgoing, traced: bool) -> dict[str, Any]:
-    return {
-        "queue": row_name,
-        "body": job.body,
-        "lane": job.lane,
-        "unique_key": job.unique_key,
-        "order_key": job.order_key,
-        "limit_key": job.limit_key,
-        "batch_id": job.batch_id,
-        "origin": job.id if traced else None,
-        **({"job_id": job.id, "actor": job.actor} if job.actor else labels_of(job.body)),
-    }
-
-
-def _insert_one(row_name: str, job: Outgoing, traced: bool) -> tuple[sa.Insert, dict[str, Any]]:
-    """Without the columns that it leaves empty, as each parameter takes the driver time."""
-    row = {name: value for name, value in _row(row_name, job, traced).items() if value}
-    return _insert_of(*row), row | {"body": job.body, "seconds": job.delay}
-
-
-@cache
-def _insert_of(*names: str) -> sa.Insert:
-    given: dict[str, Any] = {name: sa.bindparam(name) for name in (*names, "body")}
-    return sa.insert(jobs).values(available_at=now() + _seconds, queued_at=now(), **given).inline()
-
-
-def labels_of(body: bytes) -> dict[str, str]:
-    return {"job_id": job_id_in(body), "actor": actor_named_in(body)}
-
-
-def _is_one_statement(batch: Sequence[Outgoing]) -> bool:
-    return len(batch) == 1 and len(batch[0].body) <= LARGEST_WRITE and not batch[0].at
-
-
-def send(database: Database, row_name: str, batch: Sequence[Outgoing]) -> None:
-    """Insert and commit."""
-    if _is_one_statement(batch):
-        database.commit_one(*_insert_one(row_name, batch[0], False))
-    else:
-        database.atomically(lambda connection: insert(connection, row_name, batch))
-
-
-def insert(
-    connection: sa.Connection, row_name: str, batch: Sequence[Outgoing], *, traced: bool = False
-) -> None:
-    """`traced` rows keep the job's id as their origin, as they may move to a broker and back."""
-    if _is_one_statement(batch):
-        connection.execute(*_insert_one(row_name, batch[0], traced))
-        return
-    # With plain values in place of the clock, the batch can be one statement.
-    moment = read_clock(connection)
-    small: list[dict[str, Any]] = []
-    keys = set()
-    for job in batch:
-        row = _row(row_name, job, traced) | {
-            "available_at": max(moment + job.delay, job.at),
-            "queued_at": moment,
-        }
-        # It commits with the first of its key, which is sure to wake it.
-        key = job.order_key or job.limit_key
-        row["state"] = WAITING if key not in keys else BEHIND if job.order_key else OVER_LIMIT
-        keys |= {key} - {None}
-        if len(job.body) > LARGEST_WRITE:
-            # Those before it go first, as ids give the order.
-            insert_rows(connection, jobs, small)
-            small = []
-            insert_with_body(connection, sa.insert(jobs), row)
-        else:
-            small.append(row)
-    insert_rows(connection, jobs, small)
-
-
-def insert_once(
-    connection: sa.Connection, row_name: str, origin: str | None, **values: Any
-) -> int | None:
-    """Receive a job from another store. None if an earlier try has brought it already."""
-    row = {"queue": row_name, "origin": origin, "available_at": now(), "queued_at": now()}
-    return insert_with_body(
-        connection, insert_missing(connection, jobs), row | labels_of(values["body"]) | values
-    )
 
 
 def claim_due(
@@ -345,40 +250,6 @@ def recover(connection: sa.Connection, row_name: str, terms: LeaseTerms) -> None
     for state, step in steps.items():
         if ids := [row.id for row in rows if row.state == state]:
             connection.execute(step, {"ids": ids})
-
-
-def adopt(connection: sa.Connection, row_name: str, claim: Claim, terms: LeaseTerms) -> int:
-    """Go on holding a broker's job, as a row. Gives its id, or 0 if the table has it already."""
-    lease = {"state": HELD, "token": claim.token, "lease_until": now() + terms.length}
-    return _take_in(connection, row_name, claim, lease)
-
-
-def receive_orphan(
-    connection: sa.Connection, row_name: str, orphan: Claim, terms: LeaseTerms
-) -> None:
-    """Take in a job that a broker delivers again, as a lapsed lease: its holder may yet live."""
-    lapsed = {"state": LAPSED, "token": None, "lease_until": now() + terms.grace}
-    _take_in(connection, row_name, orphan, lapsed)
-
-
-def _take_in(connection: sa.Connection, row_name: str, claim: Claim, lease: dict[str, Any]) -> int:
-    """On return the table has the job, so the broker's copy may go."""
-    assert claim.origin
-    twin = sa.select(_c.id, _c.state, _c.token).where(_c.origin == claim.origin).with_for_update()
-    while True:
-        if row_id := insert_once(connection, row_name, claim.origin, body=claim.body, **lease):
-            return row_id
-        if row := connection.execute(twin).first():
-            break
-    # A forwarded row is about to be deleted by its sender, unless its token changes.
-    if (
-        row.state == FORWARDED
-        or row.token == claim.token
-        or (row.state, row.token) == (LAPSED, None)
-    ):
-        connection.execute(update_by_id(jobs).where(_c.id == row.id).values(lease))
-        return int(row.id)
-    return 0
 
 
 def _apply(

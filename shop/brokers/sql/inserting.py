@@ -1,0 +1,97 @@
+"""Writing new jobs to `shop_jobs`. Those who pass a connection own its transaction."""
+
+from collections.abc import Sequence
+from functools import cache
+from typing import Any
+
+import sqlalchemy as sa
+
+from shop.brokers.claims import Outgoing
+from shop.brokers.codec import actor_named_in, job_id_in
+from shop.brokers.sql.table import BEHIND, OVER_LIMIT, SECONDS, WAITING
+from shop.db.bulk import insert_rows
+from shop.db.database import Database
+from shop.db.dialects import LARGEST_WRITE, insert_missing, insert_with_body, now, read_clock
+from shop.db.tables import jobs
+
+
+def _row(row_name: str, job: Outgoing, traced: bool) -> dict[str, Any]:
+    return {
+        "queue": row_name,
+        "body": job.body,
+        "lane": job.lane,
+        "unique_key": job.unique_key,
+        "order_key": job.order_key,
+        "limit_key": job.limit_key,
+        "batch_id": job.batch_id,
+        "origin": job.id if traced else None,
+        **({"job_id": job.id, "actor": job.actor} if job.actor else labels_of(job.body)),
+    }
+
+
+def _insert_one(row_name: str, job: Outgoing, traced: bool) -> tuple[sa.Insert, dict[str, Any]]:
+    """Without the columns that it leaves empty, as each parameter takes the driver time."""
+    row = {name: value for name, value in _row(row_name, job, traced).items() if value}
+    return _insert_of(*row), row | {"body": job.body, "seconds": job.delay}
+
+
+@cache
+def _insert_of(*names: str) -> sa.Insert:
+    given: dict[str, Any] = {name: sa.bindparam(name) for name in (*names, "body")}
+    return sa.insert(jobs).values(available_at=now() + SECONDS, queued_at=now(), **given).inline()
+
+
+def labels_of(body: bytes) -> dict[str, str]:
+    return {"job_id": job_id_in(body), "actor": actor_named_in(body)}
+
+
+def _is_one_statement(batch: Sequence[Outgoing]) -> bool:
+    return len(batch) == 1 and len(batch[0].body) <= LARGEST_WRITE and not batch[0].at
+
+
+def send(database: Database, row_name: str, batch: Sequence[Outgoing]) -> None:
+    """Insert and commit."""
+    if _is_one_statement(batch):
+        database.commit_one(*_insert_one(row_name, batch[0], False))
+    else:
+        database.atomically(lambda connection: insert(connection, row_name, batch))
+
+
+def insert(
+    connection: sa.Connection, row_name: str, batch: Sequence[Outgoing], *, traced: bool = False
+) -> None:
+    """`traced` rows keep the job's id as their origin, as they may move to a broker and back."""
+    if _is_one_statement(batch):
+        connection.execute(*_insert_one(row_name, batch[0], traced))
+        return
+    # With plain values in place of the clock, the batch can be one statement.
+    moment = read_clock(connection)
+    small: list[dict[str, Any]] = []
+    keys = set()
+    for job in batch:
+        row = _row(row_name, job, traced) | {
+            "available_at": max(moment + job.delay, job.at),
+            "queued_at": moment,
+        }
+        # It commits with the first of its key, which is sure to wake it.
+        key = job.order_key or job.limit_key
+        row["state"] = WAITING if key not in keys else BEHIND if job.order_key else OVER_LIMIT
+        keys |= {key} - {None}
+        if len(job.body) > LARGEST_WRITE:
+            # Those before it go first, as ids give the order.
+            insert_rows(connection, jobs, small)
+            small = []
+            insert_with_body(connection, sa.insert(jobs), row)
+        else:
+            small.append(row)
+    insert_rows(connection, jobs, small)
+
+
+def insert_once(
+    connection: sa.Connection, row_name: str, origin: str | None, **values: Any
+) -> int | None:
+    """Receive a job from another store. None if an earlier try has brought it already."""
+    row = {"queue": row_name, "origin": origin, "available_at": now(), "queued_at": now()}
+    return insert_with_body(
+        connection, insert_missing(connection, jobs), row | labels_of(values["body"]) | values
+    )
