@@ -17,7 +17,8 @@ import sqlalchemy as sa
 from sqlalchemy.exc import InvalidatePoolError
 
 from shop.db.deadlines import Deadline, Silent, descriptor_of, notice_a_vanished_server, patience
-from shop.db.dialects import MYSQL, is_read_only
+from shop.db.dialects import MYSQL
+from shop.db.error_codes import is_read_only
 
 _PING_WAIT = 5.0
 # A connection that was used within this time has not been dropped in silence, as by a firewall.

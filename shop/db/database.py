@@ -20,7 +20,8 @@ from shop.db import schema, sqlite
 from shop.db.autocommit import Answer, AutocommitConnections, CutOff
 from shop.db.connections import engine_beside
 from shop.db.deadlines import Deadline, Silent, patience
-from shop.db.dialects import is_deadlock, is_read_only, read_clock
+from shop.db.dialects import read_clock
+from shop.db.error_codes import is_deadlock, is_read_only
 from shop.db.urls import identity_of, open_engine, sqlite_file
 from shop.errors import ConfigurationError, SchemaError, Unavailable
 

@@ -2,7 +2,6 @@
 
 import re
 from collections.abc import Iterator, Mapping, Sequence
-from contextlib import contextmanager
 from decimal import ROUND_HALF_UP, Decimal
 from importlib import import_module
 from typing import Any, TypeVar
@@ -28,8 +27,6 @@ TABLE_OPTIONS: dict[str, Any] = {"sqlite_autoincrement": True} | {
     for option, value in (("engine", "InnoDB"), ("charset", "utf8mb4"), ("collate", "utf8mb4_bin"))
 }
 
-# Escaping can double a value, and MariaDB's default packet is 16 MB.
-LARGEST_WRITE = 4 * 2**20
 
 _Select = TypeVar("_Select", bound="sa.Select[Any]")
 
@@ -169,34 +166,6 @@ def _own_insert(connection: sa.Connection, table: sa.Table) -> Any:
     return import_module(f"sqlalchemy.dialects.{name}").insert(table)
 
 
-def insert_with_body(
-    connection: sa.Connection, statement: sa.Insert, row: Mapping[str, Any]
-) -> int | None:
-    """Insert a row whose `body` may be huge. Gives its id, or None if it was passed over."""
-    body = row["body"]
-    result = connection.execute(
-        statement.values({**row, "body": first_piece(connection, body)}).execution_options(
-            preserve_rowcount=True
-        )
-    )
-    if result.rowcount == 0 or not result.inserted_primary_key:
-        return None
-    row_id: int = result.inserted_primary_key[0]
-    append_other_pieces(connection, statement.table, row_id, body)
-    return row_id
-
-
-def first_piece(connection: sa.Connection, body: bytes) -> bytes:
-    return body[:LARGEST_WRITE] if connection.dialect.name in MYSQL else body
-
-
-def append_other_pieces(connection: sa.Connection, table: Any, row_id: int, body: bytes) -> None:
-    for start in range(len(first_piece(connection, body)), len(body), LARGEST_WRITE):
-        piece = sa.literal(body[start : start + LARGEST_WRITE], Bytes)
-        longer = sa.func.concat(table.c.body, piece)
-        connection.execute(sa.update(table).where(table.c.id == row_id).values(body=longer))
-
-
 def insert_row(connection: sa.Connection, table: sa.Table, row: Mapping[str, Any]) -> int:
     key = connection.execute(sa.insert(table).values(row)).inserted_primary_key
     assert key
@@ -251,21 +220,6 @@ def only_where_set(column: str) -> dict[str, Any]:
     return {"postgresql_where": condition, "sqlite_where": condition}
 
 
-def is_deadlock(error: BaseException) -> bool:
-    return _has_code(error, "40001", "40P01", 1205, 1213)
-
-
-def is_read_only(error: BaseException) -> bool:
-    return _has_code(error, "25006", 1290, 1792, 1836)
-
-
-def _has_code(error: BaseException, *codes: str | int) -> bool:
-    """PostgreSQL's state, or MySQL's number."""
-    cause = getattr(error, "orig", error)
-    state = getattr(cause, "sqlstate", None) or getattr(cause, "pgcode", None)
-    return any(code in codes for code in (state, *getattr(cause, "args", ())[:1]))
-
-
 def is_doomed(connection: sa.Connection) -> bool:
     """After an error PostgreSQL answers COMMIT with a rollback, and the driver says nothing."""
     if connection.dialect.name != "postgresql" or connection.invalidated:
@@ -273,20 +227,3 @@ def is_doomed(connection: sa.Connection) -> bool:
     in_error = 3
     details = getattr(connection.connection.dbapi_connection, "info", None)
     return getattr(details, "transaction_status", None) == in_error
-
-
-@contextmanager
-def migration_lock(connection: sa.Connection) -> Iterator[None]:
-    """Servers that deploy together migrate one after the other. SQLite's own lock does that."""
-    if connection.dialect.name == "postgresql":
-        connection.exec_driver_sql("SELECT pg_advisory_xact_lock(hashtext('shop migrate'))")
-    if connection.dialect.name not in MYSQL:
-        yield
-        return
-    name = "SHA2(CONCAT('shop migrate ', DATABASE()), 256)"
-    connection.exec_driver_sql(f"SELECT GET_LOCK({name}, 3600)")
-    try:
-        yield
-        connection.commit()
-    finally:
-        connection.exec_driver_sql(f"SELECT RELEASE_LOCK({name})")

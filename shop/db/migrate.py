@@ -1,9 +1,11 @@
 """Applying migrations: the only code that creates or changes a table."""
 
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping
+from contextlib import contextmanager
 from importlib.resources import files
 from pathlib import Path
 
+import sqlalchemy as sa
 from alembic import command
 from alembic.config import Config
 from alembic.script import ScriptDirectory
@@ -11,7 +13,7 @@ from alembic.util import CommandError
 
 from shop.db import schema
 from shop.db.database import Database
-from shop.db.dialects import migration_lock
+from shop.db.dialects import MYSQL
 from shop.db.server_checks import refuse_an_unfit_server
 from shop.errors import SchemaError
 
@@ -32,7 +34,7 @@ def migrate(database: Database, modules: Mapping[str, Path]) -> list[str]:
             # Kept in the file. Without it a reader blocks the writer.
             connection.exec_driver_sql("PRAGMA journal_mode = WAL")
             database.become_writer(connection)
-        with migration_lock(connection):
+        with _migration_lock(connection):
             for history, config in _configs(database, modules).items():
                 before = schema.applied_revisions(connection, history)
                 config.attributes["connection"] = connection
@@ -75,3 +77,20 @@ def _configs(database: Database, modules: Mapping[str, Path]) -> dict[str, Confi
         config.set_main_option("path_separator", "newline")
         config.set_main_option("recursive_version_locations", "true")
     return configs
+
+
+@contextmanager
+def _migration_lock(connection: sa.Connection) -> Iterator[None]:
+    """Servers that deploy together migrate one after the other. SQLite's own lock does that."""
+    if connection.dialect.name == "postgresql":
+        connection.exec_driver_sql("SELECT pg_advisory_xact_lock(hashtext('shop migrate'))")
+    if connection.dialect.name not in MYSQL:
+        yield
+        return
+    name = "SHA2(CONCAT('shop migrate ', DATABASE()), 256)"
+    connection.exec_driver_sql(f"SELECT GET_LOCK({name}, 3600)")
+    try:
+        yield
+        connection.commit()
+    finally:
+        connection.exec_driver_sql(f"SELECT RELEASE_LOCK({name})")

@@ -7,7 +7,8 @@ queue. So an outage of the other database holds up no job.
 import sqlalchemy as sa
 from sqlalchemy.exc import DBAPIError
 
-from shop.db.dialects import delete_by_id, insert_missing, insert_with_body
+from shop.db.dialects import delete_by_id, insert_missing
+from shop.db.large_bodies import insert_with_body
 from shop.db.leases import heartbeat
 from shop.db.tables import failed_jobs
 from shop.errors import Unavailable

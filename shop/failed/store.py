@@ -9,7 +9,8 @@ import sqlalchemy as sa
 from shop.brokers.claims import MAX_CRASHES, MAX_CUTS, Claim
 from shop.brokers.codec import job_id_in
 from shop.db.database import Database
-from shop.db.dialects import insert_missing, insert_with_body, now, storable
+from shop.db.dialects import insert_missing, now, storable
+from shop.db.large_bodies import insert_with_body
 from shop.db.leases import LeaseTerms, RowLease
 from shop.db.tables import failed_jobs
 from shop.jobs.reasons import EXCEPTION_BYTES, REASON_LENGTH

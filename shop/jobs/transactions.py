@@ -12,7 +12,7 @@ from sqlalchemy.orm import Session, scoped_session
 from shop.config import hide_passwords
 from shop.db.after_commit import after_commit
 from shop.db.database import Database
-from shop.db.dialects import is_deadlock
+from shop.db.error_codes import is_deadlock
 from shop.errors import InvalidJob, Refused
 from shop.jobs.event_loop import is_on_the_loop
 from shop.jobs.other_sessions import warning_of_other_writers

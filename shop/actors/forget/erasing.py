@@ -25,7 +25,8 @@ from shop.brokers.sql.table import WAITING
 from shop.config import CATALOG
 from shop.db import tables
 from shop.db.database import Database
-from shop.db.dialects import append_other_pieces, as_bytes, first_piece
+from shop.db.dialects import as_bytes
+from shop.db.large_bodies import append_other_pieces, first_piece
 from shop.failed.removal import delete_failed
 from shop.jobs.cancelling import CANCELLED_REASON, cancel_waiting
 from shop.jobs.runtime import Runtime, current_runtime

@@ -11,7 +11,8 @@ from shop.brokers.codec import actor_named_in, job_id_in
 from shop.brokers.sql.table import BEHIND, OVER_LIMIT, SECONDS, WAITING
 from shop.db.bulk import insert_rows
 from shop.db.database import Database
-from shop.db.dialects import LARGEST_WRITE, insert_missing, insert_with_body, now, read_clock
+from shop.db.dialects import insert_missing, now, read_clock
+from shop.db.large_bodies import LARGEST_WRITE, insert_with_body
 from shop.db.tables import jobs
 
 

@@ -14,17 +14,8 @@ import sqlalchemy as sa
 
 from shop.brokers.claims import REPLAY_PREFIX, SUSPECT_CRASHES, TAKE_BYTES, Claim
 from shop.db.database import Database
-from shop.db.dialects import (
-    Moment,
-    among_ids,
-    append_other_pieces,
-    as_bytes,
-    delete_by_id,
-    first_piece,
-    now,
-    on_index,
-    update_by_id,
-)
+from shop.db.dialects import Moment, among_ids, as_bytes, delete_by_id, now, on_index, update_by_id
+from shop.db.large_bodies import append_other_pieces, first_piece
 from shop.db.leases import LeaseTerms, new_token
 from shop.db.tables import jobs
 
