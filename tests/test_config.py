@@ -3,7 +3,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from shop import ShopError
-from shop.actors.mail.settings import parse_mailer
+from shop.actors.mail.mailer import parse_mailer
 from shop.brokers.dsn import check_distinct, parse_dsn, queue_from_settings
 from shop.config import Config
 from shop.db.urls import parse_url

@@ -7,7 +7,7 @@ from typing import Any
 
 from flask import request
 
-from shop.actors.mail import settings
+from shop.actors.mail import server_form, settings
 from shop.actors.mail.answers import MailDeferred
 from shop.actors.mail.delivery import send_test_mail
 from shop.actors.transfers.kinds import exports, imports
@@ -29,7 +29,7 @@ def _mail_page(values: Any, problem: Exception | None = None) -> str:
         "mail.html",
         problem,
         values=values,
-        has_password=settings.saved_server(runtime).password != "",
+        has_password=server_form.saved_server(runtime).password != "",
         overriding=runtime.config.get(settings.DSN) and settings.describe_mailer(runtime),
         overriding_sender=runtime.config.get(settings.FROM),
     )
@@ -41,7 +41,7 @@ def tell_of_a_test(answer: str, for_mailing: bool = False) -> None:
     if server == "null://":
         tell(_("No mail has left: this shop is set to discard its mail."), "warning")
     elif not for_mailing and (
-        runtime.config.get(settings.DSN) or not settings.saved_server(runtime).host
+        runtime.config.get(settings.DSN) or not server_form.saved_server(runtime).host
     ):
         text = _(
             "The test went through %(server)s, and not through the settings on this page.",
@@ -54,18 +54,18 @@ def tell_of_a_test(answer: str, for_mailing: bool = False) -> None:
 
 @route("GET", "/configuration/mail", RESOURCE, "view")
 def mail_settings() -> str:
-    return _mail_page(replace(settings.saved_server(current_runtime()), password=""))
+    return _mail_page(replace(server_form.saved_server(current_runtime()), password=""))
 
 
 @route("POST", "/configuration/mail", RESOURCE, "update")
 def save_mail_settings() -> Any:
     names = ("host", "port", "security", "username", "sender")
-    typed = settings.ServerForm(
+    typed = server_form.ServerForm(
         **{name: request.form.get(name, "").strip() for name in names},
         password=request.form.get("password", ""),
     )
     try:
-        settings.save_server(current_runtime(), typed)
+        server_form.save_server(current_runtime(), typed)
     except Refused as problem:
         return _mail_page(typed, problem), 422
     audit("saved the mail settings")
@@ -79,7 +79,7 @@ def test_mail() -> Any:
     try:
         answer = send_test_mail(request.form.get("address", ""))
     except (Refused, MailDeferred) as problem:
-        saved = replace(settings.saved_server(current_runtime()), password="")
+        saved = replace(server_form.saved_server(current_runtime()), password="")
         return _mail_page(saved, Refused(str(problem)).about("address"))
     tell_of_a_test(answer)
     return back_to("mail_settings")

@@ -6,7 +6,7 @@ import trustme
 from aiosmtpd.smtp import AuthResult
 
 import shop
-from shop.actors.mail.settings import Mailer
+from shop.actors.mail.mailer import Mailer
 from shop.catalog import Customer, Order
 from tests.support.mocks import smtp_server
 from tests.support.site import wait_until

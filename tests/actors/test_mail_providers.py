@@ -10,7 +10,7 @@ from aiosmtpd.smtp import AuthResult
 
 import shop
 from shop.actors.mail.answers import Answer
-from shop.actors.mail.settings import ServerForm, save_server
+from shop.actors.mail.server_form import ServerForm, save_server
 from shop.mail import find_mailing, start_mailing
 from tests.actors.test_mail import TO, mail
 from tests.support.mocks import Mailbox, smtp_server

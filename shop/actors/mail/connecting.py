@@ -11,7 +11,7 @@ from typing import TypeVar
 from urllib.parse import quote
 
 from shop.actors.mail.answers import Answer, ServerTrouble
-from shop.actors.mail.settings import Mailer
+from shop.actors.mail.mailer import Mailer
 from shop.errors import chain_of, summary_of
 from shop.jobs.runtime import current_runtime
 

@@ -20,8 +20,9 @@ from sqlalchemy.exc import SQLAlchemyError
 
 from shop.actors.mail.addresses import address_key
 from shop.actors.mail.composing import assemble
+from shop.actors.mail.mailer import Mailer
 from shop.actors.mail.packing import PackedMail, pack
-from shop.actors.mail.settings import Mailer, mailer_flow, usable_mailer
+from shop.actors.mail.settings import mailer_flow, usable_mailer
 from shop.actors.mail.smtp import hand_over, refusal
 from shop.actors.mail.suppression import BOUNCED, suppress_keys
 from shop.actors.mail.troubles import ORDER_MAIL, end_trouble, holding_back_in_trouble

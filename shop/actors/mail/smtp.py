@@ -9,8 +9,8 @@ from typing import NamedTuple
 
 from shop.actors.mail.answers import Answer, MailDeferred, MailRefused, NoSuchMailbox
 from shop.actors.mail.connecting import connect, in_words, trouble_of, without_credentials
+from shop.actors.mail.mailer import Mailer
 from shop.actors.mail.packing import PackedMail
-from shop.actors.mail.settings import Mailer
 
 # Firewalls forget a silent connection without telling either end.
 _LONGEST_IDLE = 60
