@@ -1,6 +1,19 @@
 """The `shop` command: parse, call, print."""
 
-from shop.cli import admin, controls, failed, health, jobs, mail, schedule, transfers, worker  # noqa: F401
+from shop.cli import (  # noqa: F401
+    admin,
+    controls,
+    failed,
+    forget,
+    health,
+    jobs,
+    mail,
+    mailings,
+    migrate,
+    schedule,
+    transfers,
+    worker,
+)
 from shop.cli.root import cli
 
 __all__ = ["cli", "main"]

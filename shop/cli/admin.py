@@ -7,7 +7,8 @@ import click
 
 from shop.admin import accounts
 from shop.admin.rights import ALL_GRANTS, RESOURCES, RIGHTS
-from shop.cli.output import format_option, print_list, say
+from shop.cli.options import format_option
+from shop.cli.output import print_list, say
 from shop.cli.root import cli, the_shop
 from shop.worker.log_format import log_to_stderr
 

@@ -2,7 +2,8 @@
 
 import click
 
-from shop.cli.output import format_option, print_list
+from shop.cli.options import format_option
+from shop.cli.output import print_list
 from shop.cli.root import cli, the_shop
 from shop.errors import Unavailable
 from shop.jobs import controls, settings

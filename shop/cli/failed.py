@@ -8,16 +8,9 @@ from uuid import UUID
 
 import click
 
-from shop.cli.output import (
-    arguments_in,
-    confirm,
-    format_option,
-    print_fields,
-    print_json,
-    print_list,
-)
+from shop.cli.options import Number, format_option
+from shop.cli.output import arguments_in, confirm, print_fields, print_json, print_list
 from shop.cli.root import cli, the_shop
-from shop.cli.worker import Number
 from shop.failed import listing, removal
 from shop.failed.listing import Selection
 from shop.failed.replay import Replay, replay_jobs

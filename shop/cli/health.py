@@ -4,9 +4,9 @@ from datetime import UTC, datetime
 
 import click
 
-from shop.cli.output import format_option, print_json, print_table, say
+from shop.cli.options import Number, format_option
+from shop.cli.output import print_json, print_table, say
 from shop.cli.root import cli, the_shop
-from shop.cli.worker import Number
 from shop.errors import ShopError, Unavailable
 from shop.health import alerts
 from shop.health.doctor import ALERT_URLS, examine

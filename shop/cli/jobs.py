@@ -8,7 +8,7 @@ from typing import Any
 
 import click
 
-from shop.cli import output
+from shop.cli import options, output
 from shop.cli.root import cli, the_shop
 from shop.errors import Unavailable
 from shop.jobs.values import as_json
@@ -80,7 +80,7 @@ def _mention_brokers(wanted: JobFilter, what: str) -> None:
 @click.option(
     "--max", "most", type=click.IntRange(1, 10**9), default=50, show_default=True, metavar="N"
 )
-@output.format_option()
+@options.format_option()
 def list_them(most: int, output_format: str, **filters: Any) -> None:
     """List queued and failed jobs, and the ended ones that are kept."""
     wanted = JobFilter(**filters)
@@ -109,7 +109,7 @@ def list_them(most: int, output_format: str, **filters: Any) -> None:
 @click.option(
     "-v", "verbose", count=True, help="-vv adds the arguments, the result and the exceptions."
 )
-@output.format_option()
+@options.format_option()
 def show(job_id: str, verbose: int, output_format: str) -> None:
     """Show one job, with its attempts."""
     runtime = the_shop()

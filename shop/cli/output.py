@@ -3,32 +3,13 @@
 import json
 import re
 import sys
-from collections.abc import Callable, Iterable, Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from datetime import datetime
-from typing import Any, TypeVar
 
 import click
 
 from shop.brokers.codec import decode
 from shop.errors import Unreadable
-
-F = TypeVar("F", bound=Callable[..., Any])
-
-
-def format_option(*more: str) -> Callable[[F], F]:
-    choices = click.Choice(["text", "json", *more], case_sensitive=False)
-    return click.option(
-        "--format", "output_format", type=choices, default="text", help="How to print it."
-    )
-
-
-def column_pairs(
-    _context: click.Context, _option: click.Parameter, given: tuple[str, ...]
-) -> dict[str, str]:
-    pairs = [each.partition("=") for each in given]
-    if not all(name.strip() and header.strip() for name, _, header in pairs):
-        raise click.BadParameter('write NAME=HEADER, such as stock="Qty on hand".')
-    return {name.strip().lower(): header for name, _, header in pairs}
 
 
 def printable(value: object) -> str:

@@ -2,7 +2,8 @@
 
 import click
 
-from shop.cli.output import format_option, print_list, say
+from shop.cli.options import format_option
+from shop.cli.output import print_list, say
 from shop.cli.root import cli, the_shop
 from shop.config import Config
 from shop.schedule.runs import Result, run_by_name, statuses

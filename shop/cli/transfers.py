@@ -16,7 +16,8 @@ from shop.actors.transfers.files.reading import ReadOptions
 from shop.actors.transfers.holding import Watcher
 from shop.actors.transfers.records import DONE, FAILED, IMPORT, Transfer
 from shop.actors.transfers.running import perform
-from shop.cli.output import column_pairs, format_option, print_json, print_list, print_table, say
+from shop.cli.options import EXISTING_FILE, column_pairs, format_option
+from shop.cli.output import print_json, print_list, print_table, say
 from shop.cli.root import cli, the_shop
 from shop.errors import ShopError, summary_of
 from shop.jobs.reasons import shown_reason
@@ -56,7 +57,7 @@ def _launch(draft: launching.Draft, background: bool) -> Transfer:
 
 @cli.command("import")
 @click.argument("kind")
-@click.argument("file", type=click.Path(exists=True, dir_okay=False, path_type=Path))
+@click.argument("file", type=EXISTING_FILE)
 @click.option("--dry-run", is_flag=True, help="Show the old and new values, and change nothing.")
 @click.option(
     "--column",

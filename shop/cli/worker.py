@@ -1,34 +1,20 @@
-"""`shop migrate` and `shop consume`."""
+"""`shop consume`."""
 
-import math
 import os
 import re
 import threading
-from contextlib import suppress
 from dataclasses import asdict
 from typing import Any
 
 import click
 
+from shop.cli.options import Number
 from shop.cli.root import cli, launched_at, the_shop
 from shop.config import Config
-from shop.errors import ConfigurationError
-from shop.schedule.runs import note_tasks
-from shop.steering.finding import label_all
 from shop.worker.init import leave_an_init_behind
 from shop.worker.launch import Launch, WorkerOptions
 from shop.worker.parent import become_parent
 from shop.worker.signals import StopSignals
-
-
-class Number(click.FloatRange):
-    name = "number"
-
-    def convert(self, value: Any, param: click.Parameter | None, ctx: click.Context | None) -> Any:
-        number = super().convert(value, param, ctx)
-        return (
-            number if math.isfinite(number) else self.fail(f"{value!r} is no number.", param, ctx)
-        )
 
 
 def _size(_context: click.Context, _option: click.Parameter, text: str | None) -> int | None:
@@ -39,22 +25,6 @@ def _size(_context: click.Context, _option: click.Parameter, text: str | None) -
     if size < 2**20:
         raise click.BadParameter("write a size of 1M or more with its unit, such as 256M or 1G.")
     return int(size)
-
-
-@cli.command()
-def migrate() -> None:
-    """Create or update the tables."""
-    from shop.db.migrate import migrate_all
-
-    runtime = the_shop()
-    moved = migrate_all(
-        runtime.database, runtime.failure_database, runtime.modules.migration_folders()
-    )
-    label_all(runtime)
-    # A wrong schedule is the doctor's to report, and no reason to fail a migration.
-    with suppress(ConfigurationError):
-        note_tasks(runtime)
-    click.echo(f"Migrated: {', '.join(moved)}." if moved else "The tables are up to date.")
 
 
 @cli.command()

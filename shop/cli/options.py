@@ -1,0 +1,38 @@
+"""Options and types that several commands share."""
+
+import math
+from collections.abc import Callable
+from pathlib import Path
+from typing import Any, TypeVar
+
+import click
+
+F = TypeVar("F", bound=Callable[..., Any])
+
+EXISTING_FILE = click.Path(exists=True, dir_okay=False, path_type=Path)
+
+
+class Number(click.FloatRange):
+    name = "number"
+
+    def convert(self, value: Any, param: click.Parameter | None, ctx: click.Context | None) -> Any:
+        number = super().convert(value, param, ctx)
+        return (
+            number if math.isfinite(number) else self.fail(f"{value!r} is no number.", param, ctx)
+        )
+
+
+def format_option(*more: str) -> Callable[[F], F]:
+    choices = click.Choice(["text", "json", *more], case_sensitive=False)
+    return click.option(
+        "--format", "output_format", type=choices, default="text", help="How to print it."
+    )
+
+
+def column_pairs(
+    _context: click.Context, _option: click.Parameter, given: tuple[str, ...]
+) -> dict[str, str]:
+    pairs = [each.partition("=") for each in given]
+    if not all(name.strip() and header.strip() for name, _, header in pairs):
+        raise click.BadParameter('write NAME=HEADER, such as stock="Qty on hand".')
+    return {name.strip().lower(): header for name, _, header in pairs}
