@@ -21,7 +21,8 @@ from shop.health.findings import WARNING, WORDINGS, Finding
 from shop.health.stats import gather_stats
 from shop.jobs.controls import pause_queue
 from shop.jobs.runtime import current_runtime
-from shop.schedule.runs import Result, run_by_name, statuses
+from shop.schedule.runs import Result, run_by_name
+from shop.schedule.status import statuses
 from shop.schedule.tasks import tasks_of
 from shop.steering.listing import count_kept
 

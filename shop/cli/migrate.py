@@ -6,7 +6,7 @@ import click
 
 from shop.cli.root import cli, the_shop
 from shop.errors import ConfigurationError
-from shop.schedule.runs import note_tasks
+from shop.schedule.status import note_tasks
 from shop.steering.finding import label_all
 
 

@@ -6,8 +6,9 @@ from shop.cli.options import format_option
 from shop.cli.output import print_list, say
 from shop.cli.root import cli, the_shop
 from shop.config import Config
-from shop.schedule.runs import Result, run_by_name, statuses
+from shop.schedule.runs import Result, run_by_name
 from shop.schedule.scheduler import Scheduler
+from shop.schedule.status import statuses
 
 
 @cli.group()

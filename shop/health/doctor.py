@@ -35,7 +35,7 @@ from shop.health.stats import Stats, gather_stats
 from shop.jobs.allow_list import read_job
 from shop.jobs.runner import check_arguments
 from shop.jobs.runtime import Runtime
-from shop.schedule.runs import note_tasks
+from shop.schedule.status import note_tasks
 from shop.schedule.tasks import tasks_of
 from shop.steering.waits import blockages
 

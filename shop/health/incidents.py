@@ -16,7 +16,7 @@ from shop.health.findings import Finding, critical, warning
 from shop.health.servers import brokers
 from shop.health.stats import Stats
 from shop.jobs.runtime import Runtime
-from shop.schedule.runs import statuses
+from shop.schedule.status import statuses
 
 _LATE_TASK = 600
 _LONG_JOB = 3600

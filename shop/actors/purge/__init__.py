@@ -21,7 +21,7 @@ from shop.db.tables import (
 from shop.failed import removal
 from shop.failed.listing import subjects_kept, subjects_waiting
 from shop.jobs.runtime import Runtime, current_runtime
-from shop.schedule.runs import forget_old_failures
+from shop.schedule.status import forget_old_failures
 from shop.schedule.tasks import recurring
 from shop.steering.purge import purge_records
 
