@@ -1,7 +1,6 @@
 """Finding failed jobs. A search apart, a page takes the same time however many there are."""
 
 from collections.abc import Iterator, Sequence
-from contextlib import suppress
 from dataclasses import dataclass, replace
 from datetime import UTC, datetime
 from itertools import islice
@@ -9,14 +8,11 @@ from typing import Any
 
 import sqlalchemy as sa
 
-from shop.brokers.claims import REPLAY_PREFIX
-from shop.brokers.codec import TAIL_BYTES, decode, job_id_in
-from shop.brokers.sql.counting import stored_bodies
+from shop.brokers.codec import TAIL_BYTES, job_id_in
 from shop.brokers.sql.labels import label_old_rows, tail_of
 from shop.db.dialects import as_bytes, distinct_values, storable
-from shop.db.tables import failed_jobs, jobs
+from shop.db.tables import failed_jobs
 from shop.errors import Unreadable
-from shop.failed.failures import subject_of
 from shop.failed.searching import matching
 from shop.failed.store import UNREADABLE_PREFIX
 from shop.jobs import registry
@@ -182,20 +178,3 @@ def group_by_cause(
             for newest in _newest(runtime, connection, within, 1):
                 groups.append((newest, _count(connection, within, COUNT_CAP)))
     return groups
-
-
-def subjects_kept(runtime: Runtime, subjects: Sequence[str]) -> set[str]:
-    """Those of the subjects that a failed job could still be replayed for."""
-    with runtime.failure_database.read() as connection:
-        return set(connection.scalars(sa.select(_c.subject).where(_c.subject.in_(subjects))))
-
-
-def subjects_waiting(runtime: Runtime) -> set[str]:
-    """The subjects of jobs that were replayed or are being retried, and have yet to run."""
-    tried = (jobs.c.attempts > 0) | (jobs.c.deaths > 0) | jobs.c.origin.startswith(REPLAY_PREFIX)
-    subjects = set()
-    with runtime.database.read() as connection:
-        for _, body in stored_bodies(connection, tried):
-            with suppress(Unreadable):
-                subjects.add(subject_of(read_again(runtime, decode(body).queue_name, body)))
-    return set(filter(None, subjects))

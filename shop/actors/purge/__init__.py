@@ -19,7 +19,7 @@ from shop.db.tables import (
     throttles,
 )
 from shop.failed import removal
-from shop.failed.listing import subjects_kept, subjects_waiting
+from shop.failed.subjects import subjects_kept, subjects_waiting
 from shop.jobs.runtime import Runtime, current_runtime
 from shop.schedule.status import forget_old_failures
 from shop.schedule.tasks import recurring

@@ -12,7 +12,7 @@ import sqlalchemy as sa
 from shop.actors.transfers.records import DONE, EXPORT, FAILED, IMPORT, file_at, folder_of
 from shop.db.dialects import now
 from shop.db.tables import transfers
-from shop.failed.listing import subjects_kept, subjects_waiting
+from shop.failed.subjects import subjects_kept, subjects_waiting
 from shop.jobs.runtime import Runtime
 
 DAY = 86400
