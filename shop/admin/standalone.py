@@ -139,7 +139,7 @@ def login() -> Any:
         log.warning("A login from %s was refused.", address)
         return render("login.html", problem=_("The name or the password is wrong.")), 401
     for key in list(limits)[:2]:
-        throttle.forgive(runtime.database, key)
+        throttle.reset(runtime.database, key)
     session.clear()
     session[_SESSION_ID] = accounts.open_session(runtime, _SESSION_HOURS * 3600)
     login_user(_User(admin))

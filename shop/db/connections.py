@@ -28,7 +28,7 @@ _LAST_LENT = "shop.last_lent"
 _looked_after: WeakSet[sa.Engine] = WeakSet()
 
 
-def engine_beside(engine: sa.Engine, keeps_connections: bool) -> sa.Engine:
+def private_engine(engine: sa.Engine, keeps_connections: bool) -> sa.Engine:
     def connect() -> Any:
         return open_connection(engine, "READ COMMITTED")
 
@@ -92,12 +92,12 @@ def is_behind_a_pooler(driver: Any) -> bool:
 
 def ping_if_in_doubt(dialect: sa.Dialect, driver: Any, unused_for: float) -> None:
     """Raises if the server has closed the connection. A busy one is spared the round trip."""
-    if dialect.name != "sqlite" and (unused_for >= _TRUSTED_FOR or _has_spoken_unasked(driver)):
+    if dialect.name != "sqlite" and (unused_for >= _TRUSTED_FOR or _has_unasked_input(driver)):
         with Deadline(driver, min(_PING_WAIT, patience.get() or _PING_WAIT)):
             dialect.do_ping(driver)
 
 
-def _has_spoken_unasked(driver: Any) -> bool:
+def _has_unasked_input(driver: Any) -> bool:
     """As a server does when it hangs up. True too for a driver that shows no socket."""
     poll = select.poll()
     try:

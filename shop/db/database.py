@@ -18,7 +18,7 @@ from sqlalchemy.exc import DBAPIError, InterfaceError, InternalError, Operationa
 from shop.config import hide_passwords
 from shop.db import schema, sqlite
 from shop.db.autocommit import Answer, AutocommitConnections, CutOff
-from shop.db.connections import engine_beside
+from shop.db.connections import private_engine
 from shop.db.deadlines import Deadline, Silent, patience
 from shop.db.dialects import read_clock
 from shop.db.error_codes import is_deadlock, is_read_only
@@ -46,7 +46,7 @@ class Database:
         self._schema_is_current = False
         # A host with another pool has its reasons to keep no connection, or only one.
         self._keeps = keeps_connections or isinstance(self.engine.pool, QueuePool)
-        self._own = self.engine if self.is_in_memory else engine_beside(self.engine, self._keeps)
+        self._own = self.engine if self.is_in_memory else private_engine(self.engine, self._keeps)
         self._autocommit = AutocommitConnections(self.engine)
         if self.is_sqlite:
             self._write_lock = sqlite.WriteLock(*{self.engine, self._own})

@@ -14,7 +14,7 @@ import sqlalchemy as sa
 
 from shop.db.connections import is_behind_a_pooler, open_connection
 from shop.db.deadlines import BACKGROUND_PATIENCE, Deadline, patience
-from shop.db.waking import CHANNEL, QUIET, socket_names
+from shop.db.waking import CHANNEL, SIGNAL_INTERVAL, socket_names
 
 log = logging.getLogger("shop.worker")
 
@@ -67,7 +67,7 @@ class Listener:
                         if topic in self._topics:
                             self._topics[topic]()
                     # This bounds the looks at the database, however many processes signal.
-                    time.sleep(QUIET)
+                    time.sleep(SIGNAL_INTERVAL)
 
     def _hear_here(self, readers: Mapping[Any, Callable[[], Iterable[str]]]) -> None:
         # A worker that stops at once has closed the sockets by now.

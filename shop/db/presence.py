@@ -53,7 +53,7 @@ class WorkerInfo:
         return queue in self.queues.split(",")
 
 
-def show_life(connection: sa.Connection, worker: WorkerInfo, for_seconds: float) -> None:
+def write_heartbeat(connection: sa.Connection, worker: WorkerInfo, for_seconds: float) -> None:
     signs: dict[str, Any] = {"seen_at": now(), "alive_until": now() + for_seconds}
     signs["report"] = json.dumps(worker.report._asdict())
     upsert(connection, workers, asdict(worker) | signs, signs)

@@ -34,6 +34,6 @@ def admit(database: Database, name: str, most: int, seconds: float) -> bool:
     return database.atomically(count)
 
 
-def forgive(database: Database, name: str) -> None:
+def reset(database: Database, name: str) -> None:
     with database.write() as connection:
         connection.execute(sa.delete(throttles).filter_by(name=_key(name)))

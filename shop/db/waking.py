@@ -21,7 +21,7 @@ from shop.db.urls import identity_of
 
 CHANNEL = "shop_jobs"
 # A process signals no more often than this. So a woken worker looks once more, this much later.
-QUIET = 0.005
+SIGNAL_INTERVAL = 0.005
 # How many of one machine's workers can listen for a queue. Any others only poll.
 _LISTENERS = 8
 _PATIENCE = 1.0
@@ -44,14 +44,14 @@ def _notification(topic: str) -> sa.Select[Any]:
 class Waker:
     def __init__(self, database: Database) -> None:
         self._database = database
-        self._quiet_until: dict[str, float] = {}
+        self._next_signal_at: dict[str, float] = {}
         self._notify_again_at = 0.0
 
     def wake(self, topic: str, only_here: bool = False) -> None:
         moment = time.monotonic()
-        if moment < self._quiet_until.get(topic, 0):
+        if moment < self._next_signal_at.get(topic, 0):
             return
-        self._quiet_until[topic] = moment + QUIET
+        self._next_signal_at[topic] = moment + SIGNAL_INTERVAL
         if self._wake_here(topic) or only_here or moment < self._notify_again_at:
             return
         if self._database.engine.dialect.name == "postgresql" and not self._notify(topic):

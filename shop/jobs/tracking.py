@@ -196,10 +196,10 @@ class StoredTracker(Tracker):
             ):
                 self._interrupt(LostJob)
             if owner is None:
-                self._look_around(connection)
+                self._check_claim_and_stop(connection)
 
         is_plain = owner is None and self._claim.row_id and not stand_ins
-        if is_plain and checkpoints.save_if_all_is_well(
+        if is_plain and checkpoints.try_to_save(
             self._runtime.database, self._columns, self._claim, cursor, self.has_record
         ):
             return
@@ -207,11 +207,11 @@ class StoredTracker(Tracker):
         if owner is not None:
             # On a connection of ours, as the caller's may see the tables as they once were.
             with self._runtime.job_database.read() as connection:
-                self._look_around(connection)
+                self._check_claim_and_stop(connection)
 
-    def _look_around(self, connection: Connection) -> None:
+    def _check_claim_and_stop(self, connection: Connection) -> None:
         self._require_the_claim(connection)
-        self._was_asked_to_stop = self._counts(
+        self._was_asked_to_stop = self._stop_applies(
             switches.time_of(connection, switches.STOP, self._names[0])
         )
 
@@ -227,13 +227,15 @@ class StoredTracker(Tracker):
 
     def is_asked_to_stop(self) -> bool:
         stops = self._conditions.switches.current().stops
-        return self._was_asked_to_stop or bool(stops and self._counts(stops.get(self._names[0])))
+        return self._was_asked_to_stop or bool(
+            stops and self._stop_applies(stops.get(self._names[0]))
+        )
 
     def stop_if_asked(self) -> None:
         if self.is_asked_to_stop():
             self._interrupt(Cancelled)
 
-    def _counts(self, asked_at: float | None) -> bool:
+    def _stop_applies(self, asked_at: float | None) -> bool:
         """A replay overrules a request to stop that came before it."""
         claim = self._claim
         return asked_at is not None and not (claim.is_replay and asked_at < claim.queued_at)

@@ -26,7 +26,7 @@ def attempt(runtime: Runtime, delivery: Delivery, conditions: Conditions) -> Out
     if claim.crashes > MAX_CRASHES or (
         claim.crashes == MAX_CRASHES and len(claim.body) > SMALL_BYTES
     ):
-        return outcomes.killer(delivery)
+        return outcomes.crashed_too_often(delivery)
     try:
         job = delivery.job = read_job(runtime, delivery.queue, claim.body, claim.attempts + 1)
     except Unreadable as error:
@@ -75,7 +75,7 @@ def _obstacle(
             return DONE
     if claim.crashes >= MAX_CRASHES:
         check_arguments(runtime, job)
-        return outcomes.killer(delivery)
+        return outcomes.crashed_too_often(delivery)
     # Only one that has run before. For any other, the cancel was told that it came too late.
     if claim.has_record or claim.crashes:
         tracker.stop_if_asked()

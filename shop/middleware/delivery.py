@@ -69,12 +69,12 @@ class Delivery:
     is_tried_apart: bool = False
 
     @property
-    def is_simply_done(self) -> bool:
+    def needs_only_removal(self) -> bool:
         """Nothing follows from its end, so it need only be deleted or acknowledged."""
-        return self.entry is None and self.is_done_and_unawaited
+        return self.entry is None and self.is_done_with_no_dependants
 
     @property
-    def is_done_and_unawaited(self) -> bool:
+    def is_done_with_no_dependants(self) -> bool:
         """No other job waits for its end."""
         claim = self.claim
         return self.outcome is DONE and not (

@@ -34,7 +34,7 @@ from shop.records import store
 log = logging.getLogger("shop.worker")
 
 # For a job that no retry policy could be asked about.
-_UNDECIDED_ATTEMPTS = 4
+_MOST_FALSE_STARTS = 4
 # By then the process that could not interrupt a job has ended, and the job with it.
 _UNTIL_EXIT = 3.0
 _HAS_RECORD = {"has_record": 1}
@@ -157,15 +157,15 @@ def cut_short(delivery: Delivery, is_still_running: bool) -> Outcome:
     return Retry(_UNTIL_EXIT if is_still_running else None, changes | {"cuts": cuts})
 
 
-def killer(delivery: Delivery) -> Failure:
+def crashed_too_often(delivery: Delivery) -> Failure:
     _announce_failure(delivery, "keeps killing its worker, and has failed")
     return _failed_with_no_error(delivery, KILLED_REASON)
 
 
-def undecided(delivery: Delivery, reason: str = GENERIC_REASON) -> Outcome:
+def not_attempted(delivery: Delivery, reason: str = GENERIC_REASON) -> Outcome:
     """For a job that could not even be attempted. It is neither dropped nor looped."""
     attempts = delivery.claim.attempts + 1
-    if attempts < _UNDECIDED_ATTEMPTS:
+    if attempts < _MOST_FALSE_STARTS:
         return Retry(30, {"attempts": attempts, **_HAS_RECORD})
     return _failed_with_no_error(delivery, reason)
 

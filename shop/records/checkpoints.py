@@ -67,7 +67,7 @@ def save_cursor(
     return connection.execute(_MOVE_CURSOR, values).rowcount == 1
 
 
-def save_if_all_is_well(
+def try_to_save(
     database: Database, names: dict[str, str], claim: Claim, cursor: str, exists: bool
 ) -> bool:
     """In one statement. False if the job is lost or asked to stop, or on any trouble."""

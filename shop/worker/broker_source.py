@@ -94,7 +94,7 @@ class BrokerSource(Source):
             for delivery in forgotten:
                 give_up(delivery)
             self._settled(list(forgotten))
-        done = [each for each in self._ended if each.is_simply_done and each in self._held]
+        done = [each for each in self._ended if each.needs_only_removal and each in self._held]
         if done:
             with self._connected() as subscription:
                 subscription.acknowledge([each.claim for each in done])
@@ -131,7 +131,7 @@ class BrokerSource(Source):
         def write(connection: Connection) -> list[int]:
             for orphan in orphans:
                 seen = self._unacknowledged.get(orphan.origin)
-                if seen is None or not seen.is_simply_done:
+                if seen is None or not seen.needs_only_removal:
                     adopting.receive_orphan(connection, row_name, orphan, terms)
             return [adopting.adopt(connection, row_name, each.claim, terms) for each in moving]
 

@@ -119,7 +119,7 @@ class Monitor:
         with self._signing:
             totals = self._unwritten = self._unwritten or self._tally.take()
             with self._runtime.database.write(lock_wait=1) as connection:
-                presence.show_life(connection, info, for_seconds)
+                presence.write_heartbeat(connection, info, for_seconds)
                 totals.write(connection)
             self._unwritten = None
 

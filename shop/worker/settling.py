@@ -37,7 +37,7 @@ class _SomeAreLost(Exception):
 
 def settle(database: Database, deliveries: Sequence[Delivery]) -> list[Delivery]:
     """Gives those that must be settled later, as another transaction has their batch."""
-    if all(each.is_done_and_unawaited for each in deliveries):
+    if all(each.is_done_with_no_dependants for each in deliveries):
         with suppress(_SomeAreLost):
             database.atomically(partial(_delete_all, deliveries), SHORT_LOCK_WAIT)
             return []

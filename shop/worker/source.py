@@ -14,7 +14,7 @@ from collections.abc import Callable, Iterable, Sequence
 from shop.brokers.claims import Claim
 from shop.brokers.dsn import Queue
 from shop.db.deadlines import BACKGROUND_PATIENCE, patience
-from shop.db.waking import QUIET
+from shop.db.waking import SIGNAL_INTERVAL
 from shop.middleware.delivery import Delivery
 from shop.worker.buffer import JobBuffer
 from shop.worker.trouble import Trouble
@@ -23,7 +23,7 @@ log = logging.getLogger("shop.worker")
 
 POLL = 0.1
 # After a signal. It finds what the sender has committed since, and has not signalled.
-SECOND_LOOK = QUIET * 1.2
+SECOND_LOOK = SIGNAL_INTERVAL * 1.2
 # How long a finished job waits for others to share its acknowledgement. With the
 # write itself, this is the window in which a kill repeats a finished job.
 _LINGER = 0.025

@@ -12,7 +12,7 @@ from shop.jobs.runtime import Runtime
 from shop.jobs.tracking import Conditions
 from shop.middleware.attempt import attempt
 from shop.middleware.delivery import Delivery
-from shop.middleware.outcomes import undecided
+from shop.middleware.outcomes import not_attempted
 from shop.worker.buffer import JobBuffer
 
 log = logging.getLogger("shop.worker")
@@ -41,7 +41,7 @@ class JobThread(threading.Thread):
                 raise
             except BaseException as error:
                 log.error("Job %s could not be handled: %s", delivery, summary_of(error))
-                outcome = undecided(delivery)
+                outcome = not_attempted(delivery)
             self.current = delivery.error = None
             # A job that was given up as blocked has its outcome already.
             if delivery.outcome is None:

@@ -13,7 +13,7 @@ from typing import Any
 
 from shop.brokers.claims import MAX_CRASHES
 from shop.middleware.delivery import RELEASED, Delivery, Outcome, Retry
-from shop.middleware.outcomes import undecided
+from shop.middleware.outcomes import not_attempted
 from shop.worker.children import CUT, ENDED, STARTED, Child, Command
 
 log = logging.getLogger("shop.worker")
@@ -87,7 +87,7 @@ class Trials:
             self._children[suspect] = Child(self._command, {**self._orders, "trial": trial})
         except OSError as error:
             log.error("No process could be started for job %s: %s.", suspect, error.strerror)
-            suspect.end(undecided(suspect, _NOT_STARTED))
+            suspect.end(not_attempted(suspect, _NOT_STARTED))
 
 
 def _verdict(suspect: Delivery, child: Child, is_stopping: bool) -> Outcome:
@@ -99,4 +99,4 @@ def _verdict(suspect: Delivery, child: Child, is_stopping: bool) -> Outcome:
         log.error("The process that tried job %s crashed, with the code %d.", suspect, code)
         return Retry(None, {"deaths": MAX_CRASHES})
     log.error("The process for job %s ended before it began, with the code %d.", suspect, code)
-    return undecided(suspect, _NOT_STARTED)
+    return not_attempted(suspect, _NOT_STARTED)

@@ -166,7 +166,7 @@ def test_a_connection_that_the_server_has_just_closed_costs_no_send(site, monkey
         driver = site.runtime.database._autocommit._idle[-1].driver
         monkeypatch.setattr(site.runtime.switch_cache, "refreshed_elsewhere", True)
         proxy.cut()
-        wait_until(lambda: connections._has_spoken_unasked(driver))
+        wait_until(lambda: connections._has_unasked_input(driver))
         work.send("after")
         assert site.stats()["waiting"] == 2
 

@@ -38,7 +38,7 @@ def test_a_signal_starts_a_job_with_no_poll(any_site):
 
     work.send("plain")
     any_site.wait_for(1)
-    any_site.runtime.queues.waker._quiet_until.clear()
+    any_site.runtime.queues.waker._next_signal_at.clear()
     with shop.transaction():
         work.send("in a transaction")
     any_site.wait_for(2)
@@ -70,7 +70,7 @@ def test_only_a_committed_job_that_is_due_is_signalled(site, signals):
 
 
 def test_a_process_signals_once_for_a_burst(site, signals, monkeypatch):
-    monkeypatch.setattr(waking, "QUIET", 3600)
+    monkeypatch.setattr(waking, "SIGNAL_INTERVAL", 3600)
     for number in range(20):
         work.send(str(number))
     assert len(signals) == 1
@@ -104,7 +104,7 @@ def test_a_host_can_still_refuse_the_commit_of_its_connection(site):
 def test_a_notification_that_is_refused_is_not_tried_at_each_send(make_site, monkeypatch):
     make_site("postgresql")
     tries = []
-    monkeypatch.setattr(waking, "QUIET", 0)
+    monkeypatch.setattr(waking, "SIGNAL_INTERVAL", 0)
     monkeypatch.setattr(waking, "_notification", lambda _: tries.append(1) or sa.text("NONSENSE"))
     for key in "abc":
         work.send(key)
@@ -117,7 +117,7 @@ LISTENING = "FROM pg_stat_activity WHERE datname = current_database() AND query 
 def test_another_machine_hears_through_postgresql_even_after_a_cut(make_site, monkeypatch):
     site, heard = make_site("postgresql"), queue.SimpleQueue()
     monkeypatch.setattr(listening, "socket_names", lambda *_: ())
-    monkeypatch.setattr(waking, "QUIET", 0)
+    monkeypatch.setattr(waking, "SIGNAL_INTERVAL", 0)
     with Listener(site.runtime.database.engine, {"async": lambda: heard.put("async")}):
         first = wait_until(lambda: site.sql(f"SELECT pid {LISTENING} AND state = 'idle'"))
         site.sql(f"SELECT pg_terminate_backend(pid) {LISTENING}")

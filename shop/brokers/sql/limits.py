@@ -22,7 +22,7 @@ from shop.db.tables import job_records, jobs, lanes, starts
 # A claimed job starts within this long, or is handed back. Until its worker reports the
 # true time, it counts against the rate as if it had started at the last moment.
 _LATEST_START = 2.0
-_MOMENT = 0.01
+_AGAIN_SOON = 0.01
 
 
 class Admission(NamedTuple):
@@ -45,7 +45,7 @@ def claim_lane(
 ) -> Admission:
     budget = flow.budget or lane
     if not _lock(connection, budget):
-        return Admission([], _MOMENT)
+        return Admission([], _AGAIN_SOON)
     moment, limit = read_clock(connection), room
     held_until = switches.time_of(connection, switches.HOLD, lane)
     if held_until is not None and held_until > moment:
@@ -89,7 +89,7 @@ def claim_lane(
         connection.execute(sa.insert(starts).values(counts_until=until), rows)
     # A lane at its limit says so at once, or it would keep later queues waiting behind it.
     is_cut_short = len(claims) == limit < room or (choice and choice.is_unfinished)
-    return Admission(claims, _MOMENT if is_cut_short else 0, choice=choice)
+    return Admission(claims, _AGAIN_SOON if is_cut_short else 0, choice=choice)
 
 
 def _starts_left(

@@ -69,16 +69,16 @@ _DUE_ANYWHERE = (
 DUE = on_index(_DUE_ANYWHERE, jobs, INDEX)
 _leased = {"state": HELD, "lease_until": now() + SECONDS}
 _HOLD = update_by_id(jobs).where(_listed).values({**_leased, "token": sa.bindparam("holder")})
-_is_easy = (_size <= _SMALL_BODY) & (_c.deaths == 0)
+_is_small_and_sound = (_size <= _SMALL_BODY) & (_c.deaths == 0)
 _due = (
-    _DUE_ANYWHERE.with_only_columns(_c.id, _is_easy.label("easy"))
+    _DUE_ANYWHERE.with_only_columns(_c.id, _is_small_and_sound.label("fits"))
     .limit(sa.bindparam("most", type_=sa.Integer))
     .cte("due")
 )
-_ids_if_all_easy = sa.select(sa.func.array_agg(_due.c.id)).having(sa.func.every(_due.c.easy))
+_ids_if_all_fit = sa.select(sa.func.array_agg(_due.c.id)).having(sa.func.every(_due.c.fits))
 _HOLD_DUE = (
     sa.update(jobs)
-    .where(_c.id == sa.any_(sa.cast(_ids_if_all_easy.scalar_subquery(), sa.ARRAY(sa.BigInteger))))
+    .where(_c.id == sa.any_(sa.cast(_ids_if_all_fit.scalar_subquery(), sa.ARRAY(sa.BigInteger))))
     # After a long wait for a lock the worker may have hung up, and this would commit all the same.
     .where(sa.text("clock_timestamp() < transaction_timestamp() + interval '1 second'"))
     .values({**_leased, "token": sa.bindparam("holder")})
