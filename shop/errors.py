@@ -40,7 +40,7 @@ class Snooze(Exception):
 
 
 class Hold(Snooze):
-    """The actor waits, and the job only for that. So lifting the hold frees them all at once."""
+    """Holds back the actor, with no delay on the job. So its jobs go on once that is lifted."""
 
     def __init__(self, seconds: float, at_most: float) -> None:
         super().__init__(seconds, whole_actor=True)

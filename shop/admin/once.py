@@ -68,7 +68,7 @@ def _result_or_the_turn(database: Database, key: str) -> Any:
     def look(connection: sa.Connection) -> tuple[bool, str | None]:
         connection.execute(sa.delete(clicks).where(_c.id == key, _c.expires_at < now()))
         ours = insert_missing(connection, clicks).values(id=key, expires_at=now() + _ACTING_FOR)
-        is_first = connection.execute(ours.execution_options(preserve_rowcount=True)).rowcount == 1
+        is_first = connection.execute(ours).rowcount == 1
         return is_first, connection.scalar(sa.select(_c.result).where(_c.id == key))
 
     give_up_at = time.monotonic() + _WAIT_FOR_THE_FIRST

@@ -6,7 +6,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass, field
 from typing import NamedTuple, Protocol
 
-# A job held in this many crashes is next tried alone. Only a crash there makes it the next number.
+# A job that was held in this many crashes is next tried alone. Only a crash there fails it.
 SUSPECT_CRASHES = 2
 MAX_CRASHES = 3
 # A job that `--stop-timeout` has cut short this often fails.
@@ -16,7 +16,7 @@ TAKE_BYTES = 8 * 2**20
 
 # How the `origin` of a replayed job begins.
 REPLAY_PREFIX = "replay-"
-# Follows it if someone is watching, so that the job's end is kept for a while.
+# Comes after that prefix if a page will show the replay's outcome, which must then be recorded.
 WATCHED = "watched-"
 
 _OUR_ID = re.compile(rb"[0-9a-z-]{32,64}")

@@ -15,7 +15,9 @@ from shop.errors import ConfigurationError, unknown_name
 
 MAIN = "async"
 HEAVY = "async_heavy"
-RESERVED = ("heavy", "failure", "failed", "scheduler")
+# `shop consume` takes it as it takes the name of a queue.
+SCHEDULER = "scheduler"
+RESERVED = ("heavy", "failure", "failed", SCHEDULER)
 QUEUE_NAME = re.compile(r"[A-Za-z_][A-Za-z0-9._-]{0,89}")
 MAIN_VARIABLE = "MESSENGER_TRANSPORT_DSN"
 FAILURE_VARIABLE = "MESSENGER_FAILURE_TRANSPORT_DSN"

@@ -1,1 +1,1 @@
-"""Engines, tables and transactions. The only package that knows one database from another."""
+"""Engines, tables and transactions. What differs between databases belongs here."""

@@ -23,6 +23,7 @@ from shop.db.error_codes import is_read_only
 _PING_WAIT = 5.0
 # A connection that was used within this time has not been dropped in silence, as by a firewall.
 _TRUSTED_FOR = 1.0
+# Within this time a pool does not even look at its socket, as a busy job would pay for each look.
 _JUST_USED = 0.02
 _LAST_LENT = "shop.last_lent"
 _looked_after: WeakSet[sa.Engine] = WeakSet()

@@ -78,7 +78,10 @@ class Listener:
         patience.set(BACKGROUND_PATIENCE)
         while not self._is_stopping.is_set():
             # The worker's other connections meet the same outage, and log it.
-            with suppress(Exception), closing(self._connect()) as driver:
+            with (
+                suppress(Exception),
+                closing(open_connection(self._engine, "AUTOCOMMIT")) as driver,
+            ):
                 with Deadline(driver, BACKGROUND_PATIENCE):
                     # A LISTEN would stay on a connection that the pooler lends to others.
                     if is_behind_a_pooler(driver):
@@ -86,9 +89,6 @@ class Listener:
                     driver.execute(f"LISTEN {CHANNEL}")
                 self._hear({driver.fileno(): partial(_read_notifications, driver.pgconn)})
             self._is_stopping.wait(_CONNECT_AGAIN_AFTER)
-
-    def _connect(self) -> Any:
-        return open_connection(self._engine, "AUTOCOMMIT")
 
 
 def _read_socket(line: socket.socket, topic: str) -> list[str]:

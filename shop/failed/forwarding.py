@@ -48,7 +48,7 @@ def count_unforwarded(runtime: Runtime) -> int:
 
 def _forward(runtime: Runtime, number: int) -> bool:
     # With no lease, a slow second worker would bring back a job that was replayed meanwhile.
-    lease = lease_on(runtime.database, number, runtime.queues.named("async").terms)
+    lease = lease_on(runtime.database, number, runtime.lease_terms)
     if not lease.acquire():
         return False
     is_copied = False

@@ -121,7 +121,7 @@ def _lane_if_known(runtime: Runtime, job: AllowedJob) -> dict[str, Any]:
 
 def _run_again(runtime: Runtime, number: int, mark: str) -> Replay:
     """The row stays until the job has succeeded. A lease keeps a second replay off it."""
-    database, terms = runtime.failure_database, runtime.queues.named("async").terms
+    database, terms = runtime.failure_database, runtime.lease_terms
     lease = lease_on(database, number, terms)
     if not lease.acquire():
         return Replay.GONE

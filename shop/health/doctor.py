@@ -13,6 +13,7 @@ from shop.actors.mail.settings import describe_mailer, is_null_mailer, usable_ma
 from shop.actors.mail.troubles import MAILING_MAIL, ORDER_MAIL
 from shop.actors.notify.channels import checked_urls
 from shop.brokers.codec import actor_named_in
+from shop.brokers.dsn import SCHEDULER
 from shop.brokers.sql.counting import stored_bodies
 from shop.db import switches
 from shop.db.deadlines import waiting_at_most
@@ -125,8 +126,8 @@ def _scheduler(runtime: Runtime, max_wait: float) -> Iterator[Finding]:
         has_run = connection.scalar(
             select(tasks.c.name).where(tasks.c.last_run_at > now() - max_wait).limit(1)
         )
-        has_stopped = was_served(connection, "scheduler", 7 * 86400) and not (
-            has_run or was_served(connection, "scheduler", max_wait)
+        has_stopped = was_served(connection, SCHEDULER, 7 * 86400) and not (
+            has_run or was_served(connection, SCHEDULER, max_wait)
         )
     if (has_stopped or not has_started) and any(
         task.trigger for task in tasks_of(runtime).values()
@@ -157,7 +158,7 @@ def _workers(runtime: Runtime, stats: Stats) -> Iterator[Finding]:
         if not worker.queues:
             continue
         name, (threads, pool, _) = worker.name, worker.report
-        if pool is not None and pool < threads and worker.queues != "scheduler":
+        if pool is not None and pool < threads and worker.queues != SCHEDULER:
             yield warning("small-pool", worker=name, threads=threads, pool=pool)
         pairs = [
             ("release", worker.code_release, here.code_release),

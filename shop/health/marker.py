@@ -1,5 +1,6 @@
 """A file that says when an alert was last sent, for the time that the database cannot."""
 
+import fcntl
 import time
 from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager, suppress
@@ -45,10 +46,7 @@ class Marker:
     @contextmanager
     def _alone(self) -> Iterator[None]:
         with ExitStack() as stack:
-            with suppress(OSError, ImportError):
-                # Not at the top: a web process on Windows imports this file, and has no fcntl.
-                import fcntl
-
+            with suppress(OSError):
                 self._file.parent.mkdir(parents=True, exist_ok=True)
                 lock = stack.enter_context(self._file.with_name(".alert-lock").open("a"))
                 fcntl.flock(lock, fcntl.LOCK_EX)

@@ -18,6 +18,7 @@ from shop.brokers.queues import Queues
 from shop.config import CATALOG, Config
 from shop.db import schema
 from shop.db.database import Database
+from shop.db.leases import LeaseTerms
 from shop.db.urls import identity_of, parse_url
 from shop.errors import ConfigurationError, WrongName, unknown_name
 from shop.jobs import registry
@@ -112,6 +113,11 @@ class Runtime:
     @cached_property
     def queues(self) -> Queues:
         return Queues(self.config, self.database)
+
+    @property
+    def lease_terms(self) -> LeaseTerms:
+        """For a lease on anything but a job, such as a task or a replay."""
+        return self.queues.named(MAIN).terms
 
     @cached_property
     def host_middleware(self) -> HostMiddleware:

@@ -97,7 +97,7 @@ def seconds_until_due(
 
 
 def run_task(runtime: Runtime, task: Task, *, only_if_due: bool, reset: bool = True) -> Result:
-    terms = runtime.queues.named("async").terms
+    terms = runtime.lease_terms
     lease = RowLease(runtime.database, tasks, _c.name == task.name, terms)
     starting = False
 

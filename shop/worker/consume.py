@@ -11,7 +11,7 @@ from dataclasses import asdict
 import psutil
 
 from shop.actors.mail.settings import describe_mailer, is_null_mailer
-from shop.brokers.dsn import MAIN, MAIN_VARIABLE, Queue
+from shop.brokers.dsn import MAIN_VARIABLE, SCHEDULER, Queue
 from shop.db.connections import replace_closed_connections, replace_read_only_connections
 from shop.db.deadlines import BACKGROUND_PATIENCE, waiting_at_most
 from shop.db.leases import heartbeat
@@ -41,7 +41,6 @@ from shop.worker.trouble import Trouble
 
 log = logging.getLogger("shop.worker")
 
-SCHEDULER = "scheduler"
 # How long running jobs may go on once the parent of `--processes` has been killed.
 _ORPHAN_WAIT = 3.0
 _YOUNG_OBJECTS = 20_000
@@ -137,7 +136,7 @@ class Worker:
             port = self._options.health_port or 0
             return serve_health(self._options.health_host, port, self._find_problem)
         # By then it has lost its jobs anyway.
-        seconds = self._runtime.queues.named(MAIN).terms.timeout
+        seconds = self._runtime.lease_terms.timeout
 
         def beat() -> None:
             if not self._find_problem():

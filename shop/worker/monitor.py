@@ -62,7 +62,7 @@ class Monitor:
             **current_setup(runtime)._asdict(),
         )
         self._pool = min(filter(None, map(capacity_of, runtime.engines())), default=None)
-        self._alive_for = min(20, runtime.queues.named("async").terms.timeout)
+        self._alive_for = min(20, runtime.lease_terms.timeout)
         self._next_sign_at = 0.0
         self._unwritten: Totals | None = None
         self._signing = threading.Lock()

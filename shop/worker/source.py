@@ -97,7 +97,7 @@ class Source(threading.Thread):
         self, claims: Sequence[Claim], queue: Queue, asked_at: float
     ) -> list[Delivery]:
         moment = time.monotonic()
-        # An answer that took half a lease to come may be about jobs that are no longer ours.
+        # An answer that took most of a lease to come may be about jobs that are no longer ours.
         start_by = min(moment + _START_WITHIN, asked_at + queue.terms.length * 0.75)
         return [Delivery(claim, queue, self.report, moment, start_by) for claim in claims]
 

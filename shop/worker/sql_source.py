@@ -149,7 +149,7 @@ class SqlSource(Source):
             return
         if signalled := self.collect_signals():
             self._expect_jobs(signalled)
-        # A signal spares the poll, unless signals come so thickly that there would be none.
+        # A signal puts the poll off, but only briefly: a stream of signals must not starve it.
         if time.monotonic() >= self._next_poll_at + (SECOND_LOOK if signalled else 0):
             self._poll()
         for feed, due in self._due.items():

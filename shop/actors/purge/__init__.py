@@ -3,8 +3,8 @@
 import sqlalchemy as sa
 
 from shop.actors.mailings.jobs import QUEUE as MAILING_QUEUE
-from shop.actors.mailings.records import PENDING, QUEUED, delete_mailing
-from shop.actors.transfers.retention import DAY, purge_transfers
+from shop.actors.mailings.records import PENDING, QUEUED, SENDING, delete_mailing
+from shop.actors.transfers.retention import purge_transfers
 from shop.db.actor_minutes import purge_minutes
 from shop.db.dialects import now
 from shop.db.presence import purge_presence
@@ -21,6 +21,7 @@ from shop.db.tables import (
 from shop.failed import removal
 from shop.failed.subjects import subjects_kept, subjects_waiting
 from shop.jobs.runtime import Runtime, current_runtime
+from shop.records.store import DAY
 from shop.schedule.status import forget_old_failures
 from shop.schedule.tasks import recurring
 from shop.steering.purge import purge_records
@@ -80,7 +81,7 @@ def _purge_mailings(runtime: Runtime) -> None:
     is_over = age > 30 * DAY
     # With its queue empty no mail will come, whatever the first release left in its rows.
     if _has_jobs(runtime, MAILING_QUEUE):
-        is_over &= ~waits | (state != "sending")
+        is_over &= ~waits | (state != SENDING)
     with runtime.database.read() as connection:
         query = sa.select(mailings.c.id).where(is_over | ((state == "preparing") & (age > DAY)))
         ids = list(connection.scalars(query))

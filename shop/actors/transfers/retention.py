@@ -14,8 +14,8 @@ from shop.db.dialects import now
 from shop.db.tables import transfers
 from shop.failed.subjects import subjects_kept, subjects_waiting
 from shop.jobs.runtime import Runtime
+from shop.records.store import DAY
 
-DAY = 86400
 _c = transfers.c
 
 

@@ -58,7 +58,7 @@ def perform(runtime: Runtime, transfer_id: int, watcher: Watcher | None = None) 
         if _record_failure(runtime, transfer_id, lease, error):
             raise
     finally:
-        _drop_upload(runtime, transfer_id)
+        _drop_upload(transfer_id)
 
 
 def _start_unless_over(row: sa.Row[Any]) -> dict[str, Any] | None:
@@ -101,7 +101,7 @@ def _record_failure(
     return runtime.database.atomically(write)
 
 
-def _drop_upload(runtime: Runtime, transfer_id: int) -> None:
+def _drop_upload(transfer_id: int) -> None:
     transfer = records.find_transfer(transfer_id)
     if transfer is None or transfer.direction != IMPORT or transfer.file is None:
         return

@@ -28,7 +28,7 @@ class Flow:
     unique: bool = False
     rate: Rate | None = None
     concurrency: int | None = None
-    # With `unique_for`, each equal job is dropped at its own turn, and stands for no other.
+    # For `unique_for`. It only makes the actor's jobs wait in a lane, with their key.
     drops_repeats: bool = False
     in_order: bool = False
     # The rate and the concurrency hold for each `limit_key` apart.

@@ -164,7 +164,7 @@ def collapse(connection: sa.Connection, claims: list[Claim], flow: Flow) -> list
         ):
             continue
         absorbed.append(row_id)
-        # Or a job that always fails, and is sent again and again, would never be a failed job.
+        # It inherits the attempts: otherwise one that is sent often could fail for ever, unseen.
         if attempts > kept.attempts or crashes > kept.crashes:
             kept.attempts, kept.crashes = max(attempts, kept.attempts), max(crashes, kept.crashes)
             change = update_by_id(jobs).where(jobs.c.id == kept.row_id)
