@@ -19,6 +19,10 @@ _forkserver.set_forkserver_preload(
 )
 
 
+# A command that runs inside a test's own process puts a guard on `start`, which is not for these.
+_start = _forkserver.Process.start
+
+
 def _become_the_command(arguments, folder, environment, log):
     os.chdir(folder)
     os.environ.clear()
@@ -40,7 +44,7 @@ class Forked:
         self._process = _forkserver.Process(
             target=_become_the_command, args=(arguments, folder, environment, log)
         )
-        self._process.start()
+        _start(self._process)
         self.pid = self._process.pid
 
     def poll(self):
