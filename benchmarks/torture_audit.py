@@ -1,5 +1,6 @@
 """Holding the ledger that the jobs wrote against what was committed, and against the faults."""
 
+import math
 from collections import Counter, defaultdict
 from itertools import pairwise
 from typing import NamedTuple
@@ -46,12 +47,7 @@ def audit(site, faults, replayed, unreadable):
 
     def met_a_fault(run):
         end = min((at for at in ends[run["key"], run["process"]] if at >= run["at"]), default=None)
-        return any(
-            fault.process in (None, run["process"])
-            and fault.ended >= run["at"] - UNSETTLED
-            and (end is None or fault.began <= end + UNSETTLED)
-            for fault in faults
-        )
+        return may_repeat(run["process"], run["at"], end, faults, site.backend == "sqlite")
 
     repeats, unexplained, replays_seen = 0, 0, 0
     for key, starts in runs.items():
@@ -93,6 +89,22 @@ def audit(site, faults, replayed, unreadable):
         "counted wrongly": _counted_wrongly(site),
     }
     return counts, {name: count for name, count in wrongs.items() if count}
+
+
+def may_repeat(process, began, ended, faults, has_one_writer):
+    """Whether a fault struck a run's process before its outcome was sure to be written."""
+    settled = math.inf if ended is None else ended + UNSETTLED
+    if has_one_writer:
+        # A worker may be frozen with SQLite's write lock. Then no other can acknowledge a job.
+        for freeze in (fault for fault in faults if fault.kind == "freeze"):
+            if freeze.began <= settled < freeze.ended + UNSETTLED:
+                settled = freeze.ended + UNSETTLED
+    return any(
+        fault.process in (None, process)
+        and fault.ended >= began - UNSETTLED
+        and fault.began <= settled
+        for fault in faults
+    )
 
 
 def _is_sound(failed_job):

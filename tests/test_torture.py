@@ -1,6 +1,7 @@
 import pytest
 
 from benchmarks.torture import SETTINGS, Torture
+from benchmarks.torture_audit import Fault, may_repeat
 from tests.support.servers import BACKENDS
 
 
@@ -14,3 +15,22 @@ def test_a_short_torture_run_loses_nothing(make_site, backend):
 def test_the_torture_run_fails_when_a_guarantee_is_removed(make_site):
     _, wrongs = Torture(make_site("sqlite", **SETTINGS), jobs=2000, seed=1, sabotage=True).run()
     assert wrongs["lost"]
+
+
+@pytest.mark.parametrize(
+    ("faults", "has_one_writer", "is_excused"),
+    [
+        ([Fault("kill", 1, 12, 12)], False, True),
+        ([Fault("kill", 2, 12, 12)], False, False),
+        ([Fault("kill", 1, 14, 14)], True, False),
+        ([Fault("freeze", 2, 10, 15)], True, False),
+        ([Fault("freeze", 2, 10, 15), Fault("kill", 1, 14, 14)], True, True),
+        ([Fault("freeze", 2, 10, 15), Fault("kill", 1, 14, 14)], False, False),
+        ([Fault("freeze", 2, 10, 15), Fault("kill", 1, 17, 17)], True, False),
+        ([Fault("freeze", 2, 13, 18), Fault("kill", 1, 14, 14)], True, False),
+    ],
+)
+def test_only_a_fault_before_the_acknowledgement_excuses_a_repeat(
+    faults, has_one_writer, is_excused
+):
+    assert may_repeat(1, 10, 11, faults, has_one_writer) == is_excused
