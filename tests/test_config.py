@@ -83,7 +83,11 @@ urls = st.builds(
 )
 
 
-@pytest.mark.parametrize("parse", [parse_dsn, parse_mailer, parse_url])
+@pytest.mark.parametrize(
+    "parse",
+    [parse_dsn, lambda text: parse_mailer(text, "MAILER_DSN"), parse_url],
+    ids=["queue", "mailer", "database"],
+)
 @given(text=urls)
 def test_any_url_gives_a_value_or_our_own_error(parse, text):
     try:

@@ -33,9 +33,11 @@ def private_engine(engine: sa.Engine, keeps_connections: bool) -> sa.Engine:
     def connect() -> Any:
         return open_connection(engine, "READ COMMITTED")
 
-    pool: sa.Pool = sa.NullPool(connect, dialect=engine.dialect)
+    common: dict[str, Any] = {"dialect": engine.dialect, "reset_on_return": None}
+    pool: sa.Pool = sa.NullPool(connect, **common)
     if keeps_connections:
-        pool = sa.QueuePool(connect, max_overflow=-1, use_lifo=True, dialect=engine.dialect)
+        pool = sa.QueuePool(connect, max_overflow=-1, use_lifo=True, **common)
+    sa.event.listen(pool, "reset", _roll_back_returned)
     options = {**engine.get_execution_options()}
     options.pop("isolation_level", None)
     # Parameters are customers' data, and would otherwise be quoted in every SQL error.
@@ -43,6 +45,13 @@ def private_engine(engine: sa.Engine, keeps_connections: bool) -> sa.Engine:
     own.update_execution_options(**options)
     replace_closed_connections(own)
     return own
+
+
+def _roll_back_returned(driver: Any, _record: Any, state: sa.PoolResetState) -> None:
+    """In place of the pool's own rollback, which would wait without limit for a silent server."""
+    if not state.transaction_was_reset:
+        with Deadline(driver, patience.get()):
+            driver.rollback()
 
 
 def open_connection(engine: sa.Engine, isolation: Any) -> Any:

@@ -132,7 +132,11 @@ class Database:
     @contextmanager
     def _borrowed(self) -> Iterator[Connection]:
         with self.connect() as connection, self.watching(connection):
-            yield connection
+            try:
+                yield connection
+            finally:
+                # Here, as the one that closing makes would wait without limit.
+                connection.rollback()
 
     @contextmanager
     def watching(self, connection: Connection) -> Iterator[None]:
@@ -152,8 +156,6 @@ class Database:
         self.require_schema()
         with self._borrowed() as connection:
             yield connection
-            # Here, as the one that closing makes would wait without limit.
-            connection.rollback()
 
     @contextmanager
     def write(self, lock_wait: float = LOCK_WAIT) -> Iterator[Connection]:

@@ -1,6 +1,7 @@
 """A database that answers but will not work, and connections that run short."""
 
 import secrets
+from concurrent.futures import ThreadPoolExecutor
 
 import pytest
 import sqlalchemy as sa
@@ -34,7 +35,6 @@ def site(request, make_site):
 
 @pytest.mark.parametrize("connection", ["new", "open", "the caller's"])
 def test_a_send_to_a_silent_database_raises_our_error(site, monkeypatch, connection):
-    monkeypatch.setattr(sending, "_PATIENCE", 1)
     with Proxy(site.settings[URL]) as proxy:
         site.configure(**{URL: proxy.url})
         with Session(site.runtime.database.engine) as session:
@@ -42,7 +42,11 @@ def test_a_send_to_a_silent_database_raises_our_error(site, monkeypatch, connect
             if connection != "new":
                 sender.send("before")
             proxy.silence()
-            with pytest.raises(shop.ShopError, match="no answer within"):
+            with (
+                monkeypatch.context() as patch,
+                pytest.raises(shop.ShopError, match="no answer within"),
+            ):
+                patch.setattr(sending, "_PATIENCE", 1)
                 sender.send("during")
         proxy.up()
         work.send("after")
@@ -69,6 +73,21 @@ def test_a_worker_whose_connections_vanish_goes_on_with_new_ones(site):
         work.send("after")
         site.wait_for(2, "end")
     assert "no answer within" in worker.log
+
+
+def test_a_connection_that_vanishes_after_its_commit_keeps_nobody_waiting(site):
+    def write():
+        with waiting_at_most(3), database.write() as connection:
+            connection.execute(sa.text("DELETE FROM shop_jobs"))
+
+    work.send("a")
+    with ThreadPoolExecutor() as threads, Proxy(site.settings[URL]) as proxy:
+        database = Database(parse_url(proxy.url))
+        database.require_schema()
+        # PyMySQL asks the server for a rollback as the connection goes back to its pool.
+        sa.event.listen(database._own, "reset", lambda *_: proxy.vanish(), insert=True)
+        threads.submit(write).result(30)
+    assert site.sql("SELECT count(*) FROM shop_jobs") == [(0,)]
 
 
 def test_a_read_only_spell_is_named_and_work_resumes_after_it(site):
