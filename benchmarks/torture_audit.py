@@ -37,13 +37,7 @@ def audit(site, faults, replayed, unreadable):
         int(job["description"]) for job in failed_jobs if job["actor"] == "torture.job"
     )
     retries = Counter(site.keys("retry"))
-    # A sender that dies between publishing a batch and deleting its rows leaves both.
-    last_batches = {sender: batch for batch, sender in sorted(senders.items())}
-    doubled = {
-        last_batches.get(fault.process)
-        for fault in faults
-        if site.runtime.queues.named("async").server
-    }
+    doubled = _forwarded_and_left(site)
 
     def met_a_fault(run):
         end = min((at for at in ends[run["key"], run["process"]] if at >= run["at"]), default=None)
@@ -53,7 +47,7 @@ def audit(site, faults, replayed, unreadable):
     for key, starts in runs.items():
         repeats += len(starts) - 1
         others = sum(not met_a_fault(earlier) for earlier, _ in pairwise(starts))
-        others = max(0, others - retries[key] - (key // BATCH in doubled))
+        others = max(0, others - retries[key] - doubled[key])
         if kind_of(key) == "refused":
             replays_seen += others
         else:
@@ -104,6 +98,21 @@ def may_repeat(process, began, ended, faults, has_one_writer):
         and fault.ended >= began - UNSETTLED
         and fault.began <= settled
         for fault in faults
+    )
+
+
+def _forwarded_and_left(site):
+    """A sender that is killed after publishing, or outlasts its lease, leaves the rows as well."""
+    lease = site.runtime.queues.named("async").terms.length
+    ends = site.ledger("forwarded")
+    return Counter(
+        key
+        for began in site.ledger("forward")
+        if not any(
+            end["process"] == began["process"] and 0 <= end["at"] - began["at"] < lease
+            for end in ends
+        )
+        for key in began["key"]
     )
 
 

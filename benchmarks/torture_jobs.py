@@ -1,5 +1,6 @@
 """The torture run's actor, and its sender."""
 
+import json
 import os
 import signal
 import time
@@ -9,6 +10,7 @@ import sqlalchemy as sa
 
 import shop
 from shop.brokers.sql import table
+from shop.jobs.runtime import current_runtime
 from tests.support.jobs import note
 
 BATCH = 200
@@ -76,6 +78,7 @@ def then(batch: int) -> None:
 
 def send(batches):
     """A batch's row says whether its transaction committed, and for which sender."""
+    _note_what_is_forwarded()
     with shop.transaction() as session:
         first = session.scalar(sa.text("SELECT count(*) FROM torture_batches"))
     for batch in range(first, batches):
@@ -88,10 +91,24 @@ def send(batches):
                 count.send(batch)
                 ordered.send(batch % 3, batch)
             time.sleep(0.02)
+        note("forwarded", batch)
         with shop.transaction() as session:
             job.send(keys[0], 0)
             session.rollback()
         time.sleep(0.06)
+
+
+def _note_what_is_forwarded():
+    """After a commit it passes the oldest rows on to the broker, which may be an earlier batch's."""
+    queues = current_runtime().queues
+    publish = queues._publish
+
+    def note_and_publish(queue, jobs):
+        sent = [json.loads(each.body) for each in jobs]
+        note("forward", [each["args"][0] for each in sent if each["actor_name"] == job.actor_name])
+        publish(queue, jobs)
+
+    queues._publish = note_and_publish
 
 
 if os.getenv("TORTURE_SABOTAGE"):
