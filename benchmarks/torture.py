@@ -19,7 +19,7 @@ from shop.failed.listing import Selection
 from shop.failed.replay import Replay, replay_jobs
 from tests.support.proxy import Proxy
 from tests.support.servers import BACKENDS, BROKERS
-from tests.support.site import REDELIVER_TIMEOUT, open_site
+from tests.support.site import REDELIVER_TIMEOUT, Site, open_site
 
 WORKERS = 4
 SETTINGS = {"SHOP_MODULES": "benchmarks.torture_jobs"}
@@ -171,6 +171,8 @@ def main():
     )
     parser.add_argument("--no-bad-day", action="store_true", help="leave the second half out")
     options = parser.parse_args()
+    # It starts hundreds of workers, whose imports would take most of the machine.
+    Site.forks_workers = True
     has_failed = False
     for backend in options.backends or BACKENDS:
         database = "postgresql" if backend in BROKERS else None

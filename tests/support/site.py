@@ -81,7 +81,7 @@ class ForkedProcess(_Logged, Forked):
 
 
 class Site:
-    # The tests turn it on. Benchmarks start their workers as users do.
+    # The tests and the torture run turn it on. Benchmarks start their workers as users do.
     forks_workers = False
 
     def __init__(self, folder, backend, settings):
