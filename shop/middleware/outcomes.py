@@ -65,7 +65,7 @@ def after_error(runtime: Runtime, delivery: Delivery, error: BaseException) -> O
     policy = RetryPolicy(waits, job.declared.retry_for)
     if isinstance(error, Snooze):
         return _snoozed(delivery, error, policy.seconds_to_snooze(error, tracker.seconds_trying()))
-    changes = _changes_after_a_failure(delivery)
+    changes = _reset_counts_if_further(delivery)
     count = delivery.claim.attempts + 1
     wait = policy.seconds_after(count, error, tracker.seconds_trying())
     facts = (delivery, count, summary_of(error))
@@ -85,7 +85,8 @@ def after_error(runtime: Runtime, delivery: Delivery, error: BaseException) -> O
     return Retry(wait, changes | {"attempts": count})
 
 
-def _changes_after_a_failure(delivery: Delivery) -> dict[str, Any]:
+def _reset_counts_if_further(delivery: Delivery) -> dict[str, Any]:
+    """Gives the changes to the job's row. One whose cursor has moved starts its counts afresh."""
     claim, tracker = delivery.claim, delivery.tracker
     if tracker and tracker.has_got_further:
         claim.attempts = claim.crashes = claim.cuts = 0
@@ -145,7 +146,7 @@ def _note_end(
 
 def cut_short(delivery: Delivery, is_still_running: bool) -> Outcome:
     """For a job that its worker could wait for no longer. That is no attempt and no crash."""
-    changes = _changes_after_a_failure(delivery)
+    changes = _reset_counts_if_further(delivery)
     cuts = delivery.claim.cuts + 1
     if cuts >= MAX_CUTS:
         _announce_failure(delivery, f"was cut short {cuts} times, and has failed")

@@ -36,7 +36,7 @@ class _SomeAreLost(Exception):
 
 
 def settle(database: Database, deliveries: Sequence[Delivery]) -> list[Delivery]:
-    """Gives those that must be settled later, as another transaction has their batch."""
+    """Gives those that must be settled later, as another transaction locks their `shop.batch`."""
     if all(each.is_done_with_no_dependants for each in deliveries):
         with suppress(_SomeAreLost):
             database.atomically(partial(_delete_all, deliveries), SHORT_LOCK_WAIT)
@@ -55,7 +55,7 @@ def give_up(delivery: Delivery) -> None:
 
 
 def _delete_all(deliveries: Sequence[Delivery], connection: Connection) -> None:
-    """The usual batch needs no look at its rows. But a count cannot say which rows were missing."""
+    """Usually the rows need no look. But a count cannot say which of them were missing."""
     if table.finish(connection, [each.claim for each in deliveries]) < len(deliveries):
         raise _SomeAreLost
     _write_records(connection, deliveries)

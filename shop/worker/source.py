@@ -62,7 +62,7 @@ class Source(threading.Thread):
             self._buffer.sweep()
             # Each on its own: an outcome that cannot be written must not stop the renewals.
             for step in self.steps():
-                self._attempt(step)
+                self._take_step(step)
             self._turn_began = None
             self._rest()
         self.close()
@@ -82,7 +82,7 @@ class Source(threading.Thread):
         self._awake.clear()
         self._urgent.clear()
 
-    def _attempt(self, step: Callable[[], None]) -> None:
+    def _take_step(self, step: Callable[[], None]) -> None:
         try:
             step()
         except Exception as error:
