@@ -100,6 +100,11 @@ def test_a_page_keeps_itself_current_with_its_selection_and_its_typing(office, p
     expect(page.get_by_label("Search")).to_have_value("half a wo")
     expect(page.get_by_label("Search")).to_be_focused()
 
+    page.get_by_role("checkbox", name="Work on second").focus()
+    fail_jobs(office, "third")
+    shows(page, "Work on third")
+    expect(page.get_by_role("checkbox", name="Work on second")).to_be_focused()
+
 
 def test_a_bulk_replay_asks_keeps_the_filter_and_shows_what_became_of_it(office, page):
     fail_jobs(office, "bowl 1", "bowl 2", "cup")
@@ -151,6 +156,8 @@ def test_every_page_fits_a_phone_in_french_and_can_be_tabbed_through(office, ope
     shows(page, "UTC")
     paths = page.locator("header nav a, .tabs a").evaluate_all("all => all.map(a => a.pathname)")
     assert len(paths) > 9
+    # A hidden page is not refreshed. A refresh would replace the controls that are being counted.
+    page.add_init_script("Object.defineProperty(document, 'hidden', {value: true})")
     for path in (*paths, "/admin/mailings/new", "/admin/mailings/people"):
         page.goto(path)
         assert page.evaluate("document.documentElement.scrollWidth") <= 360, path
