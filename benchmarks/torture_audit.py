@@ -6,6 +6,8 @@ from itertools import pairwise
 from typing import NamedTuple
 
 from benchmarks.torture_jobs import BATCH, STEPS, kind_of
+from shop.brokers.claims import REPLAY_PREFIX
+from tests.support.servers import BROKERS
 
 # How long after its end a job may still be unacknowledged, on a machine that is this busy.
 UNSETTLED = 1.5
@@ -36,6 +38,7 @@ def audit(site, faults, replayed, unreadable):
     failed = Counter(
         int(job["description"]) for job in failed_jobs if job["actor"] == "torture.job"
     )
+    never_replayed = _failed_and_never_replayed(site)
     retries = Counter(site.keys("retry"))
     doubled = _forwarded_and_left(site)
 
@@ -52,11 +55,20 @@ def audit(site, faults, replayed, unreadable):
             replays_seen += others
         else:
             unexplained += others
+    # A fault can leave a copy in a broker. If the first was replayed by then, both are listed.
+    listed_again = {
+        key
+        for key, rows in failed.items()
+        if site.backend in BROKERS
+        and 1 < rows <= 1 + doubled[key] + sum(map(met_a_fault, runs[key]))
+        and never_replayed[key] <= 1
+    }
     counts = {
         "committed": len(committed),
         "done": len(done),
         "failed": len(failed),
         "replayed": replayed,
+        "listed again": len(listed_again),
         "unreadable": unreadable,
         "repeats": repeats,
         **Counter(fault.kind for fault in faults),
@@ -68,7 +80,7 @@ def audit(site, faults, replayed, unreadable):
             for job in failed_jobs
             if _is_sound(job)
         ],
-        "failed twice": sum(count > 1 for count in failed.values()),
+        "failed twice": sum(rows > 1 for rows in failed.values()) - len(listed_again),
         "ran though rolled back": sum(
             run["sender"] != senders.get(key // BATCH)
             for key, starts in runs.items()
@@ -114,6 +126,11 @@ def _forwarded_and_left(site):
         )
         for key in began["key"]
     )
+
+
+def _failed_and_never_replayed(site):
+    rows = site.sql("SELECT description, origin FROM shop_failed_jobs WHERE actor = 'torture.job'")
+    return Counter(int(key) for key, origin in rows if not origin.startswith(REPLAY_PREFIX))
 
 
 def _is_sound(failed_job):

@@ -3,6 +3,7 @@ from concurrent.futures import ThreadPoolExecutor
 import pytest
 
 import shop
+from shop.brokers.claims import Outgoing
 from shop.failed.listing import Selection
 from shop.failed.replay import Replay, replay_jobs
 from tests.support.jobs import other, work
@@ -45,3 +46,18 @@ def test_a_later_commit_leaves_a_replayed_job_in_sql(site):
     with shop.transaction():
         work.send("later")
     assert site.sql("SELECT count(*) FROM shop_jobs WHERE origin LIKE 'replay-%'") == [(1,)]
+
+
+def test_a_copy_from_a_broker_is_listed_once_until_the_first_is_replayed(broker_site):
+    site, job = broker_site, work.send("copied", "refuse")
+    queues = site.runtime.queues
+
+    def failed_after_a_copy():
+        queues.send(queues.named("async"), [Outgoing(job.message_id, job.encode())])
+        site.drain()
+        return len(site.failed())
+
+    site.drain()
+    assert failed_after_a_copy() == 1
+    site.shop("failed", "replay", "--all", "--force")
+    assert failed_after_a_copy() == 2
