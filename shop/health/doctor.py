@@ -143,7 +143,7 @@ def _holds(runtime: Runtime) -> Iterator[Finding]:
             is_mail = actor in (ORDER_MAIL, MAILING_MAIL)
             if not is_mail and connection.scalar(select(jobs.c.id).filter_by(actor=actor).limit(1)):
                 yield warning("actor-held", actor=actor, seconds=max(0, round(until - moment)))
-        for actor, count, failed_job in blockages(connection):
+        for actor, count, failed_job in blockages(runtime, connection):
             if failed_job:
                 yield warning("key-held", actor=actor, count=count, job=failed_job)
             else:

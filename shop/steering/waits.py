@@ -39,11 +39,13 @@ def waits_for(runtime: Runtime, job_id: str) -> str | None:
     return "The end of a hold on its actor." if is_held else None
 
 
-def blockages(connection: sa.Connection) -> Iterator[Blockage]:
+def blockages(runtime: Runtime, connection: sa.Connection) -> Iterator[Blockage]:
     """It counts every blocked job, and so is for the doctor."""
     holder = jobs.alias("holder")
     has_failed = ~sa.exists().where(holder.c.job_id == _h.job_id)
     query = sa.select(_c.actor, sa.func.count(), sa.func.min(sa.case((has_failed, _h.job_id))))
     query = query.join_from(jobs, key_holders, _h.order_key == _c.order_key, isouter=True)
-    query = query.where(_c.order_key.is_not(None), _c.state == BEHIND).group_by(_c.actor)
+    # With the queues named, an index leads to the blocked jobs, and no other row is read.
+    row_names = [queue.row_name for queue in runtime.all_queues().values()]
+    query = query.where(_c.queue.in_(row_names), _c.state == BEHIND).group_by(_c.actor)
     return (Blockage(*row) for row in connection.execute(query).all())

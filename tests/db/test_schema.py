@@ -7,6 +7,7 @@ from shop.brokers.sql import table
 from shop.brokers.sql.polling import QueuePoller
 from shop.catalog.models import Base
 from shop.db import schema, tables
+from shop.steering.waits import blockages
 from tests.support.jobs import work
 from tests.support.site import ROOT
 
@@ -52,6 +53,17 @@ def test_the_claim_and_the_poll_stay_on_their_index_with_no_sort(sql_site):
         assert not any(slow in plan for slow in ("Sort", "filesort", "TEMP B-TREE", "Seq Scan")), (
             plan
         )
+
+
+def test_the_count_of_blocked_jobs_reads_no_other_row(sql_site):
+    work.send_many((str(number),) for number in range(3000))
+    explain = "EXPLAIN QUERY PLAN" if sql_site.backend == "sqlite" else "EXPLAIN"
+    asked = []
+    with sql_site.runtime.database.read() as connection:
+        sa.event.listen(connection, "before_cursor_execute", lambda *call: asked.append(call[2:4]))
+        assert list(blockages(sql_site.runtime, connection)) == []
+        sql, values = asked[-1]
+        assert table.INDEX in str(connection.exec_driver_sql(f"{explain} {sql}", values).all())
 
 
 def test_a_stale_holder_can_neither_finish_retry_nor_renew(sql_site):
