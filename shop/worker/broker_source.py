@@ -102,7 +102,10 @@ class BrokerSource(Source):
             self._settled(done)
 
     def _give_up_if_out_of_touch(self) -> None:
-        """After so long a silence another worker may have the jobs, and has the last word."""
+        """After so long a silence another worker may have the jobs, and has the last word.
+
+        Each step asks, since the process may have been frozen during the step before.
+        """
         silent_for = time.monotonic() - self._alive_at
         if (self._held or self._stranded) and silent_for > self._queue.terms.length * 0.75:
             self.close()
@@ -114,6 +117,7 @@ class BrokerSource(Source):
         self._buffer.settled(deliveries, self)
 
     def _move_to_table(self) -> None:
+        self._give_up_if_out_of_touch()
         long_ago = time.monotonic() - self._move_after
         live = [
             each
@@ -162,6 +166,7 @@ class BrokerSource(Source):
         if self._buffer.closed and self._subscription is None:
             return
         asked_at = time.monotonic()
+        self._give_up_if_out_of_touch()
         if self.collect_signals():
             self.come_back_in(SECOND_LOOK)
         with self._connected() as subscription:
