@@ -32,7 +32,7 @@ class Torture:
         self.random = random.Random(seed)
         self.faults, self.crashes = [], []
         self.replayed = self.unreadable = self.restarts = 0
-        self.settings = {"TORTURE_SABOTAGE": "1"} if sabotage else {}
+        self.settings = {"TORTURE_WORKER": "1", "TORTURE_SABOTAGE": "1" if sabotage else ""}
         self.proxies, self.workers, self.frozen = [], [], {}
 
     def run(self):

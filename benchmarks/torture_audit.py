@@ -40,7 +40,9 @@ def audit(site, faults, replayed, unreadable):
     )
     never_replayed = _failed_and_never_replayed(site)
     retries = Counter(site.keys("retry"))
-    doubled = _forwarded_and_left(site)
+    lease = site.runtime.queues.named("async").terms.length
+    late_rows = made_on_thawing(site.ledger("made a row"), faults, lease)
+    doubled = _forwarded_and_left(site, lease) + late_rows
 
     def met_a_fault(run):
         end = min((at for at in ends[run["key"], run["process"]] if at >= run["at"]), default=None)
@@ -71,6 +73,7 @@ def audit(site, faults, replayed, unreadable):
         "listed again": len(listed_again),
         "unreadable": unreadable,
         "repeats": repeats,
+        "rows made on thawing": late_rows.total(),
         **Counter(fault.kind for fault in faults),
     }
     wrongs = {
@@ -113,9 +116,21 @@ def may_repeat(process, began, ended, faults, has_one_writer):
     )
 
 
-def _forwarded_and_left(site):
+def made_on_thawing(rows, faults, lease):
+    """A worker that freezes as it makes a broker's job a row may bring it back after its end."""
+    thaws = defaultdict(list)
+    for fault in faults:
+        if fault.kind == "freeze" and fault.ended - fault.began > lease:
+            thaws[fault.process].append(fault.ended)
+    return Counter(
+        row["key"]
+        for row in rows
+        if any(abs(row["at"] - thaw) < UNSETTLED for thaw in thaws[row["process"]])
+    )
+
+
+def _forwarded_and_left(site, lease):
     """A sender that is killed after publishing, or outlasts its lease, leaves the rows as well."""
-    lease = site.runtime.queues.named("async").terms.length
     ends = site.ledger("forwarded")
     return Counter(
         key

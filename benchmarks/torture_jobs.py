@@ -9,7 +9,8 @@ from pathlib import Path
 import sqlalchemy as sa
 
 import shop
-from shop.brokers.sql import table
+from shop.brokers.codec import actor_named_in
+from shop.brokers.sql import adopting, table
 from shop.jobs.runtime import current_runtime
 from tests.support.jobs import note
 
@@ -110,6 +111,17 @@ def _note_what_is_forwarded():
 
     queues._publish = note_and_publish
 
+
+if os.getenv("TORTURE_WORKER"):
+    _take_in = adopting._take_in
+
+    def _take_in_and_note(connection, row_name, claim, lease):
+        row_id = _take_in(connection, row_name, claim, lease)
+        if actor_named_in(claim.body) == job.actor_name:
+            note("made a row", json.loads(claim.body)["args"][0])
+        return row_id
+
+    adopting._take_in = _take_in_and_note
 
 if os.getenv("TORTURE_SABOTAGE"):
     # Acknowledges before running, as a queue that delivers at most once does.

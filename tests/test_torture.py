@@ -1,7 +1,7 @@
 import pytest
 
 from benchmarks.torture import SETTINGS, Torture
-from benchmarks.torture_audit import Fault, may_repeat
+from benchmarks.torture_audit import Fault, made_on_thawing, may_repeat
 from tests.support.servers import BACKENDS
 
 
@@ -34,3 +34,10 @@ def test_only_a_fault_before_the_acknowledgement_excuses_a_repeat(
     faults, has_one_writer, is_excused
 ):
     assert may_repeat(1, 10, 11, faults, has_one_writer) == is_excused
+
+
+def test_only_a_row_that_a_long_frozen_worker_makes_as_it_thaws_excuses_a_repeat():
+    faults = [Fault("freeze", 1, 10, 15), Fault("freeze", 2, 14.5, 15)]
+    made = {"on thawing": (1, 15.1), "before": (1, 9.9), "later": (1, 17), "brief": (2, 15.1)}
+    rows = [{"key": key, "process": process, "at": at} for key, (process, at) in made.items()]
+    assert made_on_thawing(rows, faults, lease=2.4) == {"on thawing": 1}
