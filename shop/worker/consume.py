@@ -43,7 +43,8 @@ log = logging.getLogger("shop.worker")
 
 # How long running jobs may go on once the parent of `--processes` has been killed.
 _ORPHAN_WAIT = 3.0
-_YOUNG_OBJECTS = 20_000
+# No more, or a mailing's garbage piles up: at 20,000 its worker took 157 MB.
+_YOUNG_OBJECTS = 2000
 
 
 class Worker:
