@@ -5,73 +5,24 @@ server push a fixed number, and hoard them.
 """
 
 import os
-import queue as queues
-import ssl
-import threading
 import time
 from collections.abc import Callable, Iterator, Sequence
-from concurrent.futures import Future
-from contextlib import contextmanager, suppress
+from contextlib import contextmanager
 from typing import Any, TypeVar
 
 import pika
-from dramatiq.brokers.rabbitmq import RabbitmqBroker
 
+from shop.brokers.amqp import AmqpConnection, declare, disconnect, open_broker
 from shop.brokers.claims import Claim, Counts, Memory, Outgoing, origin_from
 from shop.brokers.codec import new_id
 from shop.brokers.dsn import Queue
 from shop.db.leases import new_token
-from shop.errors import ConfigurationError, Unavailable
+from shop.errors import Unavailable
 
 T = TypeVar("T")
 
 _DEADLINE = 8.0
-_IDLE_CONNECTION = 10.0
 _HEARTBEAT_GRAIN = 0.2
-
-
-def _open_broker(queue: Queue, heartbeat: int) -> Any:
-    server = queue.server
-    assert server
-    tls = None
-    if server.tls:
-        try:
-            context = ssl.create_default_context(cafile=server.ca_file)
-            if server.cert_file:
-                context.load_cert_chain(server.cert_file, server.key_file)
-        except OSError as error:
-            raise ConfigurationError(
-                f"A certificate file of {queue} is unusable: {error}"
-            ) from None
-        tls = pika.SSLOptions(context, server.host)
-    broker = RabbitmqBroker(
-        confirm_delivery=True,
-        middleware=[],
-        host=server.host,
-        port=server.port,
-        virtual_host=server.space,
-        credentials=pika.PlainCredentials(server.username or "guest", server.password or "guest"),
-        ssl_options=tls,
-        heartbeat=heartbeat,
-        socket_timeout=3,
-        stack_timeout=4,
-        blocked_connection_timeout=5,
-    )
-    return broker
-
-
-def _declare(broker: Any, name: str) -> int:
-    """Make sure of the queue, and count its waiting jobs. It has no dead-letter queue."""
-    try:
-        declared = broker.channel.queue_declare(name, durable=True)
-    except pika.exceptions.ChannelClosedByBroker as error:
-        # A quorum queue that was made by hand. Other differences, as a TTL, could lose jobs.
-        if "'x-queue-type'" not in error.reply_text:
-            raise
-        # Pika would raise that refusal again, at any later use of this connection.
-        _disconnect(broker)
-        declared = broker.channel.queue_declare(name, passive=True)
-    return int(declared.method.message_count)
 
 
 def _unavailable(queue: Queue, error: Exception) -> Unavailable:
@@ -88,72 +39,6 @@ def _unavailable(queue: Queue, error: Exception) -> Unavailable:
         # Its text may quote the message.
         cause = type(error).__name__
     return Unavailable(f"RabbitMQ at {queue.server} cannot be used: {cause[:300]}. {remedy}")
-
-
-def _disconnect(broker: Any) -> None:
-    with suppress(Exception):
-        del broker.connection
-
-
-class AmqpConnection:
-    """A process's one sending connection, kept by a thread of its own.
-
-    Pika waits without limit for a server that has gone silent, so callers wait
-    for this thread, with a deadline. It hangs up when idle, before a heartbeat
-    could be missed.
-    """
-
-    def __init__(self, queue: Queue) -> None:
-        self.process = os.getpid()
-        self._name = queue.stored_as
-        self._broker = _open_broker(queue, heartbeat=30)
-        # Looked up now, since gevent may have patched the module after it was imported.
-        self._calls: queues.Queue[tuple[Callable[[Any], Any], Future[Any]] | None] = queues.Queue()
-        self._connected = False
-        threading.Thread(target=self._serve, name="shop-rabbitmq", daemon=True).start()
-
-    def submit(self, work: Callable[[Any], T]) -> Future[T]:
-        future: Future[T] = Future()
-        self._calls.put((work, future))
-        return future
-
-    def abandon(self) -> None:
-        self._calls.put(None)
-
-    def _serve(self) -> None:
-        while True:
-            try:
-                call = self._calls.get(timeout=_IDLE_CONNECTION if self._connected else None)
-            except queues.Empty:
-                self._hang_up()
-                continue
-            if call is None:
-                return self._hang_up()
-            work, future = call
-            if future.set_running_or_notify_cancel():
-                try:
-                    future.set_result(self._attempt(work))
-                except Exception as error:
-                    self._hang_up()
-                    future.set_exception(error)
-
-    def _attempt(self, work: Callable[[Any], T]) -> T:
-        if self._connected:
-            try:
-                # Reads a closing that the server sent while we were not listening.
-                self._broker.connection.process_data_events(0)
-                return work(self._broker)
-            except (pika.exceptions.StreamLostError, pika.exceptions.UnroutableError):
-                self._hang_up()
-            except pika.exceptions.ConnectionClosedByBroker:
-                self._hang_up()
-        _declare(self._broker, self._name)
-        self._connected = True
-        return work(self._broker)
-
-    def _hang_up(self) -> None:
-        self._connected = False
-        _disconnect(self._broker)
 
 
 class RabbitTransport:
@@ -197,7 +82,7 @@ class RabbitTransport:
             pending.clear()
 
     def counts(self) -> Counts:
-        waiting = self._call(lambda broker: _declare(broker, self.queue.stored_as))
+        waiting = self._call(lambda broker: declare(broker, self.queue.stored_as))
         return Counts(waiting, 0, None, None if waiting else 0)
 
     def try_a_write(self) -> None:
@@ -219,11 +104,11 @@ class RabbitSubscription:
     def __init__(self, queue: Queue) -> None:
         self._queue, self._name = queue, queue.stored_as
         # The server drops a frozen worker after about two silent heartbeats.
-        self._broker = _open_broker(queue, heartbeat=max(1, min(20, int(queue.terms.timeout / 3))))
+        self._broker = open_broker(queue, heartbeat=max(1, min(20, int(queue.terms.timeout / 3))))
         self._unacknowledged: set[int] = set()
         self._taken_at = 0.0
         with self._reaching():
-            _declare(self._broker, self._name)
+            declare(self._broker, self._name)
             self._channel = self._broker.channel
 
     @contextmanager
@@ -287,4 +172,4 @@ class RabbitSubscription:
                 self._broker.connection.process_data_events(0)
 
     def close(self) -> None:
-        _disconnect(self._broker)
+        disconnect(self._broker)
