@@ -178,7 +178,7 @@ def _workers(runtime: Runtime, stats: Stats) -> Iterator[Finding]:
 
 
 def _unreadable_jobs(runtime: Runtime, most: int | None) -> Iterator[Finding]:
-    queues = {queue.row_name: queue for queue in runtime.all_queues().values()}
+    queues = runtime.queues_by_row_name()
     counts: Counter[tuple[str, str]] = Counter()
     with runtime.database.read() as connection:
         for row_name, body in stored_bodies(connection, most=most):

@@ -82,7 +82,7 @@ def gather_stats(
         serving = sum(worker.serves(queue.name) for worker, _ in workers)
         paused = queue.name in switches.paused
         counted.append(QueueStats(queue, counts, serving, paused, outages.get(queue.server)))
-    known = {queue.row_name for queue in runtime.all_queues().values()}
+    known = runtime.queues_by_row_name()
     strays = {name: each.waiting + each.delayed for name, each in rows.items() if name not in known}
     return Stats(counted, failed, workers, strays)
 

@@ -153,6 +153,10 @@ class Runtime:
         check_distinct(queues.values())
         return queues
 
+    def queues_by_row_name(self) -> dict[str, Queue]:
+        """Every queue, under the name that its rows have in `shop_jobs`."""
+        return {queue.row_name: queue for queue in self.all_queues().values()}
+
     def queues_named(self, names: Sequence[str], also_known: Sequence[str] = ()) -> list[Queue]:
         queues = self.all_queues()
         for name in names:

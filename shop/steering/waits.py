@@ -46,6 +46,6 @@ def blockages(runtime: Runtime, connection: sa.Connection) -> Iterator[Blockage]
     query = sa.select(_c.actor, sa.func.count(), sa.func.min(sa.case((has_failed, _h.job_id))))
     query = query.join_from(jobs, key_holders, _h.order_key == _c.order_key, isouter=True)
     # With the queues named, an index leads to the blocked jobs, and no other row is read.
-    row_names = [queue.row_name for queue in runtime.all_queues().values()]
+    row_names = list(runtime.queues_by_row_name())
     query = query.where(_c.queue.in_(row_names), _c.state == BEHIND).group_by(_c.actor)
     return (Blockage(*row) for row in connection.execute(query).all())
