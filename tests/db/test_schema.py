@@ -40,14 +40,18 @@ def test_a_host_that_leaves_the_catalog_out_gets_none_of_its_tables(make_site):
     assert "No export" in site.shop("export", "stock", "--output", "-", code=2).stderr
 
 
+def plan_of(connection, sql, values=()):
+    explain = "EXPLAIN QUERY PLAN" if connection.dialect.name == "sqlite" else "EXPLAIN"
+    return str(connection.exec_driver_sql(f"{explain} {sql}", values).all())
+
+
 def test_the_claim_and_the_poll_stay_on_their_index_with_no_sort(sql_site):
     work.send_many((str(number),) for number in range(3000))
-    explain = "EXPLAIN QUERY PLAN" if sql_site.backend == "sqlite" else "EXPLAIN"
     claim = table.DUE.params(row_name="async", lane_name="", count=100)
     for query in (claim, QueuePoller(["async"]).query):
         with sql_site.runtime.database.read() as connection:
             sql = query.compile(connection, compile_kwargs={"literal_binds": True})
-            plan = str(connection.exec_driver_sql(f"{explain} {sql}").all())
+            plan = plan_of(connection, sql)
 
         assert table.INDEX in plan
         assert not any(slow in plan for slow in ("Sort", "filesort", "TEMP B-TREE", "Seq Scan")), (
@@ -57,13 +61,11 @@ def test_the_claim_and_the_poll_stay_on_their_index_with_no_sort(sql_site):
 
 def test_the_count_of_blocked_jobs_reads_no_other_row(sql_site):
     work.send_many((str(number),) for number in range(3000))
-    explain = "EXPLAIN QUERY PLAN" if sql_site.backend == "sqlite" else "EXPLAIN"
     asked = []
     with sql_site.runtime.database.read() as connection:
         sa.event.listen(connection, "before_cursor_execute", lambda *call: asked.append(call[2:4]))
         assert list(blockages(sql_site.runtime, connection)) == []
-        sql, values = asked[-1]
-        assert table.INDEX in str(connection.exec_driver_sql(f"{explain} {sql}", values).all())
+        assert table.INDEX in plan_of(connection, *asked[-1])
 
 
 def test_a_stale_holder_can_neither_finish_retry_nor_renew(sql_site):
