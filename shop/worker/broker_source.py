@@ -30,9 +30,6 @@ _REMEMBERED = 2000
 
 
 class BrokerSource(Source):
-    # Longer than the table's, since each queue of a broker costs an idle worker a poll of its own.
-    longest_rest = 0.14
-
     def __init__(self, runtime: Runtime, queue: Queue, buffer: JobBuffer, rows: SqlSource) -> None:
         super().__init__(str(queue), buffer)
         self._database = runtime.worker_database

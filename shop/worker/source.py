@@ -21,7 +21,8 @@ from shop.worker.trouble import Trouble
 
 log = logging.getLogger("shop.worker")
 
-POLL = 0.1
+# Polls are most of what an idle worker costs. This is as rare as a start within 150 ms allows.
+POLL = 0.14
 # After a signal. It finds what the sender has committed since, and has not signalled.
 SECOND_LOOK = SIGNAL_INTERVAL * 1.2
 # How long a finished job waits for others to share its acknowledgement. With the
@@ -37,8 +38,6 @@ _LONGEST_TURN = 300.0
 
 
 class Source(threading.Thread):
-    longest_rest = POLL
-
     def __init__(self, name: str, buffer: JobBuffer) -> None:
         super().__init__(name=name, daemon=True)
         self._is_stopping = False
@@ -58,7 +57,7 @@ class Source(threading.Thread):
     def run(self) -> None:
         patience.set(BACKGROUND_PATIENCE)
         while not self._is_stopping:
-            self._turn_began, self._next_turn_in = time.monotonic(), self.longest_rest
+            self._turn_began, self._next_turn_in = time.monotonic(), POLL
             self._buffer.sweep()
             # Each on its own: an outcome that cannot be written must not stop the renewals.
             for step in self.steps():

@@ -19,10 +19,9 @@ from tests.support.site import wait_until
 pytestmark = pytest.mark.skipif(sys.platform != "linux", reason="abstract sockets need Linux")
 
 NO_POLLS = """
-from shop.worker import broker_source, buffer, source, sql_source
+from shop.worker import buffer, source, sql_source
 
-source.Source.longest_rest = broker_source.BrokerSource.longest_rest = 3600
-sql_source.POLL = buffer._QUIET_SECONDS = 3600
+source.POLL = sql_source.POLL = buffer._QUIET_SECONDS = 3600
 sql_source.SqlSource._poll_within = lambda *_: None
 """
 
