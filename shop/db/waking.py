@@ -10,7 +10,7 @@ import socket
 import sys
 import time
 from contextlib import suppress
-from functools import lru_cache
+from functools import cache, lru_cache, partial
 from typing import Any
 
 import sqlalchemy as sa
@@ -28,7 +28,6 @@ _PATIENCE = 1.0
 _REST_AFTER_FAILURE = 30.0
 
 
-@lru_cache(maxsize=256)
 def socket_names(url: sa.URL, topic: str) -> tuple[str, ...]:
     """Linux's abstract names need no file, and so no folder or user that both sides share."""
     digest = hashlib.sha256(ascii((identity_of(url), topic)).encode()).hexdigest()[:32]
@@ -44,6 +43,7 @@ def _notification(topic: str) -> sa.Select[Any]:
 class Waker:
     def __init__(self, database: Database) -> None:
         self._database = database
+        self._names_for = cache(partial(socket_names, database.engine.url))
         self._next_signal_at: dict[str, float] = {}
         self._notify_again_at = 0.0
 
@@ -64,11 +64,13 @@ class Waker:
 
     def _wake_here(self, topic: str) -> bool:
         was_heard = False
-        if names := socket_names(self._database.engine.url, topic):
+        if names := self._names_for(topic):
             with suppress(OSError), socket.socket(socket.AF_UNIX, socket.SOCK_DGRAM) as line:
                 # A frozen worker's socket fills up, and must not be waited for.
                 line.setblocking(False)
                 for name in names:
-                    with suppress(OSError):
+                    try:
                         was_heard = bool(line.sendto(b"!", name))
+                    except OSError:
+                        continue
         return was_heard
