@@ -39,6 +39,7 @@ from shop.jobs.runtime import Runtime, current_runtime, stand_ins
 log = logging.getLogger("shop.mail")
 
 _RECORDING_PATIENCE = 30
+_RECEIPTS = sa.select(mail_receipts.c.recipient).filter_by(mail_id=sa.bindparam("mail_id"))
 
 
 @dataclass(frozen=True)
@@ -146,8 +147,7 @@ def _digest(mail: PackedMail, recipient: str) -> str:
 
 def _receipts_of(runtime: Runtime, mail: PackedMail) -> set[str]:
     with runtime.database.read() as connection:
-        query = sa.select(mail_receipts.c.recipient).filter_by(mail_id=mail.id)
-        return set(connection.scalars(query))
+        return set(connection.scalars(_RECEIPTS, {"mail_id": mail.id}))
 
 
 def _record(

@@ -3,6 +3,8 @@
 import copy
 import re
 import time
+from collections.abc import Iterator
+from contextlib import contextmanager
 from dataclasses import dataclass
 from email import encoders, policy, utils
 from email.errors import MessageError
@@ -40,15 +42,25 @@ def pack(runtime: Runtime, message: object, mail_id: str, leaves_at: float = 0) 
         raise Refused(
             f"A mail is an EmailMessage or a flask_mail.Message, not {type(message).__name__}."
         )
-    try:
+    with _refusing_what_is_malformed():
         # A copy, so that the caller can send its own object again.
         ours = copy.deepcopy(message) if isinstance(message, EmailMessage) else converted(message)
-        return _pack(runtime, ours, mail_id, leaves_at)
+    return pack_in_place(runtime, ours, mail_id, leaves_at)
+
+
+@contextmanager
+def _refusing_what_is_malformed() -> Iterator[None]:
+    try:
+        yield
     except (MessageError, ValueError, IndexError, AttributeError) as error:
         raise Refused(f"The mail cannot be built: {error}") from error
 
 
-def _pack(runtime: Runtime, message: EmailMessage, mail_id: str, leaves_at: float) -> PackedMail:
+@_refusing_what_is_malformed()
+def pack_in_place(
+    runtime: Runtime, message: EmailMessage, mail_id: str, leaves_at: float = 0
+) -> PackedMail:
+    """For a message of our own making, which may be changed. Copying one is slow."""
     if not message["From"] and (default := default_sender(runtime)):
         del message["From"]
         message["From"] = one_line(default)

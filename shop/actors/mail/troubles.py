@@ -31,6 +31,9 @@ _FORGOTTEN_AFTER = 86400
 _LOOK_AGAIN = 60
 
 _c = mailer_troubles.c
+_TROUBLE = sa.select(
+    _c.reason, now() - _c.since, _c.tried_at + _c.wait - now(), _c.wait, _c.tried_at
+).where(_c.mailer == sa.bindparam("mailer"), _c.tried_at > now() - _FORGOTTEN_AFTER)
 
 
 class Trouble(NamedTuple):
@@ -43,9 +46,7 @@ class Trouble(NamedTuple):
 
 
 def find_trouble(connection: sa.Connection, mailer: str) -> Trouble | None:
-    times = (now() - _c.since, _c.tried_at + _c.wait - now(), _c.wait, _c.tried_at)
-    recent = (_c.mailer == mailer) & (_c.tried_at > now() - _FORGOTTEN_AFTER)
-    row = connection.execute(sa.select(_c.reason, *times).where(recent)).first()
+    row = connection.execute(_TROUBLE, {"mailer": mailer}).first()
     return row and Trouble(*row)
 
 

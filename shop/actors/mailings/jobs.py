@@ -15,7 +15,7 @@ import sqlalchemy as sa
 
 from shop.actors.mail.answers import NoSuchMailbox, ServerTrouble
 from shop.actors.mail.delivery import deliver_packed
-from shop.actors.mail.packing import PackedMail, pack
+from shop.actors.mail.packing import PackedMail, pack_in_place
 from shop.actors.mail.settings import mailer_flow, usable_mailer
 from shop.actors.mail.troubles import MAILING_MAIL
 from shop.actors.mailings import records
@@ -38,6 +38,16 @@ QUEUE = "mailing"
 _CHUNK_MAILS = 200
 _CHUNK_BYTES = 4 * 2**20
 _r = mailing_recipients.c
+_STATES_OF_A_MAIL = sa.select(
+    mailings.c.state,
+    mailings.c.reason,
+    _r.state,
+    sa.exists().where(suppressions.c.address_key == _r.address_key),
+).where(
+    mailings.c.id == sa.bindparam("mailing_id"),
+    _r.mailing_id == mailings.c.id,
+    _r.line == sa.bindparam("line"),
+)
 
 
 @contextmanager
@@ -94,7 +104,7 @@ def _queue_chunk(runtime: Runtime, mailing_id: int, chained: bool) -> bool:
             session.rollback()
             return False
         for line, reason in refused.items():
-            connection.execute(records.marking(mailing_id, line, records.FAILED, reason))
+            records.mark_recipient(connection, mailing_id, line, records.FAILED, reason)
         deliver.send_many((mailing_id, line, mail) for line, mail in mails.items())
         if chained:
             fan_out.send(mailing_id)
@@ -117,7 +127,7 @@ def _render(
         try:
             token = {TOKEN: signer.sign(key).decode()} if signer else {}
             message = templates.render(address, json.loads(variables) | token)
-            mails[line] = pack(runtime, message, new_id())
+            mails[line] = pack_in_place(runtime, message, new_id())
         except Refused as error:
             refused[line] = shown_reason(error)
             continue
@@ -133,19 +143,15 @@ def _render(
 )
 def deliver(mailing_id: int, line: int, mail: PackedMail) -> None:
     runtime = current_runtime()
-    is_suppressed = sa.exists().where(suppressions.c.address_key == _r.address_key)
-    query = sa.select(mailings.c.state, mailings.c.reason, _r.state, is_suppressed)
-    query = query.where(
-        mailings.c.id == mailing_id, _r.mailing_id == mailings.c.id, _r.line == line
-    )
     with runtime.database.read() as connection:
-        if (found := connection.execute(query).first()) is None:
+        ours = {"mailing_id": mailing_id, "line": line}
+        if (found := connection.execute(_STATES_OF_A_MAIL, ours).first()) is None:
             raise Refused(f"The mailing {mailing_id} no longer exists.")
     mailing_state, mailing_reason, state, has_left = found
 
     def mark(state: str, reason: str | None = None) -> Callable[[sa.Connection], object]:
-        return lambda connection: connection.execute(
-            records.marking(mailing_id, line, state, reason)
+        return lambda connection: records.mark_recipient(
+            connection, mailing_id, line, state, reason
         )
 
     if state in (records.SENT, records.CANCELLED):
@@ -178,9 +184,8 @@ def _mark_mailing(connection: sa.Connection, ids: Sequence[int], state: str, rea
 
 def _mark_recipient(connection: sa.Connection, ids: Sequence[int], state: str, reason: str) -> None:
     if len(ids) > 1:
-        news = (records.QUEUED, None) if state == WAITING else (state, reason)
-        change = records.marking(ids[0], ids[1], *news)
-        connection.execute(change.where(_r.state != records.CANCELLED))
+        news, why = (records.QUEUED, None) if state == WAITING else (state, reason)
+        records.mark_recipient(connection, ids[0], ids[1], news, why, unless=records.CANCELLED)
 
 
 fan_out.subject = deliver.subject = "mailing:{mailing_id}"

@@ -24,6 +24,12 @@ DECLINED_REASON = "The list does not say that this person agreed."
 DONE, HELD = "done", "held"
 
 _r = mailing_recipients.c
+_MARKING = sa.update(mailing_recipients).where(
+    _r.mailing_id == sa.bindparam("of_mailing"),
+    _r.line == sa.bindparam("on_line"),
+    _r.state != SENT,
+    _r.state != sa.bindparam("unless"),
+)
 
 
 @dataclass(frozen=True)
@@ -136,9 +142,17 @@ def mark_cancelled(connection: sa.Connection, mailing_id: int) -> int:
     return connection.execute(stopping).rowcount
 
 
-def marking(mailing_id: int, line: int, state: str, reason: str | None = None) -> sa.Update:
-    ours = (_r.mailing_id == mailing_id) & (_r.line == line) & (_r.state != SENT)
-    return sa.update(mailing_recipients).where(ours).values(state=state, reason=reason)
+def mark_recipient(
+    connection: sa.Connection,
+    mailing_id: int,
+    line: int,
+    state: str,
+    reason: str | None = None,
+    unless: str = SENT,
+) -> None:
+    """One whose mail was sent keeps that state, and so does one in the state `unless`."""
+    which = {"of_mailing": mailing_id, "on_line": line, "unless": unless}
+    connection.execute(_MARKING, which | {"state": state, "reason": reason})
 
 
 def delete_mailing(connection: sa.Connection, mailing_id: int) -> None:
