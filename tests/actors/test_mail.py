@@ -1,3 +1,4 @@
+import pickle
 import ssl
 from email.message import EmailMessage
 
@@ -6,6 +7,7 @@ import trustme
 from aiosmtpd.smtp import AuthResult
 
 import shop
+from shop.actors.mail.composing import assemble
 from shop.actors.mail.mailer import Mailer
 from shop.catalog import Customer, Order
 from tests.support.mocks import smtp_server
@@ -227,3 +229,9 @@ def test_a_notification_carries_its_channels_name_and_is_retried(site, web):
     log = site.worker("--limit", "2", "-v").finish()
     assert [post["message"] for post in web.posts] == ["Stock is low"] * 2
     assert "secret-token" not in log
+
+
+def test_mails_share_their_header_classes_and_can_still_be_pickled():
+    first, second = (assemble(TO, subject, "Text", "<p>Text</p>") for subject in "ab")
+    assert type(first["Subject"]) is type(second["Subject"])
+    assert pickle.loads(pickle.dumps(first))["To"].addresses[0].addr_spec == TO

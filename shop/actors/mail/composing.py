@@ -3,10 +3,12 @@
 import re
 from collections.abc import Mapping
 from contextlib import ExitStack
+from email import policy
 from email.errors import MessageError
-from email.headerregistry import Address
+from email.headerregistry import Address, BaseHeader, HeaderRegistry
 from email.message import EmailMessage
-from typing import Any
+from functools import lru_cache
+from typing import Any, cast
 
 from flask import has_request_context, render_template
 from jinja2 import TemplatesNotFound
@@ -16,6 +18,21 @@ from shop.errors import Refused
 from shop.jobs.flask_context import babel_of
 from shop.jobs.runner import in_job_context
 from shop.jobs.runtime import current_runtime
+
+
+class _HeaderClasses(HeaderRegistry):
+    """Python's own makes a class for every header, which is slow and leaves much garbage."""
+
+    def __getitem__(self, name: str) -> type[BaseHeader]:
+        return _header_class(name.lower())
+
+
+@lru_cache(maxsize=256)
+def _header_class(name: str) -> type[BaseHeader]:
+    return cast(HeaderRegistry, policy.default.header_factory)[name]
+
+
+_POLICY = policy.default.clone(header_factory=_HeaderClasses())
 
 
 def compose(
@@ -62,7 +79,7 @@ def compose(
 def assemble(
     to: str | tuple[str, str], subject: str, text: str | None, html: str | None
 ) -> EmailMessage:
-    message = EmailMessage()
+    message = EmailMessage(_POLICY)
     try:
         if isinstance(to, str):
             message["To"] = to.strip()
