@@ -2,7 +2,6 @@
 
 import math
 from collections import Counter, defaultdict
-from itertools import pairwise
 from typing import NamedTuple
 
 from benchmarks.torture_jobs import BATCH, STEPS, kind_of
@@ -21,59 +20,67 @@ class Fault(NamedTuple):
     ended: float
 
 
+class Runs:
+    """Every start of each job, and the causes that a repeat may have."""
+
+    def __init__(self, site, faults):
+        self.starts, self._ends = defaultdict(list), defaultdict(list)
+        for run in sorted(site.ledger(), key=lambda run: run["at"]):
+            self.starts[run["key"]].append(run)
+        for end in site.ledger("end") + site.ledger("retry"):
+            self._ends[end["key"], end["process"]].append(end["at"])
+        self._has_one_writer = site.backend == "sqlite"
+        self._faults = faults
+        self._retries = Counter(site.keys("retry"))
+        lease = site.runtime.queues.named("async").terms.length
+        self.late_rows = made_on_thawing(site.ledger("made a row"), faults, lease)
+        self._doubled = _forwarded_and_left(site, lease) + self.late_rows
+
+    def _met_a_fault(self, run):
+        ends = (at for at in self._ends[run["key"], run["process"]] if at >= run["at"])
+        ended = min(ends, default=None)
+        return may_repeat(run["process"], run["at"], ended, self._faults, self._has_one_writer)
+
+    def possible_copies(self, key):
+        return self._doubled[key] + sum(map(self._met_a_fault, self.starts[key]))
+
+    def unexplained(self, replayed):
+        """Only a job that is always refused was ever replayed."""
+        repeats = Counter()
+        for key, starts in self.starts.items():
+            unharmed = sum(not self._met_a_fault(earlier) for earlier in starts[:-1])
+            left = unharmed - self._retries[key] - self._doubled[key]
+            repeats[kind_of(key) == "refused"] += max(0, left)
+        return repeats[False] + max(0, repeats[True] - replayed)
+
+
 def audit(site, faults, replayed, unreadable):
     senders = dict(site.sql("SELECT batch, sender FROM torture_batches"))
     committed = {batch * BATCH + offset for batch in senders for offset in range(BATCH)}
     faults = faults + [
         Fault("crash", each["process"], each["at"], each["at"]) for each in site.ledger("suicide")
     ]
-    runs = defaultdict(list)
-    for run in sorted(site.ledger(), key=lambda run: run["at"]):
-        runs[run["key"]].append(run)
-    ends = defaultdict(list)
-    for end in site.ledger("end") + site.ledger("retry"):
-        ends[end["key"], end["process"]].append(end["at"])
+    runs = Runs(site, faults)
     done = {key for key in site.keys("end") if kind_of(key) != "refused"}
     failed_jobs = site.failed()
     failed = Counter(
         int(job["description"]) for job in failed_jobs if job["actor"] == "torture.job"
     )
     never_replayed = _failed_and_never_replayed(site)
-    retries = Counter(site.keys("retry"))
-    lease = site.runtime.queues.named("async").terms.length
-    late_rows = made_on_thawing(site.ledger("made a row"), faults, lease)
-    doubled = _forwarded_and_left(site, lease) + late_rows
-
-    def met_a_fault(run):
-        end = min((at for at in ends[run["key"], run["process"]] if at >= run["at"]), default=None)
-        return may_repeat(run["process"], run["at"], end, faults, site.backend == "sqlite")
-
-    repeats, unexplained, replays_seen = 0, 0, 0
-    for key, starts in runs.items():
-        repeats += len(starts) - 1
-        others = sum(not met_a_fault(earlier) for earlier, _ in pairwise(starts))
-        others = max(0, others - retries[key] - doubled[key])
-        if kind_of(key) == "refused":
-            replays_seen += others
-        else:
-            unexplained += others
-    # A fault can leave a copy in a broker. If the first was replayed by then, both are listed.
-    listed_again = {
-        key
+    listed_again = sum(
+        site.backend in BROKERS
+        and is_listed_again_for_a_copy(rows, never_replayed[key], runs.possible_copies(key))
         for key, rows in failed.items()
-        if site.backend in BROKERS
-        and 1 < rows <= 1 + doubled[key] + sum(map(met_a_fault, runs[key]))
-        and never_replayed[key] <= 1
-    }
+    )
     counts = {
         "committed": len(committed),
         "done": len(done),
         "failed": len(failed),
         "replayed": replayed,
-        "listed again": len(listed_again),
+        "listed again": listed_again,
         "unreadable": unreadable,
-        "repeats": repeats,
-        "rows made on thawing": late_rows.total(),
+        "repeats": sum(len(starts[1:]) for starts in runs.starts.values()),
+        "rows made on thawing": runs.late_rows.total(),
         **Counter(fault.kind for fault in faults),
     }
     wrongs = {
@@ -83,13 +90,13 @@ def audit(site, faults, replayed, unreadable):
             for job in failed_jobs
             if _is_sound(job)
         ],
-        "failed twice": sum(rows > 1 for rows in failed.values()) - len(listed_again),
+        "failed twice": sum(rows > 1 for rows in failed.values()) - listed_again,
         "ran though rolled back": sum(
             run["sender"] != senders.get(key // BATCH)
-            for key, starts in runs.items()
+            for key, starts in runs.starts.items()
             for run in starts
         ),
-        "repeated with no fault": unexplained + max(0, replays_seen - replayed),
+        "repeated with no fault": runs.unexplained(replayed),
         "unreadable and not kept once": abs(
             unreadable - sum(job["actor"] == "unknown" for job in failed_jobs)
         ),
@@ -98,6 +105,11 @@ def audit(site, faults, replayed, unreadable):
         "counted wrongly": _counted_wrongly(site),
     }
     return counts, {name: count for name, count in wrongs.items() if count}
+
+
+def is_listed_again_for_a_copy(rows, never_replayed, possible_copies):
+    """A fault can leave a copy in a broker. If the first was replayed by then, both are listed."""
+    return 1 < rows <= 1 + possible_copies and never_replayed <= 1
 
 
 def may_repeat(process, began, ended, faults, has_one_writer):

@@ -1,7 +1,7 @@
 import pytest
 
 from benchmarks.torture import SETTINGS, Torture
-from benchmarks.torture_audit import Fault, made_on_thawing, may_repeat
+from benchmarks.torture_audit import Fault, is_listed_again_for_a_copy, made_on_thawing, may_repeat
 from tests.support.servers import BACKENDS
 
 
@@ -41,3 +41,13 @@ def test_only_a_row_that_a_long_frozen_worker_makes_as_it_thaws_excuses_a_repeat
     made = {"on thawing": (1, 15.1), "before": (1, 9.9), "later": (1, 17), "brief": (2, 15.1)}
     rows = [{"key": key, "process": process, "at": at} for key, (process, at) in made.items()]
     assert made_on_thawing(rows, faults, lease=2.4) == {"on thawing": 1}
+
+
+@pytest.mark.parametrize(
+    ("rows", "never_replayed", "possible_copies", "is_excused"),
+    [(2, 1, 1, True), (1, 1, 1, False), (2, 1, 0, False), (2, 2, 1, False), (3, 1, 1, False)],
+)
+def test_only_a_copy_of_a_replayed_job_excuses_a_second_failed_row(
+    rows, never_replayed, possible_copies, is_excused
+):
+    assert is_listed_again_for_a_copy(rows, never_replayed, possible_copies) == is_excused
