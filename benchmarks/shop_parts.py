@@ -112,23 +112,22 @@ def mailings(figures, rounds):
             assert len(server.envelopes) == 800
     for count in (8000, 80_000):
         with bench_site("sqlite", MAILER_DSN="null://") as site:
-            peak = max(
-                _launch_mailing(site, count), *memory_until_exit(site.worker("--until-empty"))
-            )
+            figures.add("launch MB", count, value=_launch_mailing(site, count))
+            began, worker = time.perf_counter(), site.worker("--until-empty")
+            figures.add("mailing MB", count, value=max(memory_until_exit(worker)))
+            figures.add("mails", count, value=count / (time.perf_counter() - began))
             assert shop.mail.find_mailing(1).sent == count
-            figures.add("mailing MB", count, value=peak)
     figures.row(
         "Seconds for 800 mails of 200 ms, against one connection",
         ("mailing",),
         ("one connection",),
         under=0.167,
     )
-    figures.row(
-        "Peak MB for 80,000 recipients, against 8,000 (one round)",
-        ("mailing MB", 80_000),
-        ("mailing MB", 8000),
-        under=1.5,
-    )
+    figures.row("Mails/s that a worker builds and records (one round)", ("mails", 80_000))
+    figures.row("Worker's peak MB over 80,000 mails (one round)", ("mailing MB", 80_000), under=100)
+    for who, name in (("Worker", "mailing MB"), ("Launch", "launch MB")):
+        label = f"{who}'s peak MB for 80,000 recipients, against 8,000 (one round)"
+        figures.row(label, (name, 80_000), (name, 8000), under=1.5)
 
 
 def finding(figures, rounds):
