@@ -98,7 +98,9 @@ def read_only(url):
             run(f"ALTER DATABASE {url.database} SET default_transaction_read_only = on")
             others = "datname = current_database() AND pid <> pg_backend_pid()"
             run(f"SELECT pg_terminate_backend(pid, 5000) FROM pg_stat_activity WHERE {others}")
-            undo = [f"ALTER DATABASE {url.database} RESET default_transaction_read_only"]
+            # Outside a transaction, a pooler would lend this connection, which can still write.
+            run("BEGIN")
+            undo = ["COMMIT", f"ALTER DATABASE {url.database} RESET default_transaction_read_only"]
         else:
             # MySQL's own switch is for the whole server. These give the same error.
             undo = []
