@@ -13,6 +13,7 @@ from typing import TypeVar
 import dramatiq
 
 from shop.config import CATALOG
+from shop.db.switches import Switches
 from shop.errors import ConfigurationError
 from shop.jobs import registry
 from shop.jobs.declaration import DeclaredActor
@@ -75,8 +76,8 @@ class Modules:
             self._owners[python_module] = max(owners, key=len, default=None)
         return self._owners[python_module]
 
-    def is_on(self, name: str) -> bool:
-        return name not in self._switch_cache.current().modules_off
+    def is_on(self, name: str, switches: Switches | None = None) -> bool:
+        return name not in (switches or self._switch_cache.current()).modules_off
 
     def applies(self, python_module: str) -> bool:
         """Whether what that file declares counts here: the core's, the host's, or a module's."""
@@ -96,10 +97,12 @@ class Modules:
             or actor_name in self._allowed
         )
 
-    def refusal(self, actor_name: str, python_module: str) -> str | None:
+    def refusal(
+        self, actor_name: str, python_module: str, switches: Switches | None = None
+    ) -> str | None:
         """Why a queue may not carry this actor's jobs."""
         if owner := self.owner_of(python_module):
-            return None if self.is_on(owner) else f'its module "{owner}" is turned off'
+            return None if self.is_on(owner, switches) else f'its module "{owner}" is turned off'
         if self.lists(actor_name, python_module):
             return None
         return "its actor is neither in a module of SHOP_MODULES nor in SHOP_ALLOWED_ACTORS"

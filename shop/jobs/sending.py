@@ -15,6 +15,7 @@ from shop.brokers.claims import Outgoing
 from shop.brokers.queues import is_for_broker
 from shop.db.after_commit import after_commit
 from shop.db.deadlines import waiting_at_most
+from shop.db.switches import Switches
 from shop.errors import InvalidJob
 from shop.jobs.at_once import run_at_once
 from shop.jobs.cancelling import REPLACED_REASON, cancel_equals
@@ -55,20 +56,26 @@ class Sender:
             self._batch.check_owner(self._owner)
         self._hooks = runtime.host_middleware
         self._unannounced: list[tuple[Message[Any], int | None]] = []
-        if self._owner and self._queued and not (stand_ins or runtime.database.is_sqlite):
-            with waiting_at_most(_PATIENCE), joining(runtime.database, self._owner) as connection:
-                runtime.switch_cache.current(on=connection)
         self._check_allowed()
         self._flow = actor.flow_in(runtime) if self._queued else None
         self._is_kept = actor.keep_in(runtime.config) > 0
 
+    def _switches_by_the_callers_connection(self) -> Switches | None:
+        """So that a send in a transaction needs no second connection."""
+        runtime = self._runtime
+        if not (self._owner and self._queued) or stand_ins or runtime.database.is_sqlite:
+            return None
+        with waiting_at_most(_PATIENCE), joining(runtime.database, self._owner) as connection:
+            return runtime.switch_cache.current(on=connection)
+
     def _check_allowed(self) -> None:
         actor, modules = self._actor, self._runtime.modules
+        switches = self._switches_by_the_callers_connection()
         if self._queued:
             _ = self._runtime.checked_queues
         owner = modules.owner_of(actor.python_module)
         if (owner or self._queued) and (
-            why := modules.refusal(actor.actor_name, actor.python_module)
+            why := modules.refusal(actor.actor_name, actor.python_module, switches)
         ):
             if owner:
                 remedy = f"Run `shop module enable {owner}`"

@@ -120,7 +120,9 @@ def test_a_jobs_connection_that_stayed_read_only_is_replaced(make_site):
     site.wait_for(2, "end")
 
 
-def test_a_send_that_was_given_a_connection_needs_no_other(site):
+def test_a_send_that_was_given_a_connection_needs_no_other(site, monkeypatch):
+    # As if the switches had gone stale in the middle of the send.
+    monkeypatch.setattr("shop.jobs.switch_cache.FRESH_FOR", 0)
     engine = sa.create_engine(parse_url(site.settings[URL]), pool_size=1, max_overflow=0)
     # Any connection but the first fails.
     allowed = iter([None])
