@@ -29,7 +29,14 @@ class Runs:
             self.starts[run["key"]].append(run)
         for end in site.ledger("end") + site.ledger("retry"):
             self._ends[end["key"], end["process"]].append(end["at"])
-        self._has_one_writer = site.backend == "sqlite"
+        self._lock_waits = defaultdict(list)
+        for wait in site.ledger("locked out"):
+            self._lock_waits[wait["process"]].append((wait["at"], wait["at"]))
+        # One that freezes in mid-commit can hold the others up inside SQLite, where they note nothing.
+        is_sqlite = site.backend == "sqlite"
+        self._shared_waits = [
+            (fault.began, fault.ended) for fault in faults if is_sqlite and fault.kind == "freeze"
+        ]
         self._faults = faults
         self._retries = Counter(site.keys("retry"))
         lease = site.runtime.queues.named("async").terms.length
@@ -39,7 +46,8 @@ class Runs:
     def _met_a_fault(self, run):
         ends = (at for at in self._ends[run["key"], run["process"]] if at >= run["at"])
         ended = min(ends, default=None)
-        return may_repeat(run["process"], run["at"], ended, self._faults, self._has_one_writer)
+        waits = self._lock_waits[run["process"]] + self._shared_waits
+        return may_repeat(run["process"], run["at"], ended, self._faults, waits)
 
     def possible_copies(self, key):
         return self._doubled[key] + sum(map(self._met_a_fault, self.starts[key]))
@@ -112,14 +120,13 @@ def is_listed_again_for_a_copy(rows, never_replayed, possible_copies):
     return 1 < rows <= 1 + possible_copies and never_replayed <= 1
 
 
-def may_repeat(process, began, ended, faults, has_one_writer):
+def may_repeat(process, began, ended, faults, lock_waits):
     """Whether a fault struck a run's process before its outcome was sure to be written."""
     settled = math.inf if ended is None else ended + UNSETTLED
-    if has_one_writer:
-        # A worker may be frozen with SQLite's write lock. Then no other can acknowledge a job.
-        for freeze in (fault for fault in faults if fault.kind == "freeze"):
-            if freeze.began <= settled < freeze.ended + UNSETTLED:
-                settled = freeze.ended + UNSETTLED
+    # No job can be acknowledged while another process holds SQLite's lock.
+    for since, until in sorted(lock_waits):
+        if since <= settled:
+            settled = max(settled, until + UNSETTLED)
     return any(
         fault.process in (None, process)
         and fault.ended >= began - UNSETTLED

@@ -11,11 +11,14 @@ import sqlalchemy as sa
 import shop
 from shop.brokers.codec import actor_named_in
 from shop.brokers.sql import adopting, table
+from shop.db import sqlite
 from shop.jobs.runtime import current_runtime
 from tests.support.jobs import note
 
 BATCH = 200
 STEPS = 10
+# For SQLite's lock. A worker that waits this long says so in the ledger.
+LONG_WAIT = 0.5
 
 
 def kind_of(key):
@@ -122,6 +125,19 @@ if os.getenv("TORTURE_WORKER"):
         return row_id
 
     adopting._take_in = _take_in_and_note
+    _try_to_begin, _refused_since = sqlite._try_to_begin, {}
+
+    def _try_to_begin_and_note(driver):
+        since = _refused_since.pop(driver, time.time())
+        if _try_to_begin(driver):
+            return True
+        if time.time() - since < LONG_WAIT:
+            _refused_since[driver] = since
+        else:
+            note("locked out", 0)
+        return False
+
+    sqlite._try_to_begin = _try_to_begin_and_note
 
 if os.getenv("TORTURE_SABOTAGE"):
     # Acknowledges before running, as a queue that delivers at most once does.

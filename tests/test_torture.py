@@ -18,22 +18,22 @@ def test_the_torture_run_fails_when_a_guarantee_is_removed(make_site):
 
 
 @pytest.mark.parametrize(
-    ("faults", "has_one_writer", "is_excused"),
+    ("fault", "lock_waits", "is_excused"),
     [
-        ([Fault("kill", 1, 12, 12)], False, True),
-        ([Fault("kill", 2, 12, 12)], False, False),
-        ([Fault("kill", 1, 14, 14)], True, False),
-        ([Fault("freeze", 2, 10, 15)], True, False),
-        ([Fault("freeze", 2, 10, 15), Fault("kill", 1, 14, 14)], True, True),
-        ([Fault("freeze", 2, 10, 15), Fault("kill", 1, 14, 14)], False, False),
-        ([Fault("freeze", 2, 10, 15), Fault("kill", 1, 17, 17)], True, False),
-        ([Fault("freeze", 2, 13, 18), Fault("kill", 1, 14, 14)], True, False),
+        (Fault("kill", 1, 12, 12), [], True),
+        (Fault("kill", 2, 12, 12), [], False),
+        (Fault("kill", 1, 14, 14), [], False),
+        (Fault("kill", 1, 14, 14), [(10, 15)], True),
+        (Fault("kill", 1, 17, 17), [(10, 15)], False),
+        (Fault("kill", 1, 14, 14), [(13, 18)], False),
+        (Fault("kill", 1, 14, 14), [(13, 13), (12, 12)], True),
+        (Fault("kill", 1, 14, 14), [(12, 12)], False),
+        (Fault("kill", 1, 12, 12), [(5, 5)], True),
+        (Fault("freeze", 2, 10, 15), [(10, 15)], False),
     ],
 )
-def test_only_a_fault_before_the_acknowledgement_excuses_a_repeat(
-    faults, has_one_writer, is_excused
-):
-    assert may_repeat(1, 10, 11, faults, has_one_writer) == is_excused
+def test_only_a_fault_before_the_acknowledgement_excuses_a_repeat(fault, lock_waits, is_excused):
+    assert may_repeat(1, 10, 11, [fault], lock_waits) == is_excused
 
 
 def test_only_a_row_that_a_long_frozen_worker_makes_as_it_thaws_excuses_a_repeat():
