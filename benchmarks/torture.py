@@ -32,7 +32,10 @@ class Torture:
         self.random = random.Random(seed)
         self.faults, self.crashes = [], []
         self.replayed = self.unreadable = self.restarts = 0
-        self.settings = {"TORTURE_WORKER": "1", "TORTURE_SABOTAGE": "1" if sabotage else ""}
+        modules = [SETTINGS["SHOP_MODULES"], "benchmarks.torture_probes"]
+        if sabotage:
+            modules.append("benchmarks.torture_sabotage")
+        self.settings = {"SHOP_MODULES": ",".join(modules)}
         self.proxies, self.workers, self.frozen = [], [], {}
 
     def run(self):

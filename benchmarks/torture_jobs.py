@@ -3,22 +3,20 @@
 import json
 import os
 import signal
+import threading
 import time
 from pathlib import Path
 
 import sqlalchemy as sa
 
 import shop
-from shop.brokers.codec import actor_named_in
-from shop.brokers.sql import adopting, table
-from shop.db import sqlite
 from shop.jobs.runtime import current_runtime
 from tests.support.jobs import note
 
 BATCH = 200
 STEPS = 10
-# For SQLite's lock. A worker that waits this long says so in the ledger.
-LONG_WAIT = 0.5
+# The worker's probes put each job's `started_at` here.
+this_thread = threading.local()
 
 
 def kind_of(key):
@@ -29,7 +27,7 @@ def kind_of(key):
 
 @shop.actor(actor_name="torture.job", describe="{key}")
 def job(key: int, sender: int) -> None:
-    note("start", key, sender=sender)
+    note("start", key, sender=sender, at=this_thread.started_at)
     time.sleep(key % 7 / 200)
     kind = kind_of(key)
     if kind == "killer":
@@ -113,40 +111,3 @@ def _note_what_is_forwarded():
         publish(queue, jobs)
 
     queues._publish = note_and_publish
-
-
-if os.getenv("TORTURE_WORKER"):
-    _take_in = adopting._take_in
-
-    def _take_in_and_note(connection, row_name, claim, lease):
-        row_id = _take_in(connection, row_name, claim, lease)
-        if actor_named_in(claim.body) == job.actor_name:
-            note("made a row", json.loads(claim.body)["args"][0])
-        return row_id
-
-    adopting._take_in = _take_in_and_note
-    _try_to_begin, _refused_since = sqlite._try_to_begin, {}
-
-    def _try_to_begin_and_note(driver):
-        since = _refused_since.pop(driver, time.time())
-        if _try_to_begin(driver):
-            return True
-        if time.time() - since < LONG_WAIT:
-            _refused_since[driver] = since
-        else:
-            note("locked out", 0)
-        return False
-
-    sqlite._try_to_begin = _try_to_begin_and_note
-
-if os.getenv("TORTURE_SABOTAGE"):
-    # Acknowledges before running, as a queue that delivers at most once does.
-    _claim = table.claim_due
-
-    def _claim_and_delete(connection, *arguments, **options):
-        claims = _claim(connection, *arguments, **options)
-        table.finish(connection, claims)
-        return claims
-
-    table.claim_due = _claim_and_delete
-    table.claim_in_one_trip = lambda *_: []

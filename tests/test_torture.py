@@ -12,9 +12,9 @@ def test_a_short_torture_run_loses_nothing(make_site, backend):
     assert wrongs == {} and counts["committed"] == 4000 and counts["kill"], wrongs
 
 
-def test_the_torture_run_fails_when_a_guarantee_is_removed(make_site):
-    _, wrongs = Torture(make_site("sqlite", **SETTINGS), jobs=2000, seed=1, sabotage=True).run()
-    assert wrongs["lost"]
+def test_the_torture_command_fails_when_a_guarantee_is_removed(site):
+    options = ["sqlite", "--jobs", "2000", "--sabotage", "--no-bad-day"]
+    assert "FAILED: {'lost': " in site.python("-m", "benchmarks.torture", *options).finish(1, 170)
 
 
 @pytest.mark.parametrize(
