@@ -47,10 +47,13 @@ from tests.support.ledger import SECRET, note, wait_for_file
 
 def wait_until(condition, seconds=90):
     give_up_at = time.monotonic() + seconds
-    while not (result := condition()):
+    while True:
+        work_before = time.thread_time()
+        if result := condition():
+            return result
         assert time.monotonic() < give_up_at, "The condition never came true."
-        time.sleep(0.03)
-    return result
+        # A costly condition must leave the processor to the workers that it waits for.
+        time.sleep(min(0.25, 0.03 + 5 * (time.thread_time() - work_before)))
 
 
 class _Logged:
