@@ -156,7 +156,8 @@ class Torture:
 
     def race_replays(self):
         newest = self.site.json("failed", "show", "--actor", "torture.job", "--max", 20)
-        ids = [job["id"] for job in newest if kind_of(int(job["description"])) == "refused"]
+        described = [job for job in newest if job["description"].isdigit()]
+        ids = [job["id"] for job in described if kind_of(int(job["description"])) == "refused"]
         with ThreadPoolExecutor(3) as pool:
             for outcomes in pool.map(
                 lambda _: replay_jobs(self.site.runtime, Selection(ids)), range(3)

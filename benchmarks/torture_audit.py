@@ -1,11 +1,14 @@
 """Holding the ledger that the jobs wrote against what was committed, and against the faults."""
 
+import json
 import math
 from collections import Counter, defaultdict
 from typing import NamedTuple
 
 from benchmarks.torture_jobs import BATCH, STEPS, kind_of
 from shop.brokers.claims import REPLAY_PREFIX
+from shop.failed.store import KILLED_REASON
+from shop.jobs.reasons import GENERIC_REASON
 from tests.support.servers import BROKERS
 
 # How long after its end a job may still be unacknowledged, on a machine that is this busy.
@@ -18,6 +21,14 @@ class Fault(NamedTuple):
     process: int | None
     began: float
     ended: float
+
+
+class FailedJob(NamedTuple):
+    actor: str
+    # None for every actor but "torture.job".
+    key: int | None
+    reason: str
+    origin: str
 
 
 class Runs:
@@ -70,11 +81,11 @@ def audit(site, faults, replayed, unreadable):
     ]
     runs = Runs(site, faults)
     done = {key for key in site.keys("end") if kind_of(key) != "refused"}
-    failed_jobs = site.failed()
-    failed = Counter(
-        int(job["description"]) for job in failed_jobs if job["actor"] == "torture.job"
+    failed_jobs = failed_jobs_in(site)
+    failed = Counter(job.key for job in failed_jobs if job.key is not None)
+    never_replayed = Counter(
+        job.key for job in failed_jobs if not job.origin.startswith(REPLAY_PREFIX)
     )
-    never_replayed = _failed_and_never_replayed(site)
     listed_again = sum(
         site.backend in BROKERS
         and is_listed_again_for_a_copy(rows, never_replayed[key], runs.possible_copies(key))
@@ -86,6 +97,9 @@ def audit(site, faults, replayed, unreadable):
         "failed": len(failed),
         "replayed": replayed,
         "listed again": listed_again,
+        "listed unread": len(
+            site.sql("SELECT id FROM shop_failed_jobs WHERE description = 'torture.job'")
+        ),
         "unreadable": unreadable,
         "repeats": sum(len(starts[1:]) for starts in runs.starts.values()),
         "rows made on thawing": runs.late_rows.total(),
@@ -93,11 +107,7 @@ def audit(site, faults, replayed, unreadable):
     }
     wrongs = {
         "lost": len(committed - done - failed.keys()),
-        "sound jobs failed": [
-            (job["actor"], job["description"], job["reason"])
-            for job in failed_jobs
-            if _is_sound(job)
-        ],
+        "sound jobs failed": [job for job in failed_jobs if not had_to_fail(job)],
         "failed twice": sum(rows > 1 for rows in failed.values()) - listed_again,
         "ran though rolled back": sum(
             run["sender"] != senders.get(key // BATCH)
@@ -106,7 +116,7 @@ def audit(site, faults, replayed, unreadable):
         ),
         "repeated with no fault": runs.unexplained(replayed),
         "unreadable and not kept once": abs(
-            unreadable - sum(job["actor"] == "unknown" for job in failed_jobs)
+            unreadable - sum(job.actor == "unknown" for job in failed_jobs)
         ),
         "out of order": _out_of_order(site, senders),
         "then not sent once, or early": _wrong_thens(site, senders),
@@ -162,15 +172,24 @@ def _forwarded_and_left(site, lease):
     )
 
 
-def _failed_and_never_replayed(site):
-    rows = site.sql("SELECT description, origin FROM shop_failed_jobs WHERE actor = 'torture.job'")
-    return Counter(int(key) for key, origin in rows if not origin.startswith(REPLAY_PREFIX))
+def failed_jobs_in(site):
+    """Keys come from bodies, as a killer that meets a fourth crash is listed with no description."""
+    rows = site.sql("SELECT actor, body, reason, origin FROM shop_failed_jobs")
+    return [
+        FailedJob(actor, _key_in(body) if actor == "torture.job" else None, reason, origin)
+        for actor, body, reason, origin in rows
+    ]
 
 
-def _is_sound(failed_job):
-    if failed_job["actor"] == "torture.job":
-        return kind_of(int(failed_job["description"])) not in ("killer", "refused")
-    return failed_job["actor"] != "unknown"
+def _key_in(body):
+    return json.loads(bytes(body))["args"][0]
+
+
+def had_to_fail(job):
+    if job.key is None:
+        return job.actor == "unknown"
+    reasons = {"killer": KILLED_REASON, "refused": GENERIC_REASON}
+    return job.reason == reasons.get(kind_of(job.key))
 
 
 def _counted_wrongly(site):

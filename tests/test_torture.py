@@ -1,7 +1,17 @@
 import pytest
 
 from benchmarks.torture import SETTINGS, Torture
-from benchmarks.torture_audit import Fault, is_listed_again_for_a_copy, made_on_thawing, may_repeat
+from benchmarks.torture_audit import (
+    FailedJob,
+    Fault,
+    failed_jobs_in,
+    had_to_fail,
+    is_listed_again_for_a_copy,
+    made_on_thawing,
+    may_repeat,
+)
+from shop.failed.store import KILLED_REASON
+from shop.jobs.reasons import GENERIC_REASON
 from tests.support.servers import BACKENDS
 
 
@@ -15,6 +25,29 @@ def test_a_short_torture_run_loses_nothing(make_site, backend):
 def test_the_torture_command_fails_when_a_guarantee_is_removed(site):
     options = ["sqlite", "--jobs", "2000", "--sabotage", "--no-bad-day"]
     assert "FAILED: {'lost': " in site.python("-m", "benchmarks.torture", *options).finish(1, 170)
+
+
+def test_the_audit_knows_a_killer_that_is_listed_with_no_description(make_site):
+    site = make_site("sqlite", **SETTINGS)
+    site.python("-c", "from benchmarks.torture_jobs import job; job.send(777, 0)").finish()
+    site.sql("UPDATE shop_jobs SET deaths = 4")
+    site.drain()
+    assert [job["description"] for job in site.failed()] == ["torture.job"]
+    assert [(job.key, had_to_fail(job)) for job in failed_jobs_in(site)] == [(777, True)]
+
+
+@pytest.mark.parametrize(
+    ("actor", "key", "reason", "is_expected"),
+    [
+        ("torture.job", 57, GENERIC_REASON, True),
+        ("torture.job", 57, KILLED_REASON, False),
+        ("torture.job", 777, "Unreadable job: it names another queue", False),
+        ("torture.job", 1, KILLED_REASON, False),
+        ("torture.count", None, GENERIC_REASON, False),
+    ],
+)
+def test_a_job_may_fail_only_for_the_fault_that_it_was_given(actor, key, reason, is_expected):
+    assert had_to_fail(FailedJob(actor, key, reason, origin="")) == is_expected
 
 
 @pytest.mark.parametrize(
