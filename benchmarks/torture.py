@@ -175,6 +175,8 @@ def main():
     )
     parser.add_argument("--no-bad-day", action="store_true", help="leave the second half out")
     options = parser.parse_args()
+    if unknown := set(options.backends) - set(BACKENDS):
+        parser.error(f"no back end is named {unknown.pop()}. Choose from {', '.join(BACKENDS)}.")
     # It starts hundreds of workers, whose imports would take most of the machine.
     Site.forks_workers = True
     has_failed = False

@@ -27,6 +27,11 @@ def test_the_torture_command_fails_when_a_guarantee_is_removed(site):
     assert "FAILED: {'lost': " in site.python("-m", "benchmarks.torture", *options).finish(1, 170)
 
 
+def test_the_torture_command_refuses_a_back_end_that_it_does_not_know(site):
+    options = ["mariadb", "--jobs", "200", "--no-bad-day"]
+    assert "no back end is named" in site.python("-m", "benchmarks.torture", *options).finish(2)
+
+
 def test_the_audit_knows_a_killer_that_is_listed_with_no_description(make_site):
     site = make_site("sqlite", **SETTINGS)
     site.python("-c", "from benchmarks.torture_jobs import job; job.send(777, 0)").finish()
