@@ -51,8 +51,10 @@ class Runs:
         self._faults = faults
         self._retries = Counter(site.keys("retry"))
         lease = site.runtime.queues.named("async").terms.length
-        self.late_rows = made_on_thawing(site.ledger("made a row"), faults, lease)
-        self._doubled = _forwarded_and_left(site, lease) + self.late_rows
+        rows = site.ledger("made a row")
+        self.late_rows = made_on_thawing(rows, faults, lease)
+        moved_twice = self.late_rows | made_again_after_a_fault(rows, faults)
+        self._doubled = _forwarded_and_left(site, lease) + moved_twice
 
     def _met_a_fault(self, run):
         ends = (at for at in self._ends[run["key"], run["process"]] if at >= run["at"])
@@ -156,6 +158,21 @@ def made_on_thawing(rows, faults, lease):
         for row in rows
         if any(abs(row["at"] - thaw) < UNSETTLED for thaw in thaws[row["process"]])
     )
+
+
+def made_again_after_a_fault(rows, faults):
+    """A fault between a row's commit and the broker's acknowledgement brings the job back."""
+    struck, again = set(), Counter()
+    for row in sorted(rows, key=lambda row: row["at"]):
+        if row["key"] in struck:
+            struck.remove(row["key"])
+            again[row["key"]] += 1
+        if any(
+            fault.process in (None, row["process"]) and 0 <= fault.began - row["at"] < UNSETTLED
+            for fault in faults
+        ):
+            struck.add(row["key"])
+    return again
 
 
 def _forwarded_and_left(site, lease):

@@ -7,6 +7,7 @@ from benchmarks.torture_audit import (
     failed_jobs_in,
     had_to_fail,
     is_listed_again_for_a_copy,
+    made_again_after_a_fault,
     made_on_thawing,
     may_repeat,
 )
@@ -79,6 +80,22 @@ def test_only_a_row_that_a_long_frozen_worker_makes_as_it_thaws_excuses_a_repeat
     made = {"on thawing": (1, 15.1), "before": (1, 9.9), "later": (1, 17), "brief": (2, 15.1)}
     rows = [{"key": key, "process": process, "at": at} for key, (process, at) in made.items()]
     assert made_on_thawing(rows, faults, lease=2.4) == {"on thawing": 1}
+
+
+@pytest.mark.parametrize(
+    ("fault", "made_at", "copies"),
+    [
+        (Fault("cut", None, 10.1, 10.1), [10, 13], 1),
+        (Fault("freeze", 1, 10.1, 15), [10, 13, 16], 1),
+        (Fault("cut", None, 10.1, 10.1), [10], 0),
+        (Fault("kill", 2, 10.1, 10.1), [10, 13], 0),
+        (Fault("kill", 1, 12, 12), [10, 13], 0),
+        (Fault("kill", 1, 9.9, 9.9), [10, 13], 0),
+    ],
+)
+def test_a_second_row_is_excused_only_by_a_fault_just_after_the_first(fault, made_at, copies):
+    rows = [{"key": 7, "process": 1, "at": at} for at in made_at]
+    assert made_again_after_a_fault(rows, [fault])[7] == copies
 
 
 @pytest.mark.parametrize(
