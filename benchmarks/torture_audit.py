@@ -161,14 +161,14 @@ def made_on_thawing(rows, faults, lease):
 
 
 def made_again_after_a_fault(rows, faults):
-    """A fault between a row's commit and the broker's acknowledgement brings the job back."""
+    """A fault as a job becomes a row can lose the acknowledgement, so that it is delivered again."""
     struck, again = set(), Counter()
     for row in sorted(rows, key=lambda row: row["at"]):
         if row["key"] in struck:
             struck.remove(row["key"])
             again[row["key"]] += 1
         if any(
-            fault.process in (None, row["process"]) and 0 <= fault.began - row["at"] < UNSETTLED
+            fault.process in (None, row["process"]) and abs(fault.began - row["at"]) < UNSETTLED
             for fault in faults
         ):
             struck.add(row["key"])

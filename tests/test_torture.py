@@ -90,10 +90,11 @@ def test_only_a_row_that_a_long_frozen_worker_makes_as_it_thaws_excuses_a_repeat
         (Fault("cut", None, 10.1, 10.1), [10], 0),
         (Fault("kill", 2, 10.1, 10.1), [10, 13], 0),
         (Fault("kill", 1, 12, 12), [10, 13], 0),
-        (Fault("kill", 1, 9.9, 9.9), [10, 13], 0),
+        (Fault("cut", None, 9.9, 9.9), [10, 13], 1),
+        (Fault("cut", None, 8, 8), [10, 13], 0),
     ],
 )
-def test_a_second_row_is_excused_only_by_a_fault_just_after_the_first(fault, made_at, copies):
+def test_a_second_row_is_excused_only_by_a_fault_close_to_the_first(fault, made_at, copies):
     rows = [{"key": 7, "process": 1, "at": at} for at in made_at]
     assert made_again_after_a_fault(rows, [fault])[7] == copies
 
