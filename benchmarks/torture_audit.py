@@ -1,11 +1,10 @@
 """Holding the ledger that the jobs wrote against what was committed, and against the faults."""
 
-import json
 import math
 from collections import Counter, defaultdict
 from typing import NamedTuple
 
-from benchmarks.torture_jobs import BATCH, STEPS, kind_of
+from benchmarks.torture_jobs import BATCH, STEPS, key_in, kind_of
 from shop.brokers.claims import REPLAY_PREFIX
 from shop.failed.store import KILLED_REASON
 from shop.jobs.reasons import GENERIC_REASON
@@ -21,6 +20,9 @@ class Fault(NamedTuple):
     process: int | None
     began: float
     ended: float
+
+    def touches(self, process):
+        return self.process in (None, process)
 
 
 class FailedJob(NamedTuple):
@@ -140,9 +142,7 @@ def may_repeat(process, began, ended, faults, lock_waits):
         if since <= settled:
             settled = max(settled, until + UNSETTLED)
     return any(
-        fault.process in (None, process)
-        and fault.ended >= began - UNSETTLED
-        and fault.began <= settled
+        fault.touches(process) and fault.ended >= began - UNSETTLED and fault.began <= settled
         for fault in faults
     )
 
@@ -168,7 +168,7 @@ def made_again_after_a_fault(rows, faults):
             struck.remove(row["key"])
             again[row["key"]] += 1
         if any(
-            fault.process in (None, row["process"]) and abs(fault.began - row["at"]) < UNSETTLED
+            fault.touches(row["process"]) and abs(fault.began - row["at"]) < UNSETTLED
             for fault in faults
         ):
             struck.add(row["key"])
@@ -193,13 +193,9 @@ def failed_jobs_in(site):
     """Keys come from bodies, as a killer that meets a fourth crash is listed with no description."""
     rows = site.sql("SELECT actor, body, reason, origin FROM shop_failed_jobs")
     return [
-        FailedJob(actor, _key_in(body) if actor == "torture.job" else None, reason, origin)
+        FailedJob(actor, key_in(bytes(body)), reason, origin)
         for actor, body, reason, origin in rows
     ]
-
-
-def _key_in(body):
-    return json.loads(bytes(body))["args"][0]
 
 
 def had_to_fail(job):

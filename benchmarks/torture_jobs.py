@@ -10,6 +10,7 @@ from pathlib import Path
 import sqlalchemy as sa
 
 import shop
+from shop.brokers.codec import actor_named_in
 from shop.jobs.runtime import current_runtime
 from tests.support.jobs import note
 
@@ -41,6 +42,11 @@ def job(key: int, sender: int) -> None:
         note("retry", key)
         raise ConnectionError
     note("end", key)
+
+
+def key_in(body):
+    """None for a body of any other actor than `job`."""
+    return json.loads(body)["args"][0] if actor_named_in(body) == job.actor_name else None
 
 
 @shop.actor(actor_name="torture.count", retry_delays=[0.1] * 3)
@@ -106,8 +112,8 @@ def _note_what_is_forwarded():
     publish = queues._publish
 
     def note_and_publish(queue, jobs):
-        sent = [json.loads(each.body) for each in jobs]
-        note("forward", [each["args"][0] for each in sent if each["actor_name"] == job.actor_name])
+        keys = [key_in(each.body) for each in jobs]
+        note("forward", [key for key in keys if key is not None])
         publish(queue, jobs)
 
     queues._publish = note_and_publish

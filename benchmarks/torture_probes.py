@@ -1,10 +1,8 @@
 """A module of the torture's workers alone. It notes what the audit cannot see from outside."""
 
-import json
 import time
 
-from benchmarks.torture_jobs import job, this_thread
-from shop.brokers.codec import actor_named_in
+from benchmarks.torture_jobs import key_in, this_thread
 from shop.brokers.sql import adopting
 from shop.db import sqlite
 from shop.worker import threads
@@ -24,8 +22,8 @@ def _attempt_with_its_time(runtime, delivery, conditions):
 
 def _take_in_and_note(connection, row_name, claim, lease):
     row_id = _take_in(connection, row_name, claim, lease)
-    if actor_named_in(claim.body) == job.actor_name:
-        note("made a row", json.loads(claim.body)["args"][0])
+    if (key := key_in(claim.body)) is not None:
+        note("made a row", key)
     return row_id
 
 
