@@ -7,7 +7,7 @@ QUICK_TESTS := tests/actors/transfers/test_reading.py tests/actors/transfers/tes
 	tests/host/test_sentry.py tests/test_config.py tests/test_extension.py
 
 .DEFAULT_GOAL := help
-.PHONY: help demo run consume test test-lowest lint bench torture
+.PHONY: help demo run consume test test-lowest lint bench simulate torture
 
 help: ## List these targets
 	@awk -F ':.*## ' '/^[a-z-]+:.*## / { printf "  make %-12s %s\n", $$1, $$2 }' Makefile
@@ -35,6 +35,9 @@ lint: .venv/.dev ## Run ruff, mypy and the import rules
 
 bench: .venv/.bench .venv/node_modules/graphile-worker ## Measure against the peers. ARGS= chooses the parts
 	$(BIN)/python -m benchmarks.bench $(ARGS)
+
+simulate: .venv/.dev ## Check the guarantees on drawn sequences. ARGS="postgresql --minutes 60"
+	$(BIN)/python -m tests.simulation $(ARGS)
 
 torture: .venv/.all ## Kill, freeze and cut off workers, then check the ledger
 	$(BIN)/python -m benchmarks.torture $(ARGS)
