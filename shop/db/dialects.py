@@ -216,8 +216,11 @@ def greater(first: Any, second: Any) -> Any:
 
 def only_where_set(column: str) -> dict[str, Any]:
     """Index options that leave out the NULLs, so that plain jobs do not pay for the index."""
-    condition = sa.text(f"{column} IS NOT NULL")
-    return {"postgresql_where": condition, "sqlite_where": condition}
+    return only_where(f"{column} IS NOT NULL")
+
+
+def only_where(condition: str) -> dict[str, Any]:
+    return {"postgresql_where": sa.text(condition), "sqlite_where": sa.text(condition)}
 
 
 def is_doomed(connection: sa.Connection) -> bool:

@@ -5,7 +5,7 @@ from typing import Any
 
 import sqlalchemy as sa
 
-from shop.db.dialects import TABLE_OPTIONS, Bytes, Id, LongText, Moment, only_where_set
+from shop.db.dialects import TABLE_OPTIONS, Bytes, Id, LongText, Moment, only_where, only_where_set
 
 NAME_LENGTH = 190
 Name = sa.String(NAME_LENGTH)
@@ -32,7 +32,7 @@ jobs = _table(
     _id(),
     _required("queue", Name),
     _required("state", sa.SmallInteger, "0"),
-    # Empty, or the actor's name for a job under flow control, so that others can pass it.
+    # Empty, or the actor's first name for a job under flow control, so that others can pass it.
     _required("lane", Name, ""),
     _required("available_at", Moment),
     _required("queued_at", Moment),
@@ -57,6 +57,9 @@ jobs = _table(
     sa.Column("order_key", Key),
     sa.Column("limit_key", Key),
     sa.Column("batch_id", JobId),
+    # A digest of the lane and the parameters that its keys were made from.
+    _required("keyed_by", sa.String(16), ""),
+    sa.Index("shop_jobs_keyed_by", "actor", "keyed_by", **only_where("lane <> ''")),
     sa.Index("shop_jobs_order_key", "order_key", "id", **only_where_set("order_key")),
     sa.Index(
         "shop_jobs_limit_key",
@@ -86,6 +89,9 @@ job_records = _table(
     # A digest.
     sa.Column("cursor_at_failure", Key),
     sa.Column("trying_since", Moment),
+    # How often, and since when, a changed cursor has had its counts start afresh.
+    _required("fresh_starts", sa.SmallInteger, "0"),
+    sa.Column("first_resumed_at", Moment),
     # JSON: its last attempts.
     sa.Column("history", LongText),
     sa.Column("reason", sa.Text),
@@ -119,7 +125,18 @@ key_holders = _table(
     "shop_key_holders",
     sa.Column("order_key", Key, primary_key=True),
     _required("job_id", JobId),
+    _required("actor", Name, ""),
+    _required("keyed_by", sa.String(16), ""),
     sa.Index("shop_key_holders_job", "job_id"),
+    sa.Index("shop_key_holders_keyed_by", "actor", "keyed_by"),
+)
+
+# The jobs that have come from a broker into `shop_jobs`, which must not take them in twice.
+adoptions = _table(
+    "shop_adoptions",
+    sa.Column("delivery", Key, primary_key=True),
+    _required("expires_at", Moment),
+    sa.Index("shop_adoptions_expiry", "expires_at"),
 )
 
 batches = _table(
@@ -134,7 +151,11 @@ batches = _table(
     # Of the jobs that have left the queue. The others have their own times.
     _required("last_sent_at", Moment),
     sa.Column("ended_at", Moment),
+    # The job that has checkpointed inside it, and a digest of `then`, by which that job knows it.
+    sa.Column("job_id", JobId),
+    sa.Column("then_key", Key),
     sa.Index("shop_batches_state", "state", "ended_at"),
+    sa.Index("shop_batches_job_id", "job_id", **only_where_set("job_id")),
 )
 
 failed_jobs = _table(
@@ -158,6 +179,8 @@ failed_jobs = _table(
     sa.Column("job_id", JobId),
     sa.Column("token", sa.BigInteger),
     sa.Column("batch_id", JobId),
+    # Whether its `on_failure` was sent. Empty in a row from before this was noted.
+    sa.Column("handled", sa.SmallInteger),
     sa.Index("shop_failed_jobs_job_id", "job_id"),
     sa.Index("shop_failed_jobs_origin", "origin", unique=True),
     sa.Index("shop_failed_jobs_queue", "queue", "id"),
