@@ -25,6 +25,8 @@ ACTOR_NAME = re.compile(rf"[\w.<>:/-]{{1,{NAME_LENGTH}}}")
 # A job's id is found in this much of the end of its body.
 TAIL_BYTES = 16384
 
+# Among the options, since Dramatiq refuses a message with any other field than its own.
+_PARAMETERS = "shop_parameters"
 _UUID = "[0-9a-f]{8}(?:-[0-9a-f]{4}){3}-[0-9a-f]{12}"
 _ID_AT_THE_END = re.compile(rf'"message_id": ?"({_UUID})", ?"message_timestamp": ?\d+}}$'.encode())
 _HEAD = re.compile(rb'{"queue_name": ?"[^"\\]*", ?"actor_name": ?"[^"\\]*", ?')
@@ -47,6 +49,8 @@ class Envelope(NamedTuple):
     options: dict[str, Any]
     # Milliseconds since 1970.
     message_timestamp: int
+    # The names of the parameters that its actor had when it was sent, if the sender said.
+    parameters: list[str] | None = None
 
 
 def new_id() -> str:
@@ -56,12 +60,13 @@ def new_id() -> str:
 
 
 def encode(envelope: Envelope) -> bytes:
+    options, names = envelope.options, envelope.parameters
     fields = {
         "queue_name": envelope.queue_name,
         "actor_name": envelope.actor_name,
         "args": envelope.args,
         "kwargs": envelope.kwargs,
-        "options": envelope.options,
+        "options": {**options, _PARAMETERS: names} if names else options,
         "message_id": envelope.message_id,
         "message_timestamp": envelope.message_timestamp,
     }
@@ -92,7 +97,10 @@ def decode(body: bytes) -> Envelope:
         raise Unreadable("its options are not an object")
     sent_at = get("message_timestamp")
     is_a_time = type(sent_at) is int and 0 < sent_at < 2**53
-    envelope = Envelope(*parts, fields["options"], sent_at if is_a_time else 0)
+    names = fields["options"].pop(_PARAMETERS, None)
+    if names is not None and (type(names) is not list or set(map(type, names)) - {str}):
+        raise Unreadable("it does not have the shape of a job")
+    envelope = Envelope(*parts, fields["options"], sent_at if is_a_time else 0, names)
     if _is_too_deep(body, envelope):
         raise Unreadable(f"it is {TOO_DEEP}")
     return envelope
@@ -129,8 +137,8 @@ def readdressed(body: bytes, queue_name: str, actor_name: str, job_id: str) -> b
     head, tail = _HEAD.match(body), _ID_AT_THE_END.search(body, max(0, len(body) - 100))
     fresh = Envelope(queue_name, actor_name, [], {}, job_id, {}, int(time.time() * 1000))
     if not (head and tail):
-        old = decode(body)
-        return encode(fresh._replace(args=old.args, kwargs=old.kwargs, options=old.options))
+        address = {"queue_name": queue_name, "actor_name": actor_name, "message_id": job_id}
+        return encode(decode(body)._replace(message_timestamp=fresh.message_timestamp, **address))  # type: ignore[arg-type]
     before, _, rest = encode(fresh).partition(b'"args":')
     return before + body[head.end() : tail.start()] + rest[rest.index(b'"message_id":') :]
 

@@ -8,10 +8,10 @@ from shop.brokers.dsn import Queue
 from shop.db.dialects import storable
 from shop.errors import Unreadable
 from shop.jobs import registry
-from shop.jobs.arguments import Call
 from shop.jobs.declaration import DeclaredActor
 from shop.jobs.job import Job, Tracking
 from shop.jobs.runtime import Runtime
+from shop.jobs.signatures import Call
 
 _FOLLOW_UPS = ("pipe_target", "on_success", "on_failure", "group_completion_callbacks")
 
@@ -67,4 +67,5 @@ def read_job(runtime: Runtime, queue: Queue, body: bytes, attempt: int = 1) -> A
     name = entry.value.actor_name
     if refusal := runtime.modules.refusal(name, entry.python_module):
         raise Unreadable(refusal)
+    envelope = entry.value.arguments.as_declared_now(envelope)
     return AllowedJob(codec.job_id_in(body), name, queue.name, attempt, entry.value, envelope)

@@ -12,12 +12,10 @@ from typing import Any
 
 from marshmallow import Schema, ValidationError
 
+from shop.brokers.codec import Envelope
 from shop.errors import InvalidJob, Unreadable
 from shop.jobs.fields import PASS_ITS_ID, Hinted, field_for, is_orm_object
-
-Call = tuple[list[Any], dict[str, Any]]
-
-_MISFIT = "its arguments no longer fit the actor"
+from shop.jobs.signatures import MISFIT, Call, names_in, rebound
 
 
 class Arguments:
@@ -27,6 +25,8 @@ class Arguments:
         self._custom = schema
         self._signature = inspect.signature(function)
         self.names = list(self._signature.parameters)
+        # For a job to carry. A schema stores every value under a name of its own.
+        self.stored_names = None if schema else names_in(self._signature)
 
     @cached_property
     def _hints(self) -> dict[str, Any]:
@@ -114,6 +114,15 @@ class Arguments:
                 raise self._refusal(name, ValidationError("must be a whole number"))
         return dumped
 
+    def as_declared_now(self, envelope: Envelope) -> Envelope:
+        """A job that carries no names binds by position."""
+        if envelope.parameters is None or envelope.parameters == self.stored_names:
+            return envelope
+        args, kwargs = rebound(
+            (envelope.args, envelope.kwargs), envelope.parameters, self._signature
+        )
+        return envelope._replace(args=args, kwargs=kwargs, parameters=self.stored_names)
+
     def load(self, args: list[Any], kwargs: dict[str, Any]) -> Call:
         """Raises `Unreadable` if they do not fit. Any other error is a schema's, and may pass."""
         try:
@@ -126,14 +135,19 @@ class Arguments:
                 )
             else:
                 bound = self._fitting(self._signature.bind, args, kwargs)
-                bound.arguments.update(self._schema.load(bound.arguments))
+                # `*args` is bound as a tuple, and a field takes what JSON gives.
+                given = {
+                    name: list(value) if type(value) is tuple else value
+                    for name, value in bound.arguments.items()
+                }
+                bound.arguments.update(self._schema.load(given))
         except ValidationError as error:
             # Only names that we know: a message, or a key from the body, may quote a customer.
             misfits = [name for name in self.names if name in error.normalized_messages()]
             which = f" ({', '.join(misfits)})" if misfits else ""
-            raise Unreadable(f"{_MISFIT}{which}") from error
+            raise Unreadable(f"{MISFIT}{which}") from error
         except InvalidJob as error:
-            raise Unreadable(_MISFIT) from error
+            raise Unreadable(MISFIT) from error
         return list(bound.args), bound.kwargs
 
     @staticmethod
@@ -143,7 +157,7 @@ class Arguments:
         try:
             return bind(*args, **kwargs)
         except TypeError as error:
-            raise Unreadable(_MISFIT) from error
+            raise Unreadable(MISFIT) from error
 
     def by_name(self, args: Sequence[Any], kwargs: Mapping[str, Any]) -> dict[str, Any]:
         bound = self._signature.bind(*args, **kwargs)

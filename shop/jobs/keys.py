@@ -7,10 +7,10 @@ from typing import Any
 
 from shop.errors import InvalidJob
 from shop.jobs.allow_list import AllowedJob
-from shop.jobs.arguments import Call
 from shop.jobs.declaration import DeclaredActor
 from shop.jobs.runner import in_job_context
 from shop.jobs.runtime import Runtime
+from shop.jobs.signatures import Call
 
 
 def keys_of(actor: DeclaredActor[Any, Any], call: Call) -> dict[str, Any]:

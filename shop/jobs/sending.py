@@ -105,8 +105,11 @@ class Sender:
             self._unannounced.append((message, milliseconds))
             kwargs = message.kwargs
         call = actor.arguments.dump(args, kwargs)
+        names = actor.arguments.stored_names
         body = codec.encode(
-            codec.Envelope(actor.queue_name, actor.actor_name, *call, job_id, options, sent_at)
+            codec.Envelope(
+                actor.queue_name, actor.actor_name, *call, job_id, options, sent_at, names
+            )
         )
         job = Outgoing(job_id, body, delay, "", None, actor.actor_name, at, self._is_kept)
         if self._flow:
