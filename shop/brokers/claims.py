@@ -44,6 +44,7 @@ class Outgoing(NamedTuple):
     order_key: str | None = None
     limit_key: str | None = None
     batch_id: str | None = None
+    keyed_by: str = ""
 
     @property
     def is_due(self) -> bool:

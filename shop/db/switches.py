@@ -15,8 +15,10 @@ MODULE_OFF = "module-off"
 # Of a job that is asked to stop, and of an actor that is held back until the row's time.
 STOP, HOLD = "stop", "hold"
 TASK_SEEN = "task-seen"
+# A queue that the shop had under 0.2.0, whose keys were made of its name too.
+KEY_QUEUE = "key-queue"
 _RESTART = "restart"
-ALL_SWITCHES = sa.select(switches).where(switches.c.kind != TASK_SEEN)
+ALL_SWITCHES = sa.select(switches).where(switches.c.kind != TASK_SEEN, switches.c.kind != KEY_QUEUE)
 _SINCE = sa.select(switches.c.since).filter_by(kind=sa.bindparam("kind"), name=sa.bindparam("name"))
 
 

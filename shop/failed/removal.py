@@ -5,7 +5,7 @@ import sqlalchemy as sa
 from shop.brokers.sql import keys
 from shop.db.database import Database
 from shop.db.dialects import delete_by_id, read_clock
-from shop.db.tables import failed_jobs, job_records, jobs
+from shop.db.tables import failed_jobs, job_records, jobs, key_holders
 from shop.failed.listing import CHUNK, Selection, chunks_of
 from shop.failed.replay import not_running
 from shop.jobs.runtime import Runtime
@@ -42,9 +42,14 @@ def delete_failed(runtime: Runtime, ids: list[int], database: Database | None = 
 
 
 def purge(runtime: Runtime, days: float = KEPT_DAYS, dry_run: bool = False) -> int:
+    """Spares a job for which others wait, since they would then go on without it."""
+    is_awaited = sa.exists().where(jobs.c.order_key == key_holders.c.order_key)
+    with runtime.database.read() as connection:
+        awaited = set(connection.scalars(sa.select(key_holders.c.job_id).where(is_awaited)))
     with runtime.failure_database.read() as connection:
         old = _c.failed_at <= read_clock(connection) - days * 86400
-        ids = list(connection.scalars(sa.select(_c.id).where(old)))
+        rows = connection.execute(sa.select(_c.id, _c.job_id).where(old))
+        ids = [number for number, job_id in rows if job_id not in awaited]
     if dry_run:
         return len(ids)
     return sum(

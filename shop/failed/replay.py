@@ -116,7 +116,8 @@ def _queue_again(
 
 def _lane_if_known(runtime: Runtime, job: AllowedJob) -> dict[str, Any]:
     """Arguments that could not be loaded now give no key. The worker then finds the lane."""
-    return {} if job.call is None else lane_columns(runtime, job)
+    has_no_lane = job.call is None or job.declared.flow_in(runtime) is None
+    return {} if has_no_lane else lane_columns(runtime, job)
 
 
 def _run_again(runtime: Runtime, number: int, mark: str) -> Replay:

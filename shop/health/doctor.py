@@ -33,6 +33,7 @@ from shop.health.servers import (
 )
 from shop.health.setup import current_setup
 from shop.health.stats import Stats, gather_stats
+from shop.jobs import registry
 from shop.jobs.allow_list import read_job
 from shop.jobs.runner import check_arguments
 from shop.jobs.runtime import Runtime
@@ -138,11 +139,17 @@ def _scheduler(runtime: Runtime, max_wait: float) -> Iterator[Finding]:
 def _holds(runtime: Runtime) -> Iterator[Finding]:
     with runtime.database.read() as connection:
         moment = read_clock(connection)
-        for actor, until in switches.times_of(connection, switches.HOLD).items():
+        for lane, until in switches.times_of(connection, switches.HOLD).items():
+            known = registry.actors.named(lane)
+            names = known.value.names if known else (lane,)
             # A hold whose jobs were all cancelled stays until the next one, and holds nothing.
-            is_mail = actor in (ORDER_MAIL, MAILING_MAIL)
-            if not is_mail and connection.scalar(select(jobs.c.id).filter_by(actor=actor).limit(1)):
-                yield warning("actor-held", actor=actor, seconds=max(0, round(until - moment)))
+            any_job = select(jobs.c.id).where(jobs.c.actor.in_(names)).limit(1)
+            if (
+                lane == names[0]
+                and lane not in (ORDER_MAIL, MAILING_MAIL)
+                and connection.scalar(any_job)
+            ):
+                yield warning("actor-held", actor=names[-1], seconds=max(0, round(until - moment)))
         for actor, count, failed_job in blockages(runtime, connection):
             if failed_job:
                 yield warning("key-held", actor=actor, count=count, job=failed_job)

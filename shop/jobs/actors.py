@@ -14,7 +14,7 @@ from shop.jobs import registry
 from shop.jobs.cancelling import CANCELLED_REASON, cancel_equals
 from shop.jobs.declaration import DeclaredActor, dotted_path, require_plain_function
 from shop.jobs.host_middleware import ShopBroker
-from shop.jobs.keys import unique_key_from
+from shop.jobs.keys import UniqueKey
 from shop.jobs.options import ActorOptions
 from shop.jobs.runtime import current_runtime
 from shop.jobs.sending import Sender, has_queue
@@ -93,13 +93,13 @@ class Sending(Generic[P, R]):
 
     def cancel(self, /, **key: Any) -> int:
         """Cancel the waiting and delayed jobs that have that `unique` key, and count them."""
-        runtime, digest = current_runtime(), unique_key_from(self._actor, key)
+        runtime, wanted = current_runtime(), UniqueKey.from_values(self._actor, key)
         if not has_queue(runtime, self._actor.queue_name):
             return 0
         return change_jobs(
             runtime,
             owner_for(runtime, self._using),
-            lambda connection: cancel_equals(runtime, connection, digest, CANCELLED_REASON),
+            lambda connection: cancel_equals(runtime, connection, wanted, CANCELLED_REASON),
         )
 
 

@@ -164,13 +164,12 @@ class Arguments:
         bound.apply_defaults()
         return bound.arguments
 
-    def fingerprint(self, call: Call, names: Sequence[str]) -> str:
-        """Equal for two dumped calls that agree on those arguments, however they were passed."""
-        values = self.by_name(*self.load(*call))
-        return self._fingerprint({name: values[name] for name in names})
+    def values_in(self, call: Call) -> dict[str, Any]:
+        """Those of a dumped call, as the actor will get them."""
+        return self.by_name(*self.load(*call))
 
-    def fingerprint_of(self, given: Mapping[str, Any], names: Sequence[str]) -> str:
-        """The same, from those arguments alone."""
+    def key_values(self, given: Mapping[str, Any], names: Sequence[str]) -> dict[str, Any]:
+        """The same for those parameters, from their arguments alone."""
         parameters = self._signature.parameters
         defaults = {name: parameters[name].default for name in names}
         values = defaults | {**given}
@@ -190,9 +189,9 @@ class Arguments:
                 }
         except ValidationError as error:
             raise InvalidJob(f"That is no key of {self._name}: {error}") from None
-        return self._fingerprint({name: loaded.get(name, values[name]) for name in names})
+        return {name: loaded.get(name, values[name]) for name in names}
 
-    def _fingerprint(self, values: Mapping[str, Any]) -> str:
+    def as_stored(self, values: Mapping[str, Any]) -> str:
         if self._custom:
             dumped = self._custom.dump(values)
         else:

@@ -11,12 +11,13 @@ import sqlalchemy as sa
 
 from shop.brokers.codec import SMALL_BYTES
 from shop.brokers.sql.table import WAITING
-from shop.db import switches
+from shop.db import switches, tables
 from shop.db.dialects import Bytes, as_bytes, delete_by_id, on_index
 from shop.db.tables import jobs
 from shop.errors import Unreadable
 from shop.jobs import registry
 from shop.jobs.allow_list import read_job
+from shop.jobs.keys import UniqueKey
 from shop.jobs.runner import check_arguments
 from shop.jobs.runtime import Runtime
 from shop.jobs.subjects import has_a_subject, mark_subject
@@ -48,9 +49,17 @@ _COLUMNS = (
 _HEAD = sa.select(sa.func.substr(as_bytes(_c.body), 1, 1000, type_=Bytes))
 
 
-def cancel_equals(runtime: Runtime, connection: sa.Connection, key: str, reason: str) -> int:
+def asked_to_stop(connection: sa.Connection, job_ids: Sequence[str]) -> set[str]:
+    """Those that are still in the queue, and will end as cancelled if they get the chance."""
+    stops = tables.switches.c
+    has_a_stop = sa.exists().where(stops.kind == switches.STOP, stops.name == _c.job_id)
+    return set(connection.scalars(sa.select(_c.job_id).where(_c.job_id.in_(job_ids), has_a_stop)))
+
+
+def cancel_equals(runtime: Runtime, connection: sa.Connection, key: UniqueKey, reason: str) -> int:
+    digests = key.among_queued_jobs(runtime, connection)
     # Read first and locked by id: on MySQL, a lock through this index would stop other senders.
-    equals = sa.select(_c.id).where(_c.unique_key == key, _c.state <= WAITING)
+    equals = sa.select(_c.id).where(_c.unique_key.in_(digests), _c.state <= WAITING)
     return len(cancel_waiting(runtime, connection, list(connection.scalars(equals)), reason))
 
 

@@ -1,5 +1,6 @@
 """An actor as it was declared: its function, and its options once checked. It cannot send."""
 
+import hashlib
 import inspect
 import logging
 from collections.abc import Callable, Sequence
@@ -49,6 +50,12 @@ class DeclaredActor(dramatiq.Actor[P, R]):
         self.unique_on = checks.unique_parameters(options.get("unique"), self.arguments.names)
         self.in_order = checks.key_parameters(options, "in_order", self.arguments.names)
         self.per = checks.key_parameters(options, "per", self.arguments.names)
+        self.names = (*self.aliases, name)
+        # Its limits, holds and keys go by its first name, which a rename leaves as it is.
+        self.lane = self.names[0]
+        keyed = {"unique_key": self.unique_on, "order_key": self.in_order, "limit_key": self.per}
+        self.key_parameters = {key: sorted(on) for key, on in keyed.items() if on is not None}
+        self.keyed_by = self._digest_of_keying()
         self.retry_delays = checks.retry_waits(options.get("retry_delays"))
         self.seconds_allowed = checks.seconds_allowed(options.get("time_limit"))
         self._keep = checks.span(options, "keep", may_be_zero=True)
@@ -73,6 +80,12 @@ class DeclaredActor(dramatiq.Actor[P, R]):
     def __call__(self, *args: P.args, **kwargs: P.kwargs) -> R:
         # Dramatiq's version logs the arguments.
         return self.fn(*args, **kwargs)
+
+    def _digest_of_keying(self) -> str:
+        """Two releases differ in it if they would give one job other keys, or another lane."""
+        if not (self.key_parameters or self.aliases):
+            return ""
+        return hashlib.sha256(repr((self.lane, self.key_parameters)).encode()).hexdigest()[:16]
 
     def _checked_handler(self, name: str, handler: object) -> "DeclaredActor[Any, Any] | None":
         if handler is None:

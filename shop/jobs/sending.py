@@ -21,7 +21,7 @@ from shop.jobs.at_once import run_at_once
 from shop.jobs.cancelling import REPLACED_REASON, cancel_equals
 from shop.jobs.declaration import DeclaredActor
 from shop.jobs.job import open_batch
-from shop.jobs.keys import keys_of
+from shop.jobs.keys import UniqueKey, lane_and_keys
 from shop.jobs.open_batch import OpenBatch
 from shop.jobs.runtime import Runtime, current_runtime, stand_ins
 from shop.jobs.transactions import change_jobs, joining, owner_for
@@ -113,7 +113,7 @@ class Sender:
         )
         job = Outgoing(job_id, body, delay, "", None, actor.actor_name, at, self._is_kept)
         if self._flow:
-            job = job._replace(lane=actor.actor_name, **keys_of(actor, call))
+            job = job._replace(**lane_and_keys(actor, call))
         return job._replace(batch_id=self._batch.id) if self._batch else job
 
     def send_all(self, jobs: Iterable[Outgoing]) -> int:
@@ -150,7 +150,9 @@ class Sender:
         def store(connection: Connection) -> None:
             if self._batch:
                 self._batch.admit(connection)
-            if replace and (key := jobs[0].unique_key):
+            if replace:
+                sent = codec.decode(jobs[0].body)
+                key = UniqueKey.of_call(self._actor, (sent.args, sent.kwargs))
                 cancel_equals(runtime, connection, key, REPLACED_REASON)
             runtime.queues.store(connection, queue, jobs)
 

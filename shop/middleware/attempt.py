@@ -3,13 +3,16 @@
 import time
 from functools import partial
 
+from sqlalchemy import Connection
+
 from shop.brokers.claims import MAX_CRASHES
 from shop.brokers.codec import SMALL_BYTES
 from shop.errors import CutShort, Unavailable, Unreadable
 from shop.jobs.allow_list import AllowedJob, read_job
+from shop.jobs.cancelling import asked_to_stop
 from shop.jobs.job import Run
-from shop.jobs.keys import lane_columns
-from shop.jobs.runner import check_arguments, run_job
+from shop.jobs.keys import UniqueKey, lane_columns
+from shop.jobs.runner import check_arguments, in_job_context, run_job
 from shop.jobs.runtime import Runtime
 from shop.jobs.tracking import Conditions, StoredTracker
 from shop.middleware import outcomes
@@ -18,6 +21,7 @@ from shop.records.started_keys import start_with_key
 
 _SEEN_REASON = "An equal job had started within unique_for."
 _AFTER_AN_OUTAGE = 1.0
+_UNTIL_IT_HAS_STOPPED = 5.0
 
 
 def attempt(runtime: Runtime, delivery: Delivery, conditions: Conditions) -> Outcome:
@@ -50,7 +54,7 @@ def attempt(runtime: Runtime, delivery: Delivery, conditions: Conditions) -> Out
             return outcomes.unreadable(delivery, error)
         outcome = outcomes.after_error(runtime, delivery, error)
         if delivery.hold_for is not None:
-            conditions.switches.note_hold(job.actor, delivery.hold_for)
+            conditions.switches.note_hold(job.declared.lane, delivery.hold_for)
         return outcome
     return outcomes.after_return(delivery, result)
 
@@ -66,7 +70,7 @@ def _obstacle(
     claim, actor = delivery.claim, job.declared
     if claim.crashes < MAX_CRASHES and _is_in_the_wrong_place(runtime, delivery, job, conditions):
         # A row of the first release has no id of its own, and needs one to hold a key.
-        labels = {"job_id": job.id, "actor": job.actor, "lane": job.actor}
+        labels = {"job_id": job.id, "actor": job.actor}
         return Retry(None, lane_columns(runtime, job) | labels)
     if claim.has_record or claim.crashes or claim.is_replay:
         tracker.resume()
@@ -79,26 +83,43 @@ def _obstacle(
     # Only one that has run before. For any other, the cancel was told that it came too late.
     if claim.has_record or claim.crashes:
         tracker.stop_if_asked()
-    if actor.unique_for:
-        key = lane_columns(runtime, job)["unique_key"]
-        start = partial(start_with_key, key=key, job_id=job.id, seconds=actor.unique_for)
-        if not runtime.job_database.atomically(start):
-            job.attempt -= 1
-            check_arguments(runtime, job)
-            return outcomes.cancelled(delivery, _SEEN_REASON)
-    return None
+    return _unless_it_is_the_first(runtime, delivery, job) if actor.unique_for else None
+
+
+def _unless_it_is_the_first(
+    runtime: Runtime, delivery: Delivery, job: AllowedJob
+) -> Outcome | None:
+    """For `unique_for`."""
+    actor, call = job.declared, (job.envelope.args, job.envelope.kwargs)
+    key = in_job_context(runtime, partial(UniqueKey.of_call, actor, call))
+
+    def start(connection: Connection) -> tuple[str | None, bool]:
+        # Under each of its names, for the workers of the releases before and after this one.
+        digests = key.under(actor.names), key.of_format_two(runtime, connection)
+        equal = start_with_key(connection, *digests, job.id, actor.unique_for or 0)
+        return equal, bool(equal and asked_to_stop(connection, [equal]))
+
+    equal, may_stop = runtime.job_database.atomically(start)
+    if equal is None:
+        return None
+    # Only the end of that job will tell whether it has done the work.
+    if may_stop:
+        return Retry(_UNTIL_IT_HAS_STOPPED)
+    job.attempt -= 1
+    check_arguments(runtime, job)
+    return outcomes.cancelled(delivery, _SEEN_REASON)
 
 
 def _is_in_the_wrong_place(
     runtime: Runtime, delivery: Delivery, job: AllowedJob, conditions: Conditions
 ) -> bool:
     """Limits and holds are applied when a lane is claimed from, and no job may pass them."""
-    if conditions.switches.has_fresh_hold(job.actor):
+    if conditions.switches.has_fresh_hold(job.declared.lane):
         return True
     claim, actor = delivery.claim, job.declared
     if (actor.in_order and not claim.order_key) or (actor.per and not claim.limit_key):
         return True
-    return claim.lane != job.actor and (
-        job.declared.flow_in(runtime) is not None
-        or job.actor in conditions.switches.current().held_actors
+    return claim.lane != actor.lane and (
+        actor.flow_in(runtime) is not None
+        or actor.lane in conditions.switches.current().held_actors
     )

@@ -25,8 +25,9 @@ def after_departures(connection: Connection, departures: Sequence[Departure]) ->
     """In the transaction that has changed their rows."""
     # A job that has failed goes on holding its key.
     over = [each for each in departures if each.order_key and each.state in (DONE, CANCELLED)]
-    keys.let_go_of_keys(connection, [each.job_id for each in over])
-    keys.wake_next_in_order(connection, {each.order_key for each in over if each.order_key})
+    # The key that it holds may have been made anew since its claim.
+    held = keys.let_go_of_keys(connection, [each.job_id for each in over])
+    keys.wake_next_in_order(connection, {*held, *(each.order_key or "" for each in over)})
     keys.wake_over_limit(connection, {each.limit_key for each in departures if each.limit_key})
 
     by_batch = defaultdict(list)

@@ -15,6 +15,7 @@ from shop.jobs.runtime import Runtime
 from shop.records import batches
 from shop.records.store import CANCELLED, DAY, RUNNING
 from shop.steering.finding import still_known
+from shop.steering.strays import move_strays
 
 # So many rows of each kind of key are looked at in one go, however many are blocked.
 _ROWS = 300
@@ -38,6 +39,7 @@ class Sweep:
                 partial(keys.wake_over_limit, keys=blocked, only_if_idle=True), 1
             )
         self._end_batches()
+        move_strays(self._runtime)
 
     def _next_keys(self, column: Any, state: int) -> set[str]:
         query = sa.select(column, _c.state).where(column > self._after[state]).order_by(column)

@@ -25,12 +25,14 @@ class Blockage(NamedTuple):
 def waits_for(runtime: Runtime, job_id: str) -> str | None:
     with reading_jobs(runtime) as connection:
         turn = keys.holder_of(_c.order_key), keys.first_in_order(connection, _c.order_key)
-        query = sa.select(_c.state, _c.actor, *turn).where(_c.job_id == job_id, _c.state <= WAITING)
+        query = sa.select(_c.state, _c.lane, _c.actor, *turn).where(
+            _c.job_id == job_id, _c.state <= WAITING
+        )
         if (row := connection.execute(query).first()) is None:
             return None
-        state, actor, holder, head = row
+        state, lane, actor, holder, head = row
         earlier = holder or connection.scalar(sa.select(_c.job_id).where(_c.id == head))
-        is_held = switches.time_of(connection, switches.HOLD, actor) is not None
+        is_held = switches.time_of(connection, switches.HOLD, lane or actor) is not None
     if earlier not in (None, job_id) and (job := find_job(earlier)):
         remedy = ", to be replayed or removed" if job.state == "failed" else ""
         return f"The {job.state} job {job.id}, which comes first with the same key{remedy}."

@@ -85,7 +85,8 @@ class StandInQueue:
 
     def claim(self, runtime: Runtime, queue: Queue, lane: str) -> Claim | None:
         """None if the lane's due jobs had to wait for their keys."""
-        declared = (registry.actors[lane].value.flow_in(runtime) if lane else None) or Flow()
+        known = registry.actors.named(lane)
+        declared = (known and known.value.flow_in(runtime)) or Flow()
         flow = replace(declared, rate=None, concurrency=None, per_key=False)
         with self.database.write() as connection:
             claims = claim_lane(connection, queue.row_name, lane, flow, 1, queue.terms).claims

@@ -11,17 +11,23 @@ from shop.brokers.claims import Claim
 from shop.brokers.dsn import Queue
 from shop.brokers.sql import keys
 from shop.brokers.sql.flow import Flow, Rate
-from shop.brokers.sql.limits import Admission, claim_lane, report_starts
+from shop.brokers.sql.limits import AGAIN_SOON, Admission, claim_lane, lock, report_starts
+from shop.brokers.sql.polling import first_due
+from shop.db.tables import jobs
 from shop.jobs import registry
+from shop.jobs.keys import Actor
 from shop.jobs.runtime import Runtime
 from shop.middleware.delivery import Delivery
 from shop.middleware.equals import without_equals
+from shop.steering.rekeying import rekey_some
 from shop.worker.source import SHORT_LOCK_WAIT
 
 # A job is under way this long after its run began, unless it has ended sooner.
 _UNDER_WAY = 0.04
 _CLOCK_GRAIN = 0.002
 _LOOK_AGAIN_AFTER = 0.3
+# A job that this release cannot read fails in its turn, and then holds its key as any other does.
+_UNKNOWN = Flow(in_order=True)
 
 
 class LaneLimits:
@@ -48,18 +54,30 @@ class LaneLimits:
         return min(waits, default=math.inf)
 
     def claim(self, queue: Queue, lane: str, room: int, not_before: float) -> list[Claim]:
-        entry = registry.actors.get(lane)
-        flow = self._flows[lane] = (entry and entry.value.flow_in(self._runtime)) or Flow()
+        runtime = self._runtime
+        known = registry.actors.named(lane)
+        if known is None:
+            flow = _UNKNOWN
+        else:
+            flow = (known.value.lane == lane and known.value.flow_in(runtime)) or Flow()
+        self._flows[lane] = flow
 
         def admit(connection: Connection) -> Admission:
+            actor = known.value if known else _actor_in(connection, queue, lane)
+            names = [flow.budget] if flow.budget else sorted(actor.names if actor else [lane])
+            is_ready = all(lock(connection, name) for name in names) and (
+                actor is None or rekey_some(runtime, connection, actor)
+            )
+            if not is_ready:
+                return Admission([], AGAIN_SOON)
             found = claim_lane(
                 connection, queue.row_name, lane, flow, room, queue.terms, not_before
             )
             return found._replace(
-                claims=without_equals(self._runtime, connection, queue, found.claims, flow)
+                claims=without_equals(runtime, connection, queue, found.claims, flow)
             )
 
-        database = self._runtime.worker_database
+        database = runtime.worker_database
         claims, closed_for, is_held, choice = database.atomically(admit, SHORT_LOCK_WAIT)
         self._closed_until[lane] = time.monotonic() + closed_for
         self._is_held[lane] = is_held
@@ -118,3 +136,10 @@ class LaneLimits:
             for delivery in ready:
                 del self._unreported[delivery]
         return _UNDER_WAY / 2 if self._unreported else math.inf
+
+
+def _actor_in(connection: Connection, queue: Queue, lane: str) -> Actor | None:
+    """For a lane that is named after an alias which has been dropped since."""
+    name = connection.scalar(first_due(queue.row_name, lane).with_only_columns(jobs.c.actor))
+    known = registry.actors.named(name or "")
+    return known.value if known else None

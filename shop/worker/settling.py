@@ -106,9 +106,9 @@ def _change_holds(connection: Connection, deliveries: Sequence[Delivery]) -> Non
     holds: dict[str, float | None] = {}
     for each in deliveries:
         if each.job and each.hold_for is not None:
-            holds[each.job.actor] = each.hold_for
+            holds[each.job.declared.lane] = each.hold_for
         elif each.job and each.claim.is_probe and each.called_at:
-            holds.setdefault(each.job.actor, None)
+            holds.setdefault(each.job.declared.lane, None)
     for actor, seconds in sorted(holds.items()):
         if seconds is None:
             switches.set_switch(connection, switches.HOLD, actor, False)

@@ -24,6 +24,7 @@ def _row(row_name: str, job: Outgoing, traced: bool) -> dict[str, Any]:
         "unique_key": job.unique_key,
         "order_key": job.order_key,
         "limit_key": job.limit_key,
+        "keyed_by": job.keyed_by,
         "batch_id": job.batch_id,
         "origin": job.id if traced else None,
         **({"job_id": job.id, "actor": job.actor} if job.actor else labels_of(job.body)),

@@ -7,6 +7,7 @@ sweep finds the rest. To wake a job too early is harmless, as it is only blocked
 """
 
 from collections.abc import Collection, Iterator, Sequence
+from functools import lru_cache
 from typing import Any
 
 import sqlalchemy as sa
@@ -64,9 +65,11 @@ def _tables_of(connection: sa.Connection, keys: Collection[str]) -> Iterator[Any
         yield listed(connection, ordered[start : start + _AT_ONCE]).c.value
 
 
-def hold_keys(connection: sa.Connection, job_ids_by_key: dict[str, str]) -> None:
-    rows = [{"order_key": key, "job_id": job_id} for key, job_id in job_ids_by_key.items()]
-    insert_rows(connection, key_holders, rows)
+def hold_keys(connection: sa.Connection, rows: Sequence[Any]) -> None:
+    names = [column.name for column in key_holders.c]
+    insert_rows(
+        connection, key_holders, [{each: row._mapping[each] for each in names} for row in rows]
+    )
 
 
 def let_go_of_keys(connection: sa.Connection, job_ids: Collection[str]) -> list[str]:
@@ -108,3 +111,38 @@ def wake_several(connection: sa.Connection, counts: dict[str, int]) -> None:
     for key, count in counts.items():
         if count > 1:
             _wake(connection, _first_over_limit(key, count), OVER_LIMIT)
+
+
+@lru_cache(maxsize=1000)
+def keyed_otherwise(table: sa.Table, actors: tuple[str, ...], keyed_by: str) -> tuple[Any, ...]:
+    """Queries for those actors' jobs or holders whose keys another release has made.
+
+    Each is one range of an index, and is empty unless there has been a deployment.
+    """
+    c = table.c
+    query = on_index(sa.select(c.keyed_by != keyed_by), table, f"{table.name}_keyed_by")
+    if table is jobs:
+        query = query.where(c.lane != sa.literal_column("''"))
+    return tuple(
+        query.where(c.actor == actor, side).order_by(c.keyed_by).limit(1)
+        for actor in actors
+        for side in (c.keyed_by < keyed_by, c.keyed_by > keyed_by)
+    )
+
+
+@lru_cache(maxsize=1000)
+def finds_any(queries: tuple[Any, ...]) -> sa.Select[Any]:
+    return sa.select(*(each.scalar_subquery() for each in queries))
+
+
+def lanes_keyed_otherwise(
+    connection: sa.Connection, actors: tuple[str, ...], keyed_by: str
+) -> set[str]:
+    queries = keyed_otherwise(jobs, actors, keyed_by)
+    lanes = set()
+    for query, has_some in zip(queries, connection.execute(finds_any(queries)).one(), strict=True):
+        first = rest = query.with_only_columns(_c.lane, _c.keyed_by)
+        while has_some and (row := connection.execute(rest).first()):
+            lanes.add(row.lane)
+            rest = first.where(_c.keyed_by > row.keyed_by)
+    return lanes

@@ -15,14 +15,14 @@ from shop.brokers.sql import table
 from shop.brokers.sql.flow import Flow, Rate
 from shop.brokers.sql.turns import Choice, choose_by_key
 from shop.db import switches
-from shop.db.dialects import insert_missing, now, read_clock, update_by_id
+from shop.db.dialects import distinct_values, insert_missing, now, read_clock, update_by_id
 from shop.db.leases import LeaseTerms
 from shop.db.tables import job_records, jobs, lanes, starts
 
 # A claimed job starts within this long, or is handed back. Until its worker reports the
 # true time, it counts against the rate as if it had started at the last moment.
 _LATEST_START = 2.0
-_AGAIN_SOON = 0.01
+AGAIN_SOON = 0.01
 
 
 class Admission(NamedTuple):
@@ -43,9 +43,8 @@ def claim_lane(
     terms: LeaseTerms,
     not_before: float = 0,
 ) -> Admission:
+    """The caller has the lane's lock."""
     budget = flow.budget or lane
-    if not _lock(connection, budget):
-        return Admission([], _AGAIN_SOON)
     moment, limit = read_clock(connection), room
     held_until = switches.time_of(connection, switches.HOLD, lane)
     if held_until is not None and held_until > moment:
@@ -54,8 +53,7 @@ def claim_lane(
     # When a hold's time is up, one job finds out whether it can end.
     concurrency = 1 if held_until is not None else None if flow.per_key else flow.concurrency
     if concurrency:
-        running = sa.select(sa.func.count()).where(*in_lane, jobs.c.state.in_(table.RUNNING))
-        limit = min(limit, concurrency - connection.execute(running).scalar_one())
+        limit = min(limit, concurrency - _count_running(connection, lane))
         if limit <= 0:
             return Admission([], 0.1)
     if flow.rate and not flow.per_key:
@@ -89,7 +87,14 @@ def claim_lane(
         connection.execute(sa.insert(starts).values(counts_until=until), rows)
     # A lane at its limit says so at once, or it would keep later queues waiting behind it.
     is_cut_short = len(claims) == limit < room or (choice and choice.is_unfinished)
-    return Admission(claims, _AGAIN_SOON if is_cut_short else 0, choice=choice)
+    return Admission(claims, AGAIN_SOON if is_cut_short else 0, choice=choice)
+
+
+def _count_running(connection: sa.Connection, lane: str) -> int:
+    """On every queue, since an actor that has moved has jobs on two."""
+    queues = list(distinct_values(connection, jobs.c.queue))
+    running = (jobs.c.queue.in_(queues), jobs.c.state.in_(table.RUNNING), jobs.c.lane == lane)
+    return connection.execute(sa.select(sa.func.count()).where(*running)).scalar_one()
 
 
 def _starts_left(
@@ -117,7 +122,7 @@ def report_starts(connection: sa.Connection, counted: Sequence[tuple[Claim, floa
     connection.execute(statement, rows)
 
 
-def _lock(connection: sa.Connection, name: str) -> bool:
+def lock(connection: sa.Connection, name: str) -> bool:
     row = sa.select(lanes.c.name).where(lanes.c.name == name)
     # Never waiting: a worker frozen on this lock must not freeze the other workers' queues.
     if connection.scalar(row.with_for_update(skip_locked=True)) is not None:

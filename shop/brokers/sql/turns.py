@@ -50,7 +50,7 @@ class Choice:
         first_turns = [
             row for row in self.rows if row.id in claimed and row.order_key and not row.holder
         ]
-        keys.hold_keys(connection, {row.order_key: row.job_id for row in first_turns})
+        keys.hold_keys(connection, first_turns)
         # Under a rate, one more: it is put off until the next start, and wakes the rest then.
         counts = {
             key: min(self.allowances[key].left, len(claims) + 1) + bool(flow.rate)
@@ -67,7 +67,8 @@ def choose_by_key(
     turn = (keys.holder_of(_c.order_key), keys.first_in_order(connection, _c.order_key))
     holder, head = turn if flow.in_order else (sa.null(), _c.id)
     query: Any = sa.select(
-        _c.id, _c.job_id, _c.order_key, _c.limit_key, holder.label("holder"), head.label("head")
+        *(_c.id, _c.job_id, _c.actor, _c.order_key, _c.limit_key, _c.keyed_by),
+        *(holder.label("holder"), head.label("head")),
     )
     query = on_index(query.where(*due).order_by(_c.available_at, _c.id), jobs, INDEX)
     choice, width = Choice(), limit
