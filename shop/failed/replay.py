@@ -27,7 +27,7 @@ from shop.jobs.runner import run_job
 from shop.jobs.runtime import Runtime
 from shop.jobs.subjects import mark_subject
 from shop.jobs.tracking import Conditions, StoredTracker
-from shop.records import batches
+from shop.records import batches, checkpoints
 from shop.records.store import DONE, FAILED, WAITING, write_entries
 
 log = logging.getLogger("shop.failed")
@@ -104,6 +104,7 @@ def _queue_again(
             )
             if is_new:
                 mark_subject(target, job.actor, body, WAITING, "")
+                checkpoints.note_replayed(target, job.id)
             if is_new and row.batch_id:
                 batches.count(target, row.batch_id, Counter({FAILED: -1}))
             moved.append(number)

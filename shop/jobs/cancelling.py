@@ -46,14 +46,15 @@ _COLUMNS = (
     _c.batch_id,
     _c.queued_at,
 )
+is_asked_to_stop = sa.exists().where(
+    tables.switches.c.kind == switches.STOP, tables.switches.c.name == _c.job_id
+)
 _HEAD = sa.select(sa.func.substr(as_bytes(_c.body), 1, 1000, type_=Bytes))
 
 
-def asked_to_stop(connection: sa.Connection, job_ids: Sequence[str]) -> set[str]:
-    """Those that are still in the queue, and will end as cancelled if they get the chance."""
-    stops = tables.switches.c
-    has_a_stop = sa.exists().where(stops.kind == switches.STOP, stops.name == _c.job_id)
-    return set(connection.scalars(sa.select(_c.job_id).where(_c.job_id.in_(job_ids), has_a_stop)))
+def may_yet_stop(connection: sa.Connection, job_id: str) -> bool:
+    """Whether it is still in the queue, and will end as cancelled if it gets the chance."""
+    return bool(connection.scalar(sa.select(_c.id).where(_c.job_id == job_id, is_asked_to_stop)))
 
 
 def cancel_equals(runtime: Runtime, connection: sa.Connection, key: UniqueKey, reason: str) -> int:
@@ -114,7 +115,7 @@ def _remove(
                 head = connection.scalar(_HEAD.where(_c.id == row.id))
                 mark_subject(connection, row.actor, head or b"", CANCELLED, reason)
         connection.execute(delete_by_id(jobs).where(_c.id.in_([row.id for row in rows])))
-        free_keys(connection, [row.job_id for row in rows if row.has_record or row.deaths])
+        free_keys(connection, [row.job_id for row in rows])
         after_departures(
             connection,
             [

@@ -169,6 +169,5 @@ def flow_of(options: Mapping[str, Any]) -> Flow | None:
         in_order=bool(options.get("in_order")),
         per_key=bool(options.get("per")),
         drops_repeats=bool(options.get("unique_for")),
-        spares_tried_jobs=bool(options.get("unique") and options.get("retry_for")),
     )
     return None if flow == Flow() else flow

@@ -9,7 +9,7 @@ from shop.brokers.claims import MAX_CRASHES
 from shop.brokers.codec import SMALL_BYTES
 from shop.errors import CutShort, Unavailable, Unreadable
 from shop.jobs.allow_list import AllowedJob, read_job
-from shop.jobs.cancelling import asked_to_stop
+from shop.jobs.cancelling import may_yet_stop
 from shop.jobs.job import Run
 from shop.jobs.keys import UniqueKey, lane_columns
 from shop.jobs.runner import check_arguments, in_job_context, run_job
@@ -97,7 +97,7 @@ def _unless_it_is_the_first(
         # Under each of its names, for the workers of the releases before and after this one.
         digests = key.under(actor.names), key.of_format_two(runtime, connection)
         equal = start_with_key(connection, *digests, job.id, actor.unique_for or 0)
-        return equal, bool(equal and asked_to_stop(connection, [equal]))
+        return equal, bool(equal and may_yet_stop(connection, equal))
 
     equal, may_stop = runtime.job_database.atomically(start)
     if equal is None:

@@ -86,3 +86,16 @@ def try_to_save(
 def note_afresh(connection: sa.Connection, job_id: str, cursor_digest: str | None) -> None:
     change = sa.update(job_records).where(_c.job_id == job_id)
     connection.execute(change.values(cursor_at_failure=cursor_digest, trying_since=None))
+
+
+def note_trying_since(connection: sa.Connection, names: dict[str, str], since: float) -> None:
+    if not _create(connection, names, trying_since=since):
+        _change(connection, names["job_id"], trying_since=since)
+
+
+def note_replayed(connection: sa.Connection, job_id: str) -> None:
+    _change(connection, job_id, trying_since=None, fresh_starts=0, first_resumed_at=None)
+
+
+def _change(connection: sa.Connection, job_id: str, **values: Any) -> None:
+    connection.execute(sa.update(job_records).where(_c.job_id == job_id).values(values))

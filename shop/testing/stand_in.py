@@ -89,9 +89,10 @@ class StandInQueue:
         declared = (known and known.value.flow_in(runtime)) or Flow()
         flow = replace(declared, rate=None, concurrency=None, per_key=False)
         with self.database.write() as connection:
-            claims = claim_lane(connection, queue.row_name, lane, flow, 1, queue.terms).claims
-            without_equals(runtime, connection, queue, claims, flow)
-        return claims[0] if claims else None
+            found = claim_lane(connection, queue.row_name, lane, flow, 1, queue.terms)
+            if flow.unique:
+                found = without_equals(runtime, connection, queue, found)
+        return found.claims[0] if found.claims else None
 
     def close(self) -> None:
         for runtime in {runtime for runtime, _ in self.jobs.values()}:

@@ -73,9 +73,7 @@ class LaneLimits:
             found = claim_lane(
                 connection, queue.row_name, lane, flow, room, queue.terms, not_before
             )
-            return found._replace(
-                claims=without_equals(runtime, connection, queue, found.claims, flow)
-            )
+            return without_equals(runtime, connection, queue, found) if flow.unique else found
 
         database = runtime.worker_database
         claims, closed_for, is_held, choice = database.atomically(admit, SHORT_LOCK_WAIT)

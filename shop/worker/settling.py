@@ -78,14 +78,18 @@ def _take_steps(
 
 
 def _store_failures(connection: Connection, deliveries: Sequence[Delivery]) -> None:
-    failed_ids = []
     for each in deliveries:
         if isinstance(each.outcome, Failure):
-            failed_ids.append(store_failure(connection, each.claim, each.outcome))
+            store_failure(connection, each.claim, each.outcome)
             if each.follow_up:
                 queue, job = each.follow_up
                 inserting.insert(connection, queue.row_name, [job])
-    free_keys(connection, failed_ids)
+
+
+def _free_started_keys(connection: Connection, deliveries: Sequence[Delivery]) -> None:
+    """A job that has not done its work shuts out no equal."""
+    undone = [each for each in deliveries if isinstance(each.outcome, Failure | Dropped)]
+    free_keys(connection, [job_id_in(each.claim.body) for each in undone])
 
 
 def _mark_subjects(connection: Connection, deliveries: Sequence[Delivery]) -> None:
@@ -143,6 +147,7 @@ def _move_keys_and_batches_on(connection: Connection, deliveries: Sequence[Deliv
 _STATES: dict[type, str] = {Done: store.DONE, Dropped: store.CANCELLED, Failure: store.FAILED}
 _STEPS = (
     _store_failures,
+    _free_started_keys,
     _mark_subjects,
     _write_records,
     _change_holds,

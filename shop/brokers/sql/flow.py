@@ -33,7 +33,5 @@ class Flow:
     in_order: bool = False
     # The rate and the concurrency hold for each `limit_key` apart.
     per_key: bool = False
-    # A job that has been tried has a history that an equal one could not take over.
-    spares_tried_jobs: bool = False
     # Actors that name the same budget share one rate. By default each has its own.
     budget: str | None = None

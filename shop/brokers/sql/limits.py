@@ -1,4 +1,4 @@
-"""Flow control: unique jobs, rates and concurrency, with the shop database as the arbiter.
+"""Flow control: rates and concurrency, with the shop database as the arbiter.
 
 A controlled actor's jobs wait in SQL, in a lane of their own, whatever the broker.
 One worker at a time claims from a lane, and takes only what its limits allow. So a
@@ -10,14 +10,14 @@ from typing import NamedTuple
 
 import sqlalchemy as sa
 
-from shop.brokers.claims import SUSPECT_CRASHES, Claim
+from shop.brokers.claims import Claim
 from shop.brokers.sql import table
 from shop.brokers.sql.flow import Flow, Rate
 from shop.brokers.sql.turns import Choice, choose_by_key
 from shop.db import switches
-from shop.db.dialects import distinct_values, insert_missing, now, read_clock, update_by_id
+from shop.db.dialects import distinct_values, insert_missing, now, read_clock
 from shop.db.leases import LeaseTerms
-from shop.db.tables import job_records, jobs, lanes, starts
+from shop.db.tables import jobs, lanes, starts
 
 # A claimed job starts within this long, or is handed back. Until its worker reports the
 # true time, it counts against the rate as if it had started at the last moment.
@@ -132,49 +132,8 @@ def lock(connection: sa.Connection, name: str) -> bool:
     return connection.execute(insert_missing(connection, lanes).values(name=name)).rowcount == 1
 
 
-def collapse(connection: sa.Connection, claims: list[Claim], flow: Flow) -> list[int]:
-    """Let each claimed job stand for its waiting equals, and give the ids of those, locked.
-
-    Only committed rows are seen, and they are to go before the run begins. So the run
-    follows the commit of every job that it stands for.
-    """
-    by_id = {claim.row_id: claim for claim in claims}
-    keys = sa.select(jobs.c.id, jobs.c.unique_key).where(jobs.c.id.in_(by_id))
-    key_of = {row_id: key for row_id, key in connection.execute(keys) if key}
-    # Only within one batch, or outside any: a batch waits for its own jobs, and cancels them.
-    first: dict[tuple[str, str | None], Claim] = {}
-    for claim in claims:
-        if claim.row_id in key_of:
-            first.setdefault((key_of[claim.row_id], claim.batch_id), claim)
-    follows_a_batch = sa.exists().where(
-        job_records.c.job_id == jobs.c.job_id, job_records.c.batch_id.is_not(None)
-    )
-    history = (jobs.c.attempts, jobs.c.deaths, jobs.c.batch_id)
-    equals = sa.select(jobs.c.id, jobs.c.unique_key, jobs.c.state, *history).where(
-        jobs.c.unique_key.in_({key for key, _ in first}),
-        jobs.c.deaths < SUSPECT_CRASHES,
-        jobs.c.batch_id.is_not(None) | ~follows_a_batch,
-    )
-    if flow.spares_tried_jobs:
-        equals = equals.where(jobs.c.has_record == 0, jobs.c.deaths == 0)
-    absorbed = []
-    for row_id, key, state, attempts, crashes, batch_id in connection.execute(
-        equals.with_for_update(skip_locked=True)
-    ).all():
-        kept = first.get((key, batch_id))
-        if (
-            not kept
-            or row_id == kept.row_id
-            or (state not in table.UNSTARTED and row_id not in by_id)
-        ):
-            continue
-        absorbed.append(row_id)
-        # It inherits the attempts: otherwise one that is sent often could fail for ever, unseen.
-        if attempts > kept.attempts or crashes > kept.crashes:
-            kept.attempts, kept.crashes = max(attempts, kept.attempts), max(crashes, kept.crashes)
-            change = update_by_id(jobs).where(jobs.c.id == kept.row_id)
-            connection.execute(change.values(attempts=kept.attempts, deaths=kept.crashes))
-    for row_id in by_id.keys() & absorbed:
-        ours = (starts.c.token == by_id[row_id].token) & (starts.c.job_id == row_id)
-        connection.execute(sa.delete(starts).where(ours))
-    return absorbed
+def forget_starts(connection: sa.Connection, claims: Sequence[Claim]) -> None:
+    """For the jobs of one claim that will not start after all."""
+    if claims:
+        ours = starts.c.job_id.in_([each.row_id for each in claims])
+        connection.execute(sa.delete(starts).where(starts.c.token == claims[0].token, ours))
