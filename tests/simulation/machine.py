@@ -20,7 +20,7 @@ ENDINGS = ("finish", "error", "snooze", "long snooze", "hold", "fatal", "outage"
 # What a job does at every attempt, once the queue is left to drain.
 FATES = ("finish",) * 6 + ("error", "long snooze", "crash", "page and error", "page and crash")
 _SNOOZES = {"snooze": 200, "hold": 200, "long snooze": 3 * DAY}
-_MOST_ROUNDS = 400
+_MOST_ROUNDS = 20
 
 any_index = st.integers(0, 5)
 seldom = st.sampled_from([False, False, False, True])
@@ -83,13 +83,18 @@ class Shop(RuleBasedStateMachine):
         # Errors quote the present customer. `erased` has those who must stay forgotten.
         self.customer, self.erased = 0, []
 
-    @initialize(options=st.tuples(host.any_options, host.any_options), has_both=st.booleans())
-    def open_the_shop(self, options, has_both):
+    @initialize(
+        options=st.tuples(host.any_options, host.any_options),
+        has_both=st.booleans(),
+        jobs=st.lists(any_job, max_size=2),
+    )
+    def open_the_shop(self, options, has_both, jobs):
         """Unless it `has_both`, the earlier release lacks the first actor."""
         versions = [Version(each, (name,)) for each, name in zip(options, "ab", strict=True)]
         self.release = Release(self.system, versions)
         self.earlier = self.release if has_both else Release(self.system, [None, versions[1]])
         self.workers = [Worker(self.release), Worker(self.earlier)]
+        self.send(jobs)
 
     def _check(self):
         self.promises.check()
@@ -143,6 +148,19 @@ class Shop(RuleBasedStateMachine):
             self.promises.note_sent(job)
         self._check()
 
+    def _send_again(self, job):
+        if job.actor is not None:
+            self.send([(job.actor, job.key, self.fates[job.serial])])
+
+    @precondition(lambda self: self.promises.among(QUEUED))
+    @rule(index=any_index, after=st.just(0) | any_wait, how=st.sampled_from(ENDINGS))
+    def send_again(self, index, after, how):
+        """Jobs that meet their equals are too rare among plain sends."""
+        job = _pick(self.promises.among(QUEUED), index)
+        self.wait(after)
+        self._send_again(job)
+        self.work(0, index, 0, how, again=False)
+
     def _new_batch(self):
         batch = Batch(next(self.serials), last_sent_at=self.system.now)
         self.promises.batches[batch.serial] = batch
@@ -174,8 +192,8 @@ class Shop(RuleBasedStateMachine):
         self._become(self.release)
         job = _pick(self.promises.among(QUEUED), index)
         self.promises.note_cancel(job, shop.cancel_job(job.id))
-        if send_again and job.actor is not None:
-            self.send([(job.actor, job.key, "finish")])
+        if send_again:
+            self._send_again(job)
 
     @precondition(lambda self: self.promises.batches)
     @rule(index=any_index)
@@ -261,13 +279,16 @@ class Shop(RuleBasedStateMachine):
         lane=any_index,
         pages=any_index,
         how=st.sampled_from(ENDINGS),
+        again=seldom,
     )
-    def work(self, worker, lane, pages, how):
-        """One whole attempt, which most long sequences are made of."""
+    def work(self, worker, lane, pages, how, again):
+        """One whole attempt, which most long sequences are made of. An equal may be sent `again`."""
         for run in self._take(self.workers[worker], lane, 1):
             self._start(run)
             if run.is_running and pages > 3:
                 self._do_a_page(run)
+            if again:
+                self._send_again(run.job)
             if run.is_running:
                 self._end(run, how)
             self._settle([run])
@@ -465,7 +486,7 @@ class Shop(RuleBasedStateMachine):
             self._write_outcomes(worker)
             self._kill(worker)
         replayed = set()
-        for _ in range(_MOST_ROUNDS):
+        for _ in range(_MOST_ROUNDS + 100 * len(self.promises.among(QUEUED, FAILED))):
             if self._work_as_fated():
                 continue
             for job in self.promises.among(FAILED):

@@ -17,8 +17,8 @@ from shop.brokers.codec import job_id_in
 from shop.brokers.sql import table
 from shop.brokers.sql.polling import QueuePoller
 from shop.db import dialects, switches, tables
-from shop.db.connections import replace_read_only_connections
 from shop.db.migrate import migrate
+from shop.db.outages import mark_outages
 from shop.db.urls import open_engine, parse_url
 from shop.errors import CutShort
 from shop.failed import removal
@@ -104,7 +104,7 @@ class System:
         )
         self._clock.start()
         migrate(self._database, {})
-        replace_read_only_connections(engine)
+        mark_outages(engine)
         self.sql("CREATE TABLE simulated_clock (moment DOUBLE PRECISION)")
         self.sql("INSERT INTO simulated_clock VALUES (0)")
         self.sql("CREATE TABLE pages (job INTEGER, page INTEGER)")
