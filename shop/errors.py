@@ -91,7 +91,11 @@ class Unavailable(ShopError):
     """The database or the broker cannot be used right now."""
 
 
-class Locked(Unavailable):
+class DatabaseDown(Unavailable):
+    """The database is out of reach or takes no write, whatever is asked of it."""
+
+
+class Locked(DatabaseDown):
     """Another transaction has kept SQLite's one write lock."""
 
 

@@ -132,7 +132,9 @@ def actors() -> str:
     minutes, names = asked if asked in _SPANS else _SPANS[0], _actor_names()
     with current_runtime().database.read() as connection:
         measures = dict.fromkeys(names, Measures()) | read_measures(connection, minutes)
-        holds = switches.times_of(connection, switches.HOLD)
+        held = switches.times_of(connection, switches.HOLD)
+    declared = current_runtime().modules.active(registry.actors)
+    holds = {name: held[actor.lane] for name, actor in declared.items() if actor.lane in held}
     busiest = sorted(
         measures.items(), key=lambda each: (each[0] not in holds, -sum(each[1].run.counts))
     )

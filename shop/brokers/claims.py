@@ -79,6 +79,10 @@ class Claim:
         return self.origin is not None and self.origin.startswith(REPLAY_PREFIX)
 
     @property
+    def has_had_mishaps(self) -> bool:
+        return bool(self.attempts or self.crashes or self.cuts)
+
+    @property
     def identity(self) -> str:
         """The same for every delivery of this job, and for no other job."""
         return self.origin or f"row-{self.row_id}-{self.queued_at:.6f}"

@@ -23,7 +23,7 @@ from shop.db.deadlines import Deadline, Silent, patience
 from shop.db.dialects import read_clock
 from shop.db.error_codes import is_deadlock, is_read_only
 from shop.db.urls import identity_of, open_engine, sqlite_file
-from shop.errors import ConfigurationError, SchemaError, Unavailable
+from shop.errors import ConfigurationError, DatabaseDown, SchemaError, Unavailable
 
 T = TypeVar("T")
 
@@ -103,12 +103,13 @@ class Database:
     def unavailable(self, error: Exception, is_connected: bool = True) -> Unavailable:
         """With the server's own reason."""
         cause = hide_passwords(str(getattr(error, "orig", error)).partition("\n")[0]).rstrip(".")
-        remedy = "Its own log may say more."
+        problem = f"The database {self.name} cannot be used: {cause}."
         if is_read_only(error):
             remedy = "It is read-only: check that its disk is not full, and that it is the primary."
-        elif not is_connected or getattr(error, "connection_invalidated", True):
-            remedy = "Check that it is running, and check DATABASE_URL."
-        return Unavailable(f"The database {self.name} cannot be used: {cause}. {remedy}")
+            return DatabaseDown(f"{problem} {remedy}")
+        if not is_connected or getattr(error, "connection_invalidated", True):
+            return DatabaseDown(f"{problem} Check that it is running, and check DATABASE_URL.")
+        return Unavailable(f"{problem} Its own log may say more.")
 
     def note_migrated(self) -> None:
         self._schema_is_current = True

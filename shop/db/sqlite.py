@@ -7,7 +7,7 @@ from typing import Any
 
 from sqlalchemy import Connection, Engine, event
 
-from shop.errors import Locked, ShopError, Unavailable
+from shop.errors import DatabaseDown, Locked, ShopError
 
 _REMEDY = (
     "Commit first, or put the job in that transaction: actor.using(session).send(...), "
@@ -71,6 +71,6 @@ def _try_to_begin(driver: sqlite3.Connection) -> bool:
         driver.execute("BEGIN IMMEDIATE")
     except sqlite3.OperationalError as error:
         if error.sqlite_errorcode & 0xFF != sqlite3.SQLITE_BUSY:
-            raise Unavailable(f"The SQLite database cannot be written: {error}.") from error
+            raise DatabaseDown(f"The SQLite database cannot be written: {error}.") from error
         return False
     return True

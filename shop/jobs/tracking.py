@@ -23,11 +23,14 @@ from shop.jobs.switch_cache import SwitchCache
 from shop.jobs.transactions import Owner, change_jobs, owner_for, refuse_on_the_loop
 from shop.jobs.values import Unstorable, dump_value, load_value
 from shop.records import checkpoints
-from shop.records.store import DONE, Attempt, Entry, history_from, history_text
+from shop.records.store import DONE, Attempt, Entry, history_from
 
 log = logging.getLogger("shop.worker")
 
 _WATCHED_FOR = 3600
+# A cursor may differ at each run though the job gets nowhere, as an API's scroll token does. So
+# it has the job's counts start afresh only this often, and for this long.
+_MOST_FRESH_STARTS, _FRESH_STARTS_FOR = 20, 7 * 86400
 
 
 class Tracker:
@@ -40,7 +43,10 @@ class Tracker:
     batch_id: str | None = None
     _cursor: str | None = None
     _cursor_at_start: str | None = None
-    _history: tuple[Attempt, ...] = ()
+    # The crash before this attempt, which its worker could not write.
+    _unwritten: tuple[Attempt, ...] = ()
+    _fresh_starts = 0
+    _may_start_afresh = True
     _tried_before = 0.0
 
     def __init__(self, runtime: Runtime, job: AllowedJob) -> None:
@@ -84,24 +90,32 @@ class Tracker:
         return self._cursor != self._cursor_at_start
 
     @property
+    def starts_afresh(self) -> bool:
+        return self.has_got_further and self._may_start_afresh
+
+    @property
     def progress_text(self) -> str | None:
         return self.progress and json.dumps(self.progress)
 
     def seconds_trying(self) -> float:
         """Since its first attempt, or since it last got further."""
-        return 0 if self.has_got_further else self._tried_before + time.time() - self._started_at
+        return 0 if self.starts_afresh else self._tried_before + time.time() - self._started_at
 
     def entry(self, outcome: str, reason: str | None = None, exception: str | None = None) -> Entry:
         """For a job that has not ended, or has gone to the failed jobs."""
         attempt = Attempt(self._started_at, time.time(), outcome, reason, exception)
-        values = {"history": history_text([*self._history, attempt])}
         given = {"reason": reason, "progress": self.progress_text, "batch_id": self.batch_id}
-        values |= {name: value for name, value in given.items() if value}
-        return Entry(*self._names, values, trying_for=self.seconds_trying(), exists=self.has_record)
+        values: dict[str, Any] = {name: value for name, value in given.items() if value}
+        entry = Entry(
+            *self._names, values, trying_for=self.seconds_trying(), exists=self.has_record
+        )
+        entry.attempts = (*self._unwritten, attempt)
+        return entry
 
     def entry_of_failure(self, outcome: str, reason: str | None, exception: str | None) -> Entry:
         entry = self.entry(outcome, reason, exception)
         entry.values["cursor_at_failure"] = _digest(self._cursor)
+        entry.values["fresh_starts"] = self._fresh_starts
         return entry
 
     def last_entry(
@@ -167,20 +181,27 @@ class StoredTracker(Tracker):
         self.has_record, self.had_ended = True, record.state is not None
         self._cursor = self._cursor_at_start = record.cursor_value
         self.batch_id = self.batch_id or record.batch_id
-        self._history = tuple(history_from(record.history))
-        if claim.crashes > sum(each.started_at is None for each in self._history):
-            self._history += (Attempt(None, None, "crashed"),)
-        since, self._started_at = record.trying_since, time.time()
+        if claim.crashes > sum(each.started_at is None for each in history_from(record.history)):
+            self._unwritten = (Attempt(None, None, "crashed"),)
+        self._started_at, self._fresh_starts = time.time(), record.fresh_starts
+        self._may_start_afresh = _has_a_fresh_start_left(record)
         if is_afresh:
-            claim.attempts = claim.crashes = claim.cuts = 0
-        elif since and not (claim.is_replay and since < claim.queued_at):
-            self._tried_before = record.moment - since
+            self.count_afresh()
+        elif record.trying_since:
+            self._tried_before = record.moment - record.trying_since
+
+    def count_afresh(self) -> None:
+        claim = self._claim
+        self._fresh_starts += claim.has_had_mishaps
+        claim.attempts = claim.crashes = claim.cuts = 0
 
     def _take_over(self, connection: Connection) -> tuple[Any, bool]:
         record = checkpoints.stamp(connection, self._columns, self._claim.token)
         self._require_the_claim(connection)
-        if is_afresh := (digest := _digest(record.cursor_value)) != record.cursor_at_failure:
-            checkpoints.note_afresh(connection, record.job_id, digest)
+        digest = _digest(record.cursor_value)
+        if is_afresh := digest != record.cursor_at_failure and _has_a_fresh_start_left(record):
+            fresh_starts = record.fresh_starts + self._claim.has_had_mishaps
+            checkpoints.note_afresh(connection, record.job_id, digest, fresh_starts)
             table.count_afresh(connection, self._claim)
         return record, is_afresh
 
@@ -243,6 +264,11 @@ class StoredTracker(Tracker):
     def _interrupt(self, kind: type[Interrupted]) -> None:
         self.interruption = kind
         raise kind
+
+
+def _has_a_fresh_start_left(record: Any) -> bool:
+    is_young = record.moment - record.first_resumed_at < _FRESH_STARTS_FOR
+    return bool(is_young and record.fresh_starts < _MOST_FRESH_STARTS)
 
 
 def _digest(cursor: str | None) -> str | None:

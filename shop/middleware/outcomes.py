@@ -65,6 +65,10 @@ def after_error(runtime: Runtime, delivery: Delivery, error: BaseException) -> O
     policy = RetryPolicy(waits, job.declared.retry_for)
     if isinstance(error, Snooze):
         return _snoozed(delivery, error, policy.seconds_to_snooze(error, tracker.seconds_trying()))
+    if (wait := policy.seconds_after_an_outage(error, tracker.seconds_trying())) is not None:
+        log.warning("Job %s met an outage of the database. It goes on in %.0f s.", delivery, wait)
+        delivery.entry = tracker.entry("met an outage", exception=full_exception(error))
+        return Retry(wait, _HAS_RECORD)
     changes = _reset_counts_if_further(delivery)
     count = delivery.claim.attempts + 1
     wait = policy.seconds_after(count, error, tracker.seconds_trying())
@@ -87,9 +91,8 @@ def after_error(runtime: Runtime, delivery: Delivery, error: BaseException) -> O
 
 def _reset_counts_if_further(delivery: Delivery) -> dict[str, Any]:
     """Gives the changes to the job's row. One whose cursor has moved starts its counts afresh."""
-    claim, tracker = delivery.claim, delivery.tracker
-    if tracker and tracker.has_got_further:
-        claim.attempts = claim.crashes = claim.cuts = 0
+    if delivery.tracker and delivery.tracker.starts_afresh:
+        delivery.tracker.count_afresh()
         return {**AFRESH}
     return {**_HAS_RECORD}
 

@@ -3,6 +3,7 @@
 import random
 from dataclasses import dataclass
 
+from shop.db.outages import is_an_outage
 from shop.errors import Hold, RetryLater, Snooze, UnrecoverableError
 
 JITTER = 0.1
@@ -11,6 +12,7 @@ _LONGEST_WAIT = 7 * 86400
 # For a wait that no count of attempts bounds.
 _SHORTEST_REPEAT = 0.05
 _SNOOZE_FOR = 86400
+_LONGEST_AFTER_AN_OUTAGE = 300
 
 
 @dataclass(frozen=True)
@@ -33,6 +35,14 @@ class RetryPolicy:
         else:
             wait = self.waits[:failures][-1] * random.uniform(1 - JITTER, 1 + JITTER)
         return max(wait, _SHORTEST_REPEAT) if is_extra else wait
+
+    def seconds_after_an_outage(self, error: BaseException, trying_for: float) -> float | None:
+        """None if the error counts as the job's own. After a day all do: it may be the cause."""
+        if isinstance(error, UnrecoverableError) or not is_an_outage(error):
+            return None
+        if trying_for >= max(self.retry_for or 0, _SNOOZE_FOR):
+            return None
+        return min(max(1, trying_for / 10), _LONGEST_AFTER_AN_OUTAGE)
 
     def seconds_to_snooze(self, snooze: Snooze, trying_for: float) -> float | None:
         """None for a job that has snoozed for too long."""

@@ -51,8 +51,9 @@ def _create(connection: sa.Connection, names: dict[str, str], **values: Any) -> 
 def stamp(connection: sa.Connection, names: dict[str, str], token: int) -> sa.Row[Any]:
     """Gives the record, locked, with the clock in `moment`. `names` has its id, queue and actor."""
     ours = _c.job_id == names["job_id"]
-    if not _create(connection, names, token=token):
-        connection.execute(sa.update(job_records).where(ours).values(token=token))
+    if not _create(connection, names, token=token, first_resumed_at=now()):
+        first = sa.func.coalesce(_c.first_resumed_at, now())
+        _change(connection, names["job_id"], token=token, first_resumed_at=first)
     return connection.execute(sa.select(job_records, now().label("moment")).where(ours)).one()
 
 
@@ -83,9 +84,11 @@ def try_to_save(
     return answer is not None and answer.changed == 1
 
 
-def note_afresh(connection: sa.Connection, job_id: str, cursor_digest: str | None) -> None:
-    change = sa.update(job_records).where(_c.job_id == job_id)
-    connection.execute(change.values(cursor_at_failure=cursor_digest, trying_since=None))
+def note_afresh(
+    connection: sa.Connection, job_id: str, cursor_digest: str | None, fresh_starts: int
+) -> None:
+    values = {"cursor_at_failure": cursor_digest, "fresh_starts": fresh_starts}
+    _change(connection, job_id, trying_since=None, **values)
 
 
 def note_trying_since(connection: sa.Connection, names: dict[str, str], since: float) -> None:

@@ -65,6 +65,12 @@ class Entry:
     exists: bool = True
     # A broker may deliver it once more, and it must then be known to have ended.
     may_come_again: bool = False
+    # To be added to its history.
+    attempts: Sequence[Attempt] = ()
+
+    @property
+    def is_added_to(self) -> bool:
+        return bool(self.attempts and (self.state is None or self.keep))
 
 
 def write_entries(connection: sa.Connection, entries: Sequence[Entry]) -> None:
@@ -73,8 +79,15 @@ def write_entries(connection: sa.Connection, entries: Sequence[Entry]) -> None:
     moment = read_clock(connection)
     new: dict[tuple[str, ...], list[dict[str, Any]]] = {}
     unwanted = []
+    # Read here and not when the job began, or what was erased meanwhile would be written back.
+    added_to = [each.job_id for each in entries if each.exists and each.is_added_to]
+    stored = sa.select(_c.job_id, _c.history).where(_c.job_id.in_(added_to)).with_for_update()
+    histories = {job_id: text for job_id, text in connection.execute(stored)} if added_to else {}
     for entry in entries:
         row = _row(entry, moment)
+        if row and entry.is_added_to:
+            earlier = history_from(histories.get(entry.job_id))
+            row["history"] = history_text([*earlier, *entry.attempts])
         if row is None:
             unwanted.append(entry.job_id)
         elif entry.exists:

@@ -16,6 +16,7 @@ from shop.db.connections import replace_closed_connections, replace_read_only_co
 from shop.db.deadlines import BACKGROUND_PATIENCE, waiting_at_most
 from shop.db.leases import heartbeat
 from shop.db.listening import Listener
+from shop.db.outages import mark_outages
 from shop.errors import SchemaError, Unavailable
 from shop.health import alerts
 from shop.jobs import sentry
@@ -177,6 +178,8 @@ class Worker:
         for engine in runtime.engines():
             replace_closed_connections(engine)
             replace_read_only_connections(engine)
+            if runtime.database.is_same_as(engine):
+                mark_outages(engine)
         started_at = runtime.database.clock() - (time.monotonic() - self._launch.began_at)
         sources = self._make_sources() if queues else []
         served = [] if self._launch.is_trial else names

@@ -14,6 +14,7 @@ from shop.actors.transfers.records import DONE, FAILED, IMPORT, QUEUED, RUNNING
 from shop.brokers.dsn import HEAVY
 from shop.db.dialects import now
 from shop.db.leases import RowLease, heartbeat
+from shop.db.outages import is_an_outage
 from shop.db.tables import transfers
 from shop.errors import CutShort, Refused, Snooze, summary_of
 from shop.jobs.actors import actor
@@ -51,10 +52,10 @@ def perform(runtime: Runtime, transfer_id: int, watcher: Watcher | None = None) 
             (run_import if transfer.direction == IMPORT else run_export)(runtime, transfer, hold)
     except TakenOver:
         log.warning("Transfer %d was taken over while this process stalled.", transfer_id)
-    except CutShort:
-        runtime.database.atomically(lambda connection: lease.release(connection, state=QUEUED))
-        raise
     except BaseException as error:
+        if isinstance(error, CutShort) or (current_run().in_worker and is_an_outage(error)):
+            runtime.database.atomically(lambda connection: lease.release(connection, state=QUEUED))
+            raise
         if _record_failure(runtime, transfer_id, lease, error):
             raise
     finally:
