@@ -165,4 +165,6 @@ def _run_from_its_cursor(
         write_entries(connection, [entry] if entry else [])
         if failure is None:
             keys.wake_next_in_order(connection, keys.let_go_of_keys(connection, [job.id]))
+            for batch_id in batches.left_open_by(connection, [job.id]):
+                batches.seal(connection, batch_id)
     return failure

@@ -3,6 +3,7 @@
 A cancel and a claim each lock the row and look at its state, so only one of them wins.
 """
 
+import logging
 from collections.abc import Sequence
 from contextlib import suppress
 from typing import Any
@@ -26,10 +27,14 @@ from shop.records.departures import Departure, after_departures
 from shop.records.started_keys import free_keys
 from shop.records.store import CANCELLED, Entry, write_entries
 
+log = logging.getLogger("shop.jobs")
+
 CANCELLED_REASON = "It was cancelled."
 REPLACED_REASON = "A later job has replaced it."
 ABSORBED_REASON = "An equal job ran in its place."
 BATCH_REASON = "Its batch was cancelled."
+# For a worker, whose one transaction must not keep it from its other jobs for long.
+MOST_IN_ONE_GO = 2000
 _AT_ONCE = 500
 
 _c = jobs.c
@@ -75,9 +80,41 @@ def cancel_members(runtime: Runtime, connection: sa.Connection, batch_id: str) -
     """Cancel the batch and its waiting jobs, and ask the others to stop. False if it had ended."""
     is_cancelled_now = batches.mark_cancelled(connection, batch_id)
     if is_cancelled_now or batches.state_of(connection, batch_id) == CANCELLED:
-        members = sa.select(_c.id, _c.job_id, _c.state).where(_c.batch_id == batch_id)
-        cancel_or_stop(runtime, connection, connection.execute(members).all(), BATCH_REASON)
+        _cancel_or_stop_members(runtime, connection, batch_id, None)
     return is_cancelled_now
+
+
+def give_up_batch(
+    runtime: Runtime,
+    connection: sa.Connection,
+    batch_id: str,
+    why: str,
+    *only_if: Any,
+    most: int | None = None,
+) -> None:
+    """Cancel a batch though nobody asked. Beyond `most` waiting jobs, the sweep goes on with it."""
+    if batches.mark_cancelled(connection, batch_id, *only_if):
+        log.warning("Batch %s is cancelled with its waiting jobs, as %s.", batch_id, why)
+        _cancel_or_stop_members(runtime, connection, batch_id, most)
+
+
+def give_up_batches_of(
+    runtime: Runtime, connection: sa.Connection, job_ids: Sequence[str], most: int | None = None
+) -> None:
+    """For jobs that have been cancelled or deleted, and so will never close theirs."""
+    for batch_id, job_id in sorted(batches.left_open_by(connection, job_ids).items()):
+        why = f"the job {job_id}, which was filling it, is gone"
+        give_up_batch(runtime, connection, batch_id, why, most=most)
+
+
+def _cancel_or_stop_members(
+    runtime: Runtime, connection: sa.Connection, batch_id: str, most: int | None
+) -> None:
+    members = sa.select(_c.id, _c.job_id, _c.state).where(_c.batch_id == batch_id)
+    # The waiting ones first, so that a job which is claimed in between is seen at least once.
+    waiting = connection.execute(members.where(_c.state <= WAITING).limit(most)).all()
+    running = connection.execute(members.where(_c.state > WAITING)).all()
+    cancel_or_stop(runtime, connection, [*waiting, *running], BATCH_REASON)
 
 
 def cancel_or_stop(
@@ -124,6 +161,9 @@ def _remove(
                 )
                 for row in rows
             ],
+        )
+        give_up_batches_of(
+            runtime, connection, [row.job_id for row in rows if row.has_record or row.deaths]
         )
         removed += [row.id for row in rows]
     return removed

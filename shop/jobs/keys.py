@@ -43,6 +43,10 @@ def lane_columns(runtime: Runtime, job: AllowedJob) -> dict[str, Any]:
     return in_job_context(runtime, work) if job.declared.key_parameters else work()
 
 
+def key_of_call(actor: Actor, call: Call) -> str:
+    return _digest(actor.lane, _text_of(actor, actor.arguments.values_in(call)))
+
+
 def _text_of(actor: Actor, values: Mapping[str, Any]) -> str:
     try:
         # A lone parameter goes without its name, so that it can be renamed.

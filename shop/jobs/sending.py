@@ -114,7 +114,7 @@ class Sender:
         job = Outgoing(job_id, body, delay, "", None, actor.actor_name, at, self._is_kept)
         if self._flow:
             job = job._replace(**lane_and_keys(actor, call))
-        return job._replace(batch_id=self._batch.id) if self._batch else job
+        return job._replace(batch_id=self._batch.id_for_a_job()) if self._batch else job
 
     def send_all(self, jobs: Iterable[Outgoing]) -> int:
         count = 0

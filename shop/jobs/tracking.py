@@ -17,12 +17,14 @@ from shop.db import switches
 from shop.db.after_commit import after_commit
 from shop.errors import Cancelled, HandedBack, Interrupted, LostJob
 from shop.jobs.allow_list import AllowedJob
+from shop.jobs.job import current_run
+from shop.jobs.open_batch import OpenBatch
 from shop.jobs.options import is_number
 from shop.jobs.runtime import Runtime, stand_ins
 from shop.jobs.switch_cache import SwitchCache
 from shop.jobs.transactions import Owner, change_jobs, owner_for, refuse_on_the_loop
 from shop.jobs.values import Unstorable, dump_value, load_value
-from shop.records import checkpoints
+from shop.records import batches, checkpoints
 from shop.records.store import DONE, Attempt, Entry, history_from
 
 log = logging.getLogger("shop.worker")
@@ -50,7 +52,7 @@ class Tracker:
     _tried_before = 0.0
 
     def __init__(self, runtime: Runtime, job: AllowedJob) -> None:
-        self._runtime = runtime
+        self.runtime = runtime
         self._names = (job.id, job.queue, job.actor)
         self._started_at = time.time()
         self.keep = job.declared.keep_in(runtime.config)
@@ -68,7 +70,7 @@ class Tracker:
 
     def checkpoint(self, cursor: Any, using: Any) -> None:
         refuse_on_the_loop("job.checkpoint()")
-        text, owner = dump_value(cursor, "cursor"), owner_for(self._runtime, using)
+        text, owner = dump_value(cursor, "cursor"), owner_for(self.runtime, using)
         self._save(text, owner)
         if owner is None:
             self._note_saved(text)
@@ -167,8 +169,19 @@ class StoredTracker(Tracker):
         self._claim = claim
         self._conditions = conditions
         self.batch_id = claim.batch_id
+        # The block of `shop.batch()` that the job is in, and those that this run has ended.
+        self.open_batch: OpenBatch | None = None
+        self.closed_batches: set[str] = set()
         if claim.origin and claim.origin.startswith(REPLAY_PREFIX + WATCHED):
             self.keep = max(self.keep, _WATCHED_FOR)
+
+    @property
+    def job_id(self) -> str:
+        return self._names[0]
+
+    @property
+    def token(self) -> int:
+        return self._claim.token
 
     @property
     def _columns(self) -> dict[str, str]:
@@ -177,7 +190,7 @@ class StoredTracker(Tracker):
     def resume(self) -> None:
         """Take the record over. A job that has got further since it failed counts afresh."""
         claim = self._claim
-        record, is_afresh = self._runtime.job_database.atomically(self._take_over)
+        record, is_afresh = self.runtime.job_database.atomically(self._take_over)
         self.has_record, self.had_ended = True, record.state is not None
         self._cursor = self._cursor_at_start = record.cursor_value
         self.batch_id = self.batch_id or record.batch_id
@@ -210,30 +223,38 @@ class StoredTracker(Tracker):
             self._interrupt(LostJob)
 
     def _save(self, cursor: str, owner: Owner | None) -> None:
+        opened = self.open_batch
+        if opened:
+            opened.has_got_further |= cursor != self._cursor
+        takes_it = opened and not opened.is_owned and opened.can_be_changed_in(owner)
+
         def save(connection: Connection) -> None:
-            token = self._claim.token
             if not checkpoints.save_cursor(
-                connection, self._columns, token, cursor, self.has_record
+                connection, self._columns, self.token, cursor, self.has_record
             ):
                 self._interrupt(LostJob)
+            if opened and takes_it:
+                batches.give_to(connection, opened.id, self.job_id)
             if owner is None:
                 self._check_claim_and_stop(connection)
 
-        is_plain = owner is None and self._claim.row_id and not stand_ins
+        is_plain = owner is None and self._claim.row_id and not (stand_ins or takes_it)
         if is_plain and checkpoints.try_to_save(
-            self._runtime.database, self._columns, self._claim, cursor, self.has_record
+            self.runtime.database, self._columns, self._claim, cursor, self.has_record
         ):
             return
-        change_jobs(self._runtime, owner, save)
+        change_jobs(self.runtime, owner, save)
+        if opened and takes_it:
+            opened.note_given_away(owner)
         if owner is not None:
             # On a connection of ours, as the caller's may see the tables as they once were.
-            with self._runtime.job_database.read() as connection:
+            with self.runtime.job_database.read() as connection:
                 self._check_claim_and_stop(connection)
 
     def _check_claim_and_stop(self, connection: Connection) -> None:
         self._require_the_claim(connection)
         self._was_asked_to_stop = self._stop_applies(
-            switches.time_of(connection, switches.STOP, self._names[0])
+            switches.time_of(connection, switches.STOP, self.job_id)
         )
 
     def _note_saved(self, cursor: str) -> None:
@@ -248,9 +269,7 @@ class StoredTracker(Tracker):
 
     def is_asked_to_stop(self) -> bool:
         stops = self._conditions.switches.current().stops
-        return self._was_asked_to_stop or bool(
-            stops and self._stop_applies(stops.get(self._names[0]))
-        )
+        return self._was_asked_to_stop or bool(stops and self._stop_applies(stops.get(self.job_id)))
 
     def stop_if_asked(self) -> None:
         if self.is_asked_to_stop():
@@ -264,6 +283,12 @@ class StoredTracker(Tracker):
     def _interrupt(self, kind: type[Interrupted]) -> None:
         self.interruption = kind
         raise kind
+
+
+def tracker_in(runtime: Runtime) -> StoredTracker | None:
+    """That of the job which is running here, if it came from that shop's queue."""
+    tracker = job._tracker if (job := current_run().job) else None
+    return tracker if isinstance(tracker, StoredTracker) and tracker.runtime is runtime else None
 
 
 def _has_a_fresh_start_left(record: Any) -> bool:

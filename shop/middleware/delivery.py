@@ -78,8 +78,17 @@ class Delivery:
         """No other job waits for its end."""
         claim = self.claim
         return self.outcome is DONE and not (
-            claim.is_probe or claim.order_key or claim.limit_key or claim.batch_id
+            self.may_leave_a_batch
+            or claim.is_probe
+            or claim.order_key
+            or claim.limit_key
+            or claim.batch_id
         )
+
+    @property
+    def may_leave_a_batch(self) -> bool:
+        """It has ended for good, and has made a checkpoint, perhaps inside a batch."""
+        return bool(self.tracker and self.tracker.has_record and self.outcome in (DONE, CANCELLED))
 
     def end(self, outcome: Outcome) -> None:
         self.outcome = outcome

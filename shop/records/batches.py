@@ -2,17 +2,20 @@
 
 It counts only the jobs that have left the queue, so senders never write to it. It is over
 once it is sealed and none of its jobs is in the queue, which is checked under its lock.
+
+A job that commits a checkpoint inside a batch owns it. The batch then stays open between
+that job's runs, since the cursor says that those jobs were sent.
 """
 
 from collections import Counter
 from collections.abc import Collection
-from typing import Any
+from typing import Any, NamedTuple
 
 import sqlalchemy as sa
 
 from shop.brokers.codec import decode
 from shop.brokers.sql import inserting
-from shop.db.dialects import greater, now
+from shop.db.dialects import greater, insert_missing, now
 from shop.db.tables import batches, job_records, jobs
 from shop.records.store import CANCELLED, DAY, DONE, RUNNING
 
@@ -21,10 +24,34 @@ _b = batches.c
 has_jobs = sa.exists().where(jobs.c.batch_id == _b.id)
 
 
-def create(connection: sa.Connection, batch_id: str, then: tuple[str, bytes] | None) -> None:
-    queue, body = then or (None, None)
-    row = {"id": batch_id, "state": OPEN, "then_queue": queue, "then_body": body}
-    connection.execute(sa.insert(batches).values(last_sent_at=now(), **row))
+class Then(NamedTuple):
+    queue: str | None = None
+    body: bytes | None = None
+    # Equal for equal calls, so that a job can tell its batches apart.
+    key: str = ""
+
+
+def create(connection: sa.Connection, batch_id: str, then: Then) -> None:
+    row = {"id": batch_id, "state": OPEN, "then_queue": then.queue, "then_body": then.body}
+    statement = insert_missing(connection, batches)
+    connection.execute(statement.values(last_sent_at=now(), then_key=then.key, **row))
+
+
+def give_to(connection: sa.Connection, batch_id: str, job_id: str) -> None:
+    unowned = sa.update(batches).filter_by(id=batch_id, state=OPEN, job_id=None)
+    connection.execute(unowned.values(job_id=job_id))
+
+
+def owned_by(connection: sa.Connection, job_id: str, then: Then) -> dict[str, str]:
+    """The states of that job's batches which have that `then`, the newest first."""
+    query = sa.select(_b.id, _b.state).filter_by(job_id=job_id, then_key=then.key)
+    return {id: state for id, state in connection.execute(query.order_by(_b.id.desc()))}
+
+
+def left_open_by(connection: sa.Connection, job_ids: Collection[str]) -> dict[str, str]:
+    """For each such batch, its job."""
+    query = sa.select(_b.id, _b.job_id).where(_b.job_id.in_(job_ids), _b.state == OPEN)
+    return {id: job_id for id, job_id in connection.execute(query)} if job_ids else {}
 
 
 def state_of(connection: sa.Connection, batch_id: str) -> str | None:
@@ -32,12 +59,21 @@ def state_of(connection: sa.Connection, batch_id: str) -> str | None:
     return state
 
 
-def seal(connection: sa.Connection, batch_id: str) -> None:
-    connection.execute(sa.update(batches).filter_by(id=batch_id, state=OPEN).values(state=RUNNING))
+def seal(connection: sa.Connection, batch_id: str, *only_if: Any, **changes: Any) -> None:
+    is_open = sa.update(batches).filter_by(id=batch_id, state=OPEN).where(*only_if)
+    connection.execute(is_open.values(state=RUNNING, **changes))
+    finish_if_over(connection, batch_id)
 
 
-def mark_cancelled(connection: sa.Connection, batch_id: str) -> bool:
-    unended = sa.update(batches).where(_b.id == batch_id, _b.state.in_((OPEN, RUNNING)))
+def is_unowned_or_held(token: int | None) -> Any:
+    """A worker that has lost the owner must not close a batch that another is still filling."""
+    record = job_records.c
+    is_held = sa.exists().where(record.job_id == _b.job_id, record.token == token)
+    return _b.job_id.is_(None) | is_held if token else _b.job_id.is_(None)
+
+
+def mark_cancelled(connection: sa.Connection, batch_id: str, *only_if: Any) -> bool:
+    unended = sa.update(batches).where(_b.id == batch_id, _b.state.in_((OPEN, RUNNING)), *only_if)
     ending = unended.values(state=CANCELLED, then_body=None, ended_at=now())
     return connection.execute(ending).rowcount == 1
 

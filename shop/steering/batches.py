@@ -11,21 +11,23 @@ import sqlalchemy as sa
 from dramatiq import Message
 
 from shop.brokers.claims import Outgoing
-from shop.brokers.codec import SMALL_BYTES, new_id
+from shop.brokers.codec import SMALL_BYTES, decode, new_id
 from shop.db import tables
 from shop.db.after_commit import after_commit, after_transaction
 from shop.db.dialects import count_some
 from shop.errors import InvalidJob
 from shop.jobs import registry
 from shop.jobs.at_once import run_at_once
-from shop.jobs.cancelling import cancel_members
+from shop.jobs.cancelling import cancel_members, give_up_batch
 from shop.jobs.job import open_batch
+from shop.jobs.keys import key_of_call
 from shop.jobs.open_batch import OpenBatch
 from shop.jobs.runtime import Runtime, current_runtime
 from shop.jobs.sending import Sender, has_queue
+from shop.jobs.tracking import StoredTracker, tracker_in
 from shop.jobs.transactions import change_jobs, owner_for
 from shop.records import batches
-from shop.records.store import CANCELLED, DONE, FAILED
+from shop.records.store import CANCELLED, DONE, FAILED, RUNNING
 from shop.steering.finding import plain_id, reading_jobs
 
 # With no queue there may be no table either.
@@ -43,9 +45,13 @@ class Batch:
     cancelled: int
 
 
-@dataclass(frozen=True)
 class NewBatch:
-    id: str
+    def __init__(self, opened: OpenBatch) -> None:
+        self._opened = opened
+
+    @property
+    def id(self) -> str:
+        return self._opened.id
 
 
 def _are_stored(runtime: Runtime) -> bool:
@@ -60,10 +66,16 @@ def batch(then: Message[Any] | None = None, using: Any = None) -> Iterator[NewBa
     runtime = current_runtime()
     opened = OpenBatch(new_id(), runtime, owner_for(runtime, using), _are_stored(runtime))
     follower = None if then is None else _prepared(then, opened)
-    _create(opened, follower)
+    tracker = tracker_in(runtime) if opened.is_stored else None
+    if follower:
+        opened.then = _stored_then(runtime, follower)
+    if not (tracker and _join_again(opened, tracker)):
+        _create(opened)
     before = open_batch.set(opened)
+    if tracker:
+        tracker.open_batch = opened
     try:
-        yield NewBatch(opened.id)
+        yield NewBatch(opened)
     except BaseException:
         # If this fails too, the batch is rolled back with its transaction, or expires.
         with suppress(Exception):
@@ -71,12 +83,46 @@ def batch(then: Message[Any] | None = None, using: Any = None) -> Iterator[NewBa
         raise
     finally:
         open_batch.reset(before)
+        if tracker:
+            tracker.open_batch = None
     if opened.is_stored:
-        _close(opened, partial(_seal, opened.id))
+        _seal(opened, tracker)
     elif owner := opened.owner or opened.unfinished_sender():
         after_commit(owner, partial(_finish_at_once, opened, follower))
     else:
         _finish_at_once(opened, follower)
+
+
+def _join_again(opened: OpenBatch, tracker: StoredTracker) -> bool:
+    """Go on with the batch that this job's checkpoint has kept, if there is one."""
+    if not tracker.has_a_cursor:
+        return False
+    look = partial(batches.owned_by, job_id=tracker.job_id, then=opened.then)
+    states = change_jobs(opened.runtime, opened.owner, look)
+    ours = [each for each in states if each not in tracker.closed_batches]
+    if not ours:
+        return False
+    opened.id, opened.is_owned = min(ours, key=lambda each: states[each] != batches.OPEN), True
+    opened.is_a_repeat = states[opened.id] in (RUNNING, DONE)
+    if opened.is_a_repeat:
+        tracker.closed_batches.add(opened.id)
+    return True
+
+
+def _seal(opened: OpenBatch, tracker: StoredTracker | None) -> None:
+    changes = {"then_body": None} if opened.is_a_repeat and not opened.has_got_further else {}
+
+    def seal(token: int | None, connection: sa.Connection) -> None:
+        batches.seal(connection, opened.id, batches.is_unowned_or_held(token), **changes)
+
+    if tracker is None:
+        return _close(opened, partial(seal, None))
+    tracker.closed_batches.add(opened.id)
+    if opened.is_uncommitted or not (sender := opened.unfinished_sender()):
+        return _close(opened, partial(seal, tracker.token))
+    # After a rollback the job will send those jobs again, so a batch that it owns stays open.
+    after_commit(sender, partial(change_jobs, opened.runtime, None, partial(seal, tracker.token)))
+    _close(opened, partial(seal, None))
 
 
 def _close(opened: OpenBatch, work: Callable[[sa.Connection], object]) -> None:
@@ -100,28 +146,28 @@ def _prepared(then: object, opened: OpenBatch) -> Outgoing:
     return job
 
 
-def _create(opened: OpenBatch, follower: Outgoing | None) -> None:
+def _stored_then(runtime: Runtime, follower: Outgoing) -> batches.Then:
+    actor, sent = registry.actors[follower.actor].value, decode(follower.body)
+    key = key_of_call(actor, (sent.args, sent.kwargs))
+    return batches.Then(runtime.queues.named(actor.queue_name).row_name, follower.body, key)
+
+
+def _create(opened: OpenBatch) -> None:
     if not opened.is_stored:
         return _unstored.append(opened)
-    then = None
-    if follower:
-        queue = opened.runtime.queues.named(registry.actors[follower.actor].value.queue_name)
-        then = (queue.row_name, follower.body)
-    change_jobs(
-        opened.runtime, opened.owner, lambda connection: batches.create(connection, opened.id, then)
-    )
+    create = partial(batches.create, batch_id=opened.id, then=opened.then)
+    change_jobs(opened.runtime, opened.owner, create)
     opened.note_made()
 
 
 def _abandon(opened: OpenBatch) -> None:
+    def cancel(connection: sa.Connection) -> None:
+        is_unowned = batches.is_unowned_or_held(None)
+        give_up_batch(opened.runtime, connection, opened.id, "its block raised", is_unowned)
+
     opened.state = CANCELLED
     if opened.is_stored:
-        _close(opened, partial(cancel_members, opened.runtime, batch_id=opened.id))
-
-
-def _seal(batch_id: str, connection: sa.Connection) -> None:
-    batches.seal(connection, batch_id)
-    batches.finish_if_over(connection, batch_id)
+        _close(opened, cancel)
 
 
 def _finish_at_once(opened: OpenBatch, follower: Outgoing | None) -> None:

@@ -10,7 +10,7 @@ from shop.brokers.sql.table import BEHIND, OVER_LIMIT, WAITING
 from shop.db.dialects import now, on_index
 from shop.db.tables import batches as batch_rows
 from shop.db.tables import jobs, key_holders
-from shop.jobs.cancelling import cancel_members
+from shop.jobs.cancelling import BATCH_REASON, MOST_IN_ONE_GO, cancel_waiting, give_up_batch
 from shop.jobs.runtime import Runtime
 from shop.records import batches
 from shop.records.store import CANCELLED, DAY, RUNNING
@@ -39,6 +39,7 @@ class Sweep:
                 partial(keys.wake_over_limit, keys=blocked, only_if_idle=True), 1
             )
         self._end_batches()
+        self._empty_cancelled_batches()
         move_strays(self._runtime)
 
     def _next_keys(self, column: Any, state: int) -> set[str]:
@@ -60,18 +61,36 @@ class Sweep:
     def _end_batches(self) -> None:
         long_ago = now() - _OPEN_FOR
         sent_lately = batches.has_jobs.where(_c.queued_at > long_ago)
-        is_abandoned = (_b.state == batches.OPEN) & (_b.last_sent_at < long_ago) & ~sent_lately
-        # A job that was committed late may have joined a batch that was cancelled by then.
-        has_latecomers = (_b.state == CANCELLED) & (_b.ended_at > now() - DAY)
-        has_latecomers &= batches.has_jobs.where(_c.state <= WAITING, _c.origin.is_(None))
+        is_idle = (_b.state == batches.OPEN) & (_b.last_sent_at < long_ago) & ~sent_lately
         is_over = (_b.state == RUNNING) & ~batches.has_jobs
         with self._database.read() as connection:
-            query = sa.select(_b.id, _b.state).where(is_abandoned | has_latecomers | is_over)
-            rows = connection.execute(query).all()
-        for batch_id, state in rows:
-            end: Any = (
-                batches.finish_if_over
-                if state == RUNNING
-                else partial(cancel_members, self._runtime)
-            )
-            self._database.atomically(partial(end, batch_id=batch_id), 1)
+            idle = connection.execute(sa.select(_b.id, _b.job_id).where(is_idle)).all()
+            over = list(connection.scalars(sa.select(_b.id).where(is_over)))
+        owners = still_known(self._runtime, [job_id for _, job_id in idle if job_id])
+        for batch_id, job_id in idle:
+            if job_id not in owners:
+                self._database.atomically(partial(self._give_up, batch_id, job_id), 1)
+        for batch_id in over:
+            self._database.atomically(partial(batches.finish_if_over, batch_id=batch_id), 1)
+
+    def _give_up(self, batch_id: str, job_id: str | None, connection: sa.Connection) -> None:
+        why = "it stayed open for an hour after its last send"
+        is_as_seen = (_b.state == batches.OPEN, _b.job_id == job_id)
+        give_up_batch(self._runtime, connection, batch_id, why, *is_as_seen, most=MOST_IN_ONE_GO)
+
+    def _empty_cancelled_batches(self) -> None:
+        """Of the jobs that were committed late, or were too many. A replayed one was asked for."""
+        is_left = (_c.state <= WAITING, _c.origin.is_(None))
+        lately = (_b.state == CANCELLED) & (_b.ended_at > now() - DAY)
+        with self._database.read() as connection:
+            query = sa.select(_b.id).where(lately, batches.has_jobs.where(*is_left))
+            batch_ids = list(connection.scalars(query))
+
+        def cancel_some(batch_id: str, connection: sa.Connection) -> list[int]:
+            some = sa.select(_c.id).where(_c.batch_id == batch_id, *is_left).limit(MOST_IN_ONE_GO)
+            row_ids = list(connection.scalars(some))
+            return cancel_waiting(self._runtime, connection, row_ids, BATCH_REASON)
+
+        for batch_id in batch_ids:
+            while self._database.atomically(partial(cancel_some, batch_id), 1):
+                pass

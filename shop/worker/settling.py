@@ -18,11 +18,10 @@ from shop.brokers.sql import inserting, table
 from shop.db import switches
 from shop.db.database import Database
 from shop.failed.store import Failure, store_failure
-from shop.jobs.cancelling import CANCELLED_REASON
+from shop.jobs.cancelling import CANCELLED_REASON, MOST_IN_ONE_GO, give_up_batches_of
 from shop.jobs.subjects import mark_subject
 from shop.middleware.delivery import CANCELLED, DONE, RELEASED, Delivery, Done, Dropped, Retry
-from shop.records import store
-from shop.records.batches import locked_by_others
+from shop.records import batches, store
 from shop.records.departures import Departure, after_departures
 from shop.records.started_keys import free_keys
 from shop.records.store import write_entries
@@ -64,17 +63,31 @@ def _delete_all(deliveries: Sequence[Delivery], connection: Connection) -> None:
 def _take_steps(
     deliveries: Sequence[Delivery], connection: Connection
 ) -> tuple[list[Delivery], list[Delivery]]:
+    leaving = {job_id_in(each.claim.body): each for each in deliveries if each.may_leave_a_batch}
+    needed_by = [(each.claim.batch_id, each) for each in deliveries if each.claim.batch_id]
+    left_open = [
+        (id, leaving[job]) for id, job in batches.left_open_by(connection, leaving).items()
+    ]
     # Not waited for: a worker that froze with a batch's lock must not stop this one's renewals.
-    busy = locked_by_others(
-        connection, set(filter(None, (each.claim.batch_id for each in deliveries)))
-    )
-    ready = [each for each in deliveries if each.claim.batch_id not in busy]
+    busy = batches.locked_by_others(connection, {id for id, _ in needed_by + left_open})
+    later = {each for id, each in needed_by + left_open if id in busy}
+    ready = [each for each in deliveries if each not in later]
     held = table.lock_held(connection, [each.claim for each in ready])
     ours = [each for each in ready if each.claim in held]
     for step in _STEPS:
         step(connection, ours)
-    lost = [each for each in ready if each.claim not in held]
-    return lost, [each for each in deliveries if each.claim.batch_id in busy]
+    for batch_id, each in left_open:
+        if each.claim in held:
+            _close_for_its_job(connection, batch_id, each)
+    return [each for each in ready if each.claim not in held], list(later)
+
+
+def _close_for_its_job(connection: Connection, batch_id: str, delivery: Delivery) -> None:
+    assert delivery.tracker
+    if delivery.outcome is DONE:
+        return batches.seal(connection, batch_id)
+    runtime, job_id = delivery.tracker.runtime, delivery.tracker.job_id
+    give_up_batches_of(runtime, connection, [job_id], MOST_IN_ONE_GO)
 
 
 def _store_failures(connection: Connection, deliveries: Sequence[Delivery]) -> None:
