@@ -39,15 +39,16 @@ def failed_section(runtime: Runtime) -> dict[str, Any]:
     selection = Selection(**filters)
     older = replace(selection, up_to=request.args.get("before", type=int))
     watched = request.args.get("replayed", "").split()[:_MOST_WATCHED]
+    groups = listing.group_by_cause(runtime, selection, page.most, page.skip) if grouped else []
+    jobs = [] if grouped else listing.list_failed(runtime, older, page.most)
     return {
         "filters": filters,
         "grouped": grouped,
         "page": page,
         "newest": newest,
-        "groups": listing.group_by_cause(runtime, selection, page.most, page.skip)
-        if grouped
-        else [],
-        "jobs": [] if grouped else listing.list_failed(runtime, older, page.most),
+        "groups": groups,
+        "jobs": jobs,
+        "may_be_handled": any(job.handled for job in [*jobs, *(job for job, _count in groups)]),
         "actors": listing.failed_actors(runtime),
         "replayed": list(filter(None, map(find_job, watched))),
     }
@@ -68,8 +69,8 @@ def _tell_gone(at: str) -> None:
     tell(_("This was already replayed or deleted, by you or by someone else."), "warning", at)
 
 
-def replay_and_tell(selection: Selection, at: str = "") -> None:
-    outcomes = replay_jobs(current_runtime(), selection, WATCHED)
+def replay_and_tell(selection: Selection, include_handled: bool, at: str = "") -> None:
+    outcomes = replay_jobs(current_runtime(), selection, WATCHED, include_handled)
     acted = outcomes[Replay.QUEUED] + outcomes[Replay.DONE]
     audit("replayed %d failed job(s): %s", acted, selection.ids or "a group")
     if acted:
@@ -82,6 +83,9 @@ def replay_and_tell(selection: Selection, at: str = "") -> None:
         tell(_("Jobs that failed again: %(count)s.", count=count), "critical", at)
     if count := outcomes[Replay.UNREADABLE]:
         tell(_("Unreadable jobs, which cannot be replayed: %(count)s.", count=count), "warning", at)
+    if count := outcomes[Replay.HANDLED]:
+        text = _("Jobs left out, as their failure was already handled: %(count)s.", count=count)
+        tell(text, "warning", at)
     if outcomes[Replay.GONE] or not outcomes:
         _tell_gone(at)
 
@@ -91,8 +95,11 @@ def replay_failed() -> Any:
     watched = None
     if selection := _selection():
         first = listing.list_failed(current_runtime(), selection, _MOST_WATCHED)
-        watched = " ".join(job.job_id for job in first if job.replayable) or None
-        replay_and_tell(selection, _AT)
+        # One job's own button has asked about that job.
+        include_handled = bool(request.form.get("include_handled") or request.form.get("one"))
+        taken = (job for job in first if job.replayable and (include_handled or not job.handled))
+        watched = " ".join(job.job_id for job in taken) or None
+        replay_and_tell(selection, include_handled, _AT)
     return back_to("background_jobs", **place(), replayed=watched, _anchor=_AT)
 
 

@@ -68,6 +68,7 @@ def job(job_id: str) -> Any:
         waits_for=waits_for(runtime, found.id),
         attempts=history_of(runtime, found.id),
         is_replayable=any(each.replayable for each in failures),
+        is_handled=any(each.handled for each in failures),
     )
 
 
@@ -77,7 +78,7 @@ def _failures_of(job_id: str) -> Selection:
 
 @route("POST", f"{JOBS_PATH}/job/<job_id>/replay", JOBS_RESOURCE, "update")
 def replay_job(job_id: str) -> Any:
-    replay_and_tell(_failures_of(plain_id(job_id) or ""))
+    replay_and_tell(_failures_of(plain_id(job_id) or ""), include_handled=True)
     return back_to("job", job_id=job_id)
 
 

@@ -20,6 +20,9 @@ _REPLAY_REPORTS = {
     Replay.DONE: "Replayed: {} ran at once, as there is no queue.",
     Replay.FAILED_AGAIN: "Failed again: {}. See `shop failed show`.",
     Replay.UNREADABLE: "Still unreadable, and left in place: {}.",
+    Replay.HANDLED: (
+        "Left out, as their on_failure job was sent: {}. To replay them too, add --include-handled."
+    ),
     Replay.GONE: "Not found, or already replayed or removed by someone else: {}.",
 }
 
@@ -100,7 +103,12 @@ def show(
 
 
 def _chosen(
-    verb: str, ids: tuple[int | str, ...], everything: bool, force: bool, **filters: Any
+    verb: str,
+    ids: tuple[int | str, ...],
+    everything: bool,
+    force: bool,
+    asks_of_handled: bool = True,
+    **filters: Any,
 ) -> Selection:
     if ids and everything:
         raise click.UsageError("Give ids or --all, not both.")
@@ -115,7 +123,10 @@ def _chosen(
     for chunk in listing.chunks_of(runtime, selection):
         for job in reversed(listing.list_failed(runtime, Selection(chunk), len(chunk))):
             seen.add(job.id)
-            if confirm(verb, f"{job.id}: {job.description}\n  {job.reason}"):
+            told = f"{job.id}: {job.description}\n  {job.reason}"
+            told += "\n  Its on_failure job was sent." * job.handled
+            # One that the replay will leave out stays in, so that it is counted.
+            if (job.handled and not asks_of_handled) or confirm(verb, told):
                 accepted.append(job.id)
     # Ids that were not found stay in, so that they are reported.
     return replace(selection, ids=[*accepted, *(set(numbers) - seen)])
@@ -123,16 +134,21 @@ def _chosen(
 
 @failed.command()
 @_choosing
-def replay(**choice: Any) -> None:
+@click.option(
+    "--include-handled", is_flag=True, help="Also the jobs whose on_failure job was sent."
+)
+def replay(include_handled: bool, **choice: Any) -> None:
     """Put failed jobs back in their queue, with fresh attempts."""
-    outcomes = replay_jobs(the_shop(), _chosen("Replay", **choice))
+    include_handled |= len(set(choice["ids"])) == 1
+    selection = _chosen("Replay", asks_of_handled=include_handled, **choice)
+    outcomes = replay_jobs(the_shop(), selection, include_handled=include_handled)
     if not outcomes:
         click.echo("Nothing was replayed.")
     for outcome, count in outcomes.items():
         click.echo(
             _REPLAY_REPORTS[outcome].format(count), err=outcome not in (Replay.QUEUED, Replay.DONE)
         )
-    is_missed = outcomes[Replay.GONE] and choice["ids"]
+    is_missed = (outcomes[Replay.GONE] or outcomes[Replay.HANDLED]) and choice["ids"]
     if outcomes[Replay.FAILED_AGAIN] or outcomes[Replay.UNREADABLE] or is_missed:
         raise SystemExit(1)
 

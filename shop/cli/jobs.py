@@ -11,8 +11,9 @@ import click
 from shop.cli import options, output
 from shop.cli.root import cli, the_shop
 from shop.errors import Unavailable
+from shop.failed.listing import Selection, list_failed, numbers_of
 from shop.jobs.values import as_json
-from shop.records.store import DELAYED, STATES, Attempt
+from shop.records.store import DELAYED, FAILED, STATES, Attempt
 from shop.steering import finding
 from shop.steering.commands import cancel_by_ids, make_due
 from shop.steering.finding import JobRecord, find_job, plain_id
@@ -118,6 +119,9 @@ def show(job_id: str, verbose: int, output_format: str) -> None:
     fields = _fields(job, output_format == "text")
     if (wait := waits_for(runtime, job_id)) or output_format == "json":
         fields["waits_for"] = wait
+    if job.state == FAILED:
+        failures = list_failed(runtime, Selection(numbers_of(runtime, job_id)), 1)
+        fields["handled"] = any(each.handled for each in failures)
     if verbose > 1:
         body = finding.body_of(runtime, job_id)
         fields["arguments"] = None if body is None else output.arguments_in(body)

@@ -66,6 +66,8 @@ class FailedRow:
     cause: str
     replayable: bool
     job_id: str
+    # Its `on_failure` job was sent.
+    handled: bool
 
 
 def read_again(runtime: Runtime, queue: str, body: bytes) -> AllowedJob:
@@ -85,7 +87,7 @@ def list_failed(runtime: Runtime, selection: Selection, most: int) -> list[Faile
 def _newest(
     runtime: Runtime, connection: sa.Connection, conditions: list[Any], most: int
 ) -> list[FailedRow]:
-    query = _SHOWN.add_columns(_tail).where(*conditions)
+    query = _SHOWN.add_columns(_tail, _c.handled).where(*conditions)
     return [
         FailedRow(
             *row[:6],  # type: ignore[misc]
@@ -93,9 +95,19 @@ def _newest(
             cause=row.cause,
             replayable=_is_replayable(runtime, connection, row),
             job_id=job_id_in(row.tail or b""),
+            handled=was_handled(runtime, row),
         )
         for row in connection.execute(query.order_by(_c.id.desc()).limit(most)).all()
     ]
+
+
+def was_handled(runtime: Runtime, row: sa.Row[Any]) -> bool:
+    if row.handled is not None:
+        return bool(row.handled)
+    # An earlier release did not note it, and sent one for any job that it could read.
+    runtime.modules.load()
+    known = registry.actors.named(row.actor)
+    return bool(known and known.value.on_failure and not row.reason.startswith(UNREADABLE_PREFIX))
 
 
 def _is_replayable(runtime: Runtime, connection: sa.Connection, row: sa.Row[Any]) -> bool:

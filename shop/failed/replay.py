@@ -17,7 +17,7 @@ from shop.db.leases import heartbeat, new_token
 from shop.db.tables import failed_jobs
 from shop.errors import Unreadable, summary_of
 from shop.failed.failures import failure_of
-from shop.failed.listing import Selection, chunks_of, read_again
+from shop.failed.listing import Selection, chunks_of, read_again, was_handled
 from shop.failed.store import Failure, lease_on
 from shop.jobs.allow_list import AllowedJob
 from shop.jobs.at_once import run_failure_handler
@@ -43,16 +43,22 @@ class Replay(enum.Enum):
     DONE = enum.auto()
     FAILED_AGAIN = enum.auto()
     UNREADABLE = enum.auto()
+    # Left out, as its `on_failure` job may have undone it: a refunded order must not ship.
+    HANDLED = enum.auto()
     # Someone else was first.
     GONE = enum.auto()
 
 
-def replay_jobs(runtime: Runtime, selection: Selection, mark: str = "") -> Counter[Replay]:
+def replay_jobs(
+    runtime: Runtime, selection: Selection, mark: str = "", include_handled: bool = False
+) -> Counter[Replay]:
     """`mark` goes into each job's origin."""
     outcomes: Counter[Replay] = Counter()
     for ids in chunks_of(runtime, selection):
         queued, to_run = runtime.database.atomically(
-            lambda connection, ids=ids: _queue_again(runtime, connection, ids, mark)  # type: ignore[misc]
+            lambda connection, ids=ids: _queue_again(
+                runtime, connection, ids, mark, include_handled
+            )  # type: ignore[misc]
         )
         outcomes += queued + Counter(_run_again(runtime, number, mark) for number in to_run)
     if selection.ids is not None:
@@ -61,14 +67,14 @@ def replay_jobs(runtime: Runtime, selection: Selection, mark: str = "") -> Count
 
 
 def _locked_row(connection: sa.Connection, number: int) -> Any:
-    query = sa.select(*_JOB, _c.origin, _c.failed_at, _c.batch_id).where(
-        _c.id == number, not_running
-    )
+    query = sa.select(
+        *_JOB, _c.origin, _c.failed_at, _c.batch_id, _c.actor, _c.reason, _c.handled
+    ).where(_c.id == number, not_running)
     return connection.execute(query.with_for_update()).first()
 
 
 def _queue_again(
-    runtime: Runtime, target: sa.Connection, ids: list[int], mark: str
+    runtime: Runtime, target: sa.Connection, ids: list[int], mark: str, include_handled: bool
 ) -> tuple[Counter[Replay], list[int]]:
     """Move the jobs to the SQL table, whatever the broker, so that no outage can lose one."""
     outcomes: Counter[Replay] = Counter()
@@ -79,6 +85,9 @@ def _queue_again(
         for number in ids:
             if (row := _locked_row(source, number)) is None:
                 outcomes[Replay.GONE] += 1
+                continue
+            if not include_handled and was_handled(runtime, row):
+                outcomes[Replay.HANDLED] += 1
                 continue
             try:
                 job = read_again(runtime, row.queue, row.body)
@@ -136,6 +145,8 @@ def _run_again(runtime: Runtime, number: int, mark: str) -> Replay:
         with heartbeat(lease.renew, terms.renew_every):
             if failure := _run_from_its_cursor(runtime, job, body, mark):
                 changes = {**failure.as_row(), "attempts": _c.attempts + 1}
+                if job.declared.on_failure:
+                    changes["handled"] = 1
         has_succeeded = failure is None
     finally:
         with database.write() as connection:

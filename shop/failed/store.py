@@ -57,18 +57,17 @@ class Failure:
         }
 
 
-def store_failure(connection: sa.Connection, claim: Claim, failure: Failure) -> str:
-    """In the transaction that takes the job out of the queue. Gives the job's id."""
-    job_id = job_id_in(claim.body)
+def store_failure(connection: sa.Connection, claim: Claim, failure: Failure, handled: bool) -> None:
+    """In the transaction that takes the job out of the queue."""
     row = {
         "origin": claim.identity,
-        "job_id": job_id,
+        "job_id": job_id_in(claim.body),
+        "handled": int(handled),
         "batch_id": claim.batch_id,
         "attempts": claim.attempts + 1,
         "body": claim.body,
     }
     insert_with_body(connection, insert_missing(connection, failed_jobs), row | failure.as_row())
-    return job_id
 
 
 def lease_on(database: Database, number: int, terms: LeaseTerms) -> RowLease:

@@ -93,7 +93,7 @@ def _close_for_its_job(connection: Connection, batch_id: str, delivery: Delivery
 def _store_failures(connection: Connection, deliveries: Sequence[Delivery]) -> None:
     for each in deliveries:
         if isinstance(each.outcome, Failure):
-            store_failure(connection, each.claim, each.outcome)
+            store_failure(connection, each.claim, each.outcome, each.follow_up is not None)
             if each.follow_up:
                 queue, job = each.follow_up
                 inserting.insert(connection, queue.row_name, [job])

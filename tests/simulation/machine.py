@@ -18,9 +18,12 @@ from tests.simulation.host import DAY, HOUR, KEYS, Release, Version
 
 ENDINGS = ("finish", "error", "snooze", "long snooze", "hold", "fatal", "outage", "cut")
 # What a job does at every attempt, once the queue is left to drain.
-FATES = ("finish",) * 6 + ("error", "long snooze", "crash", "page and error", "page and crash")
+FATES = (
+    *("finish",) * 24,
+    *("error", "error", "long snooze", "long snooze", "crash", "page and error", "page and crash"),
+)
 _SNOOZES = {"snooze": 200, "hold": 200, "long snooze": 3 * DAY}
-_MOST_ROUNDS = 20
+_ROUNDS_FOR_A_JOB, _MOST_IDLE_ROUNDS = 100, 30
 
 any_index = st.integers(0, 5)
 seldom = st.sampled_from([False, False, False, True])
@@ -150,7 +153,7 @@ class Shop(RuleBasedStateMachine):
 
     def _send_again(self, job):
         if job.actor is not None:
-            self.send([(job.actor, job.key, self.fates[job.serial])])
+            self.send([(job.actor, job.key, "finish")])
 
     @precondition(lambda self: self.promises.among(QUEUED))
     @rule(index=any_index, after=st.just(0) | any_wait, how=st.sampled_from(ENDINGS))
@@ -485,18 +488,22 @@ class Shop(RuleBasedStateMachine):
         for worker in list(self.workers):
             self._write_outcomes(worker)
             self._kill(worker)
-        replayed = set()
-        for _ in range(_MOST_ROUNDS + 100 * len(self.promises.among(QUEUED, FAILED))):
+        replayed, idle_rounds = set(), 0
+        for _ in range(_ROUNDS_FOR_A_JOB * (1 + len(self.promises.among(QUEUED, FAILED)))):
             if self._work_as_fated():
+                idle_rounds = 0
                 continue
             for job in self.promises.among(FAILED):
                 is_hopeless = job in replayed or self.fates.get(job.serial, "finish") != "finish"
                 index = self.promises.among(FAILED).index(job)
                 self.deal_with_failed_jobs(index, "remove" if is_hopeless else "replay")
                 replayed.add(job)
-            if not (rows := self.promises.view.jobs.values()):
+            if not (rows := self.promises.view.jobs.values()) or idle_rounds > _MOST_IDLE_ROUNDS:
                 break
-            self.wait(max(70, min(row.due_at for row in rows) - self.system.now))
+            # Short waits come first, for a lease or a rate that no job's time tells of.
+            now, idle_rounds = self.system.now, idle_rounds + 1
+            next_due = min((row.due_at for row in rows if row.due_at > now), default=0)
+            self.wait(max(2 * host.RETRY_DELAY, next_due - now) if idle_rounds > 2 else 150)
         if self.promises.batches:
             self.wait(2 * HOUR)
         self.promises.check_all_is_over()

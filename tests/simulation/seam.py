@@ -220,7 +220,7 @@ class System:
         return Selection(job_id and numbers_of(self._runtime, job_id))
 
     def replay(self, job_id=None):
-        replay_jobs(self._runtime, self._selection(job_id))
+        replay_jobs(self._runtime, self._selection(job_id), include_handled=bool(job_id))
 
     def remove(self, job_id):
         removal.remove(self._runtime, self._selection(job_id))

@@ -47,6 +47,8 @@ function update(shown, fresh) {
   }
   if (shown.textContent === fresh.textContent) return;
 
+  const box = "[name=include_handled]";
+  if (shown.querySelector(box)?.checked) fresh.querySelector(box)?.setAttribute("checked", "");
   const controls = "a, button, input:not([type=hidden])";
   const nameOf = (each) => [each.tagName, each.name, each.value, each.getAttribute("href"), each.form?.getAttribute("action"), each.getAttribute("formaction")].join();
   const focused = shown.contains(document.activeElement) && nameOf(document.activeElement);
