@@ -60,6 +60,10 @@ WORDINGS = {
         "though a worker serves it.",
         "Add workers or threads, or look for a job that blocks them.",
     ),
+    "over-limit": Wording(
+        "Jobs of %(actor)s have waited for their key's limit for over %(seconds)s seconds.",
+        "Raise the actor's concurrency or rate_limit, or send fewer jobs with that key.",
+    ),
     "idle-queue": Wording(
         "No worker has served the queue %(queue)s lately.",
         "A job sent there would wait. `shop consume %(queue)s` serves it.",

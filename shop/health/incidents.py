@@ -6,8 +6,10 @@ from sqlalchemy import select
 
 from shop.actors.mail.settings import account_of
 from shop.actors.mail.troubles import MAILING_MAIL, ORDER_MAIL, find_trouble
+from shop.brokers.sql.counting import oldest_over_limit
 from shop.config import positive_number
 from shop.db.actor_stats import read_attempts
+from shop.db.dialects import read_clock
 from shop.db.presence import was_served
 from shop.db.tables import jobs
 from shop.errors import Unavailable
@@ -15,6 +17,7 @@ from shop.failed.listing import COUNT_CAP, Selection, count_failed
 from shop.health.findings import Finding, critical, warning
 from shop.health.servers import brokers
 from shop.health.stats import Stats
+from shop.jobs import registry
 from shop.jobs.runtime import Runtime
 from shop.schedule.status import statuses
 
@@ -57,7 +60,20 @@ def _stalled_queues(runtime: Runtime, stats: Stats, seconds: float) -> Iterator[
                 if was_served(connection, name, within=seconds):
                     continue
         facts = {"queue": name, "seconds": f"{seconds:g}"}
-        yield warning("behind", **facts) if counted.workers else critical("unserved", **facts)
+        if not counted.workers:
+            yield critical("unserved", **facts)
+            continue
+        with runtime.database.read() as connection:
+            long_ago = read_clock(connection) - seconds
+            oldest = oldest_over_limit(connection, counted.queue.row_name)
+        # More workers would not help those.
+        limited = [lane for lane, due_at in oldest.items() if due_at < long_ago]
+        for lane in limited:
+            known = registry.actors.named(lane)
+            actor = known.value.actor_name if known else lane
+            yield warning("over-limit", actor=actor, seconds=facts["seconds"])
+        if not limited:
+            yield warning("behind", **facts)
 
 
 def _held_mailers(runtime: Runtime) -> Iterator[Finding]:

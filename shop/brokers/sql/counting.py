@@ -7,7 +7,7 @@ import sqlalchemy as sa
 
 from shop.brokers.claims import Counts
 from shop.brokers.sql.polling import due_lanes, first_due
-from shop.brokers.sql.table import INDEX, UNSTARTED, WAITING
+from shop.brokers.sql.table import BEHIND, INDEX, OVER_LIMIT, UNSTARTED, WAITING
 from shop.db.dialects import as_bytes, count_some, distinct_values, on_index, read_clock
 from shop.db.tables import jobs
 
@@ -23,8 +23,8 @@ def count_jobs(connection: sa.Connection) -> dict[str, Counts]:
         sa.func.count(),
         sa.func.count(sa.case((unheld, 1))),
         sa.func.count(sa.case((waiting, 1))),
-        # A job that waits for its key is no sign of a stalled queue.
-        sa.func.min(sa.case((waiting & (_c.state == WAITING), _c.available_at))),
+        # A job behind an earlier one is no sign of a stalled queue. That one is, if it is due.
+        sa.func.min(sa.case((waiting & (_c.state != BEHIND), _c.available_at))),
     ).group_by(_c.queue)
     counts = {
         name: Counts(due, free - due, total - free, moment - oldest if oldest else 0)
@@ -67,12 +67,26 @@ def count_up_to(connection: sa.Connection, cap: int) -> dict[str, Counts]:
 def oldest_due(connection: sa.Connection, row_name: str) -> float | None:
     """Of the jobs that are due, if there are any. It reads a few index entries, and counts none."""
     times: list[Any] = [due_at for _, due_at in due_lanes(connection, row_name)]
+    times += oldest_over_limit(connection, row_name).values()
     abandoned = sa.select(sa.func.min(_c.lease_until)).where(
         _c.queue == row_name, _c.state > WAITING
     )
     times += [connection.scalar(query) for query in (first_due(row_name, ""), abandoned)]
     moment = read_clock(connection)
     return max((moment - at for at in times if at is not None and at <= moment), default=None)
+
+
+def oldest_over_limit(connection: sa.Connection, row_name: str) -> dict[str, float]:
+    """For each lane with jobs that wait for their key's limit, when the first fell due."""
+    blocked = (_c.queue == row_name, _c.state == OVER_LIMIT)
+    first = on_index(sa.select(_c.available_at).where(*blocked), jobs, INDEX)
+    return {
+        lane: due_at
+        for lane in distinct_values(connection, _c.lane, *blocked)
+        for due_at in connection.scalars(
+            first.filter_by(lane=lane).order_by(_c.available_at).limit(1)
+        )
+    }
 
 
 def stored_bodies(
