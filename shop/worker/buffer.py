@@ -18,6 +18,8 @@ from shop.worker.pace import Pace
 
 # How long "there was nothing to take" lets later queues go first.
 _QUIET_SECONDS = 0.5
+# All of them would run again after a crash.
+_MOST_PUT_OFF = 2000
 
 
 class JobSource(Protocol):
@@ -34,11 +36,13 @@ class BufferedQueue:
     pace: Pace
     waiting: deque[Delivery] = field(default_factory=deque)
     held: int = 0
+    # Of those, the ended jobs whose batch is locked. They take no room from the others.
+    put_off: int = 0
     paused: bool = False
 
     @property
     def is_shut(self) -> bool:
-        return self.paused or self.held >= (self.queue.per_worker or math.inf)
+        return self.paused or self.held - self.put_off >= (self.queue.per_worker or math.inf)
 
 
 @dataclass(eq=False)
@@ -140,8 +144,9 @@ class JobBuffer:
         # What later queues have buffered can be overtaken, as can their next threads.
         overtaken = sum(len(later.waiting) for later in queues[queues.index(buffered) + 1 :])
         room = self._threads + self.on_trial - self.held + overtaken + min(overtaken, self._threads)
+        room += sum(each.put_off for each in queues)
         if most := buffered.queue.per_worker:
-            room = min(room, most - buffered.held)
+            room = min(room, most - buffered.held + buffered.put_off)
         else:
             room += buffered.pace.spare(moment)
         return int(min(room, self._attempts_left))
@@ -179,6 +184,13 @@ class JobBuffer:
                 if len(started) < len(ours) or any(each.claim.crashes for each in ours):
                     buffered.pace.forget()
         self._call_back(by)
+
+    def note_put_off(self, deliveries: Sequence[Delivery]) -> None:
+        with self._counting:
+            for buffered in self.queues.values():
+                buffered.put_off = sum(
+                    each.queue is buffered.queue for each in deliveries[:_MOST_PUT_OFF]
+                )
 
     def _call_back(self, caller: JobSource) -> None:
         with self._counting:

@@ -21,6 +21,8 @@ class FailedJobWriter:
         self, database: Database, deliveries: Sequence[Delivery], when_over: Callable[[], None]
     ) -> None:
         self.deliveries = deliveries
+        # Those that it has left unwritten, as their batch is locked.
+        self.put_off: list[Delivery] = []
         self._database = database
         self._began = time.monotonic()
         self._error: Exception | None = None
@@ -37,15 +39,14 @@ class FailedJobWriter:
 
     def _persist(self, when_over: Callable[[], None]) -> None:
         patience.set(BACKGROUND_PATIENCE)
-        unwritten = self.deliveries
         while True:
             try:
-                if not (unwritten := settle(self._database, unwritten)):
-                    break
+                self.put_off = settle(self._database, self.deliveries)
+                break
             except Exception as error:
                 self._error = error
             with suppress(Exception):
-                renew_leases(self._database, unwritten)
+                renew_leases(self._database, self.deliveries)
             time.sleep(PAUSE_AFTER_FAILURE)
         self._over = True
         when_over()

@@ -1,5 +1,6 @@
 """Feeds the worker from `shop_jobs`, for all of its queues, and keeps the leases."""
 
+import logging
 import time
 from collections import deque
 from collections.abc import Callable, Iterable, Sequence
@@ -20,8 +21,10 @@ from shop.worker.children import STARTED, Parent
 from shop.worker.failure_writer import FailedJobWriter
 from shop.worker.lanes import LaneLimits
 from shop.worker.settling import renew_leases, settle
-from shop.worker.source import POLL, SECOND_LOOK, SHORT_LOCK_WAIT, Source
+from shop.worker.source import POLL, SECOND_LOOK, SHORT_LOCK_WAIT, SILENCE, Source
 from shop.worker.trials import Trials
+
+log = logging.getLogger("shop.worker")
 
 _FAILURES_AT_ONCE = 100
 _PROGRESS_EVERY = 0.5
@@ -44,6 +47,9 @@ class SqlSource(Source):
         self._unwritten: list[Delivery] = []
         self._unwritten_failures: list[Delivery] = []
         self._failure_writer: FailedJobWriter | None = None
+        # The ended jobs whose batch another transaction has locked, and since when.
+        self._put_off: dict[Delivery, float] = {}
+        self._next_try_at = self._next_warning_at = 0.0
         # The lanes of each queue that were last seen to have due jobs. "" is the plain one.
         self._due: dict[Feed, deque[str]] = {feed: deque() for feed in self._feeds}
         self._written_progress: dict[Delivery, str] = {}
@@ -87,17 +93,44 @@ class SqlSource(Source):
                 add_follow_up(self._runtime, delivery)
             else:
                 self._unwritten.append(delivery)
+        if self._put_off and time.monotonic() >= self._next_try_at:
+            self._try_again()
         if self._unwritten:
             later = settle(self._database, self._unwritten)
-            written, self._unwritten = set(self._unwritten).difference(later), later
-            self._settled(list(written))
-            if later:
-                self.come_back_in(_BATCH_IS_BUSY_FOR)
+            tried, self._unwritten = self._unwritten, []
+            self._note_written(tried, later)
+        if self._put_off:
+            self.come_back_in(self._next_try_at - time.monotonic())
+
+    def _try_again(self) -> None:
+        moment = time.monotonic()
+        waited = moment - min(self._put_off.values())
+        if waited > SILENCE and moment >= self._next_warning_at:
+            self._next_warning_at = moment + 60
+            log.warning(
+                "%d ended job(s) wait to be written, as an open transaction locks their batch.",
+                len(self._put_off),
+            )
+        self._next_try_at = moment + min(POLL, max(_BATCH_IS_BUSY_FOR, waited / 10))
+        in_hand = {*self._unwritten, *self._unwritten_failures}
+        in_hand.update(self._failure_writer.deliveries if self._failure_writer else ())
+        for each in self._put_off.keys() - in_hand:
+            is_a_failure = isinstance(each.outcome, Failure)
+            (self._unwritten_failures if is_a_failure else self._unwritten).append(each)
+
+    def _note_written(self, tried: Sequence[Delivery], later: Sequence[Delivery]) -> None:
+        written = list(set(tried).difference(later))
+        if later or self._put_off:
+            self._put_off = dict.fromkeys(later, time.monotonic()) | self._put_off
+            for each in written:
+                self._put_off.pop(each, None)
+            self._buffer.note_put_off(list(self._put_off))
+        self._settled(written)
 
     def _write_failures(self) -> None:
-        if self._failure_writer and self._failure_writer.is_over():
-            written, self._failure_writer = self._failure_writer.deliveries, None
-            self._settled(written)
+        if (writer := self._failure_writer) and writer.is_over():
+            self._failure_writer = None
+            self._note_written(writer.deliveries, writer.put_off)
         if self._failure_writer is None and (batch := self._unwritten_failures[:_FAILURES_AT_ONCE]):
             self._failure_writer = FailedJobWriter(
                 self._database, batch, partial(self.wake, urgent=True)
@@ -122,7 +155,10 @@ class SqlSource(Source):
         moment = time.monotonic()
         if moment - self._renewed_at < self._renew_every:
             return self.come_back_in(self._renewed_at + self._renew_every - moment)
-        renew_leases(self._database, [*self._held, *self._unwritten, *self._unwritten_failures])
+        renew_leases(
+            self._database,
+            {*self._held, *self._unwritten, *self._unwritten_failures, *self._put_off},
+        )
         self._renewed_at = moment
 
     def _write_progress(self) -> None:
