@@ -4,7 +4,7 @@ import sqlalchemy as sa
 
 from shop.db.dialects import now
 from shop.db.switches import STOP
-from shop.db.tables import batches, job_records, jobs, started_keys, switches
+from shop.db.tables import adoptions, batches, job_records, jobs, started_keys, switches
 from shop.jobs.runtime import Runtime
 from shop.records.batches import has_jobs
 from shop.records.store import CANCELLED, DAY, DONE
@@ -31,6 +31,7 @@ def purge_records(runtime: Runtime) -> None:
     for table, old in (
         (switches, stale),
         (started_keys, started_keys.c.expires_at < now()),
+        (adoptions, adoptions.c.expires_at < now()),
         (batches, long_over & ~has_jobs),
     ):
         with runtime.database.read() as connection:

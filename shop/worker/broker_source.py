@@ -26,8 +26,6 @@ from shop.worker.settling import give_up
 from shop.worker.source import SECOND_LOOK, SHORT_LOCK_WAIT, Source
 from shop.worker.sql_source import SqlSource
 
-_REMEMBERED = 2000
-
 
 class BrokerSource(Source):
     def __init__(self, runtime: Runtime, queue: Queue, buffer: JobBuffer, rows: SqlSource) -> None:
@@ -46,8 +44,6 @@ class BrokerSource(Source):
         self._lost: set[Delivery] = set()
         self._ended: set[Delivery] = set()
         self._orphans: list[Claim] = []
-        # What the broker will deliver again, as it never heard of the job's end.
-        self._unacknowledged: dict[str | None, Delivery] = {}
 
     def steps(self) -> Iterable[Callable[[], None]]:
         return self._acknowledge, self._move_to_table, self._take
@@ -69,15 +65,9 @@ class BrokerSource(Source):
         subscription, self._subscription = self._subscription, None
         self._orphans.clear()
         self._stranded |= self._held
-        self._remember(self._held)
         self._held = set()
         if subscription:
             subscription.close()
-
-    def _remember(self, deliveries: Iterable[Delivery]) -> None:
-        self._unacknowledged.update({each.claim.origin: each for each in deliveries})
-        for origin in list(self._unacknowledged)[:-_REMEMBERED]:
-            del self._unacknowledged[origin]
 
     def _acknowledge(self) -> None:
         for delivery in self.collect_finished():
@@ -131,9 +121,7 @@ class BrokerSource(Source):
 
         def write(connection: Connection) -> list[int]:
             for orphan in orphans:
-                seen = self._unacknowledged.get(orphan.origin)
-                if seen is None or not seen.needs_only_removal:
-                    adopting.receive_orphan(connection, row_name, orphan, terms)
+                adopting.receive_orphan(connection, row_name, orphan, terms)
             return [adopting.adopt(connection, row_name, each.claim, terms) for each in moving]
 
         row_ids = self._database.atomically(write, SHORT_LOCK_WAIT)

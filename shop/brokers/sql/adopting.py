@@ -1,21 +1,28 @@
-"""A broker's job becomes a row here, so that leases, retries and crashes have one mechanism."""
+"""A broker's job becomes a row here, so that leases, retries and crashes have one mechanism.
 
+A job is taken in once. The broker may deliver it again after its row has gone, if the
+acknowledgement was lost, so a note of each adoption outlasts the row.
+"""
+
+import hashlib
 from typing import Any
 
 import sqlalchemy as sa
 
 from shop.brokers.claims import Claim
+from shop.brokers.codec import job_id_in
 from shop.brokers.sql.inserting import insert_once
 from shop.brokers.sql.table import FORWARDED, HELD, LAPSED
-from shop.db.dialects import now, update_by_id
+from shop.db.dialects import insert_missing, now, update_by_id
 from shop.db.leases import LeaseTerms
-from shop.db.tables import jobs
+from shop.db.tables import adoptions, jobs
 
+_REMEMBERED_FOR = 86400
 _c = jobs.c
 
 
 def adopt(connection: sa.Connection, row_name: str, claim: Claim, terms: LeaseTerms) -> int:
-    """Go on holding a broker's job, as a row. Gives its id, or 0 if the table has it already."""
+    """Go on holding a broker's job, as a row. Gives its id, or 0 if another has taken it in."""
     lease = {"state": HELD, "token": claim.token, "lease_until": now() + terms.length}
     return _take_in(connection, row_name, claim, lease)
 
@@ -32,17 +39,29 @@ def _take_in(connection: sa.Connection, row_name: str, claim: Claim, lease: dict
     """On return the table has the job, so the broker's copy may go."""
     assert claim.origin
     twin = sa.select(_c.id, _c.state, _c.token).where(_c.origin == claim.origin).with_for_update()
-    while True:
-        if row_id := insert_once(connection, row_name, claim.origin, body=claim.body, **lease):
-            return row_id
-        if row := connection.execute(twin).first():
-            break
+    # A row that is due later than it was queued is never forwarded, and so never comes back.
+    staying = {"queued_at": now() - 1, **lease}
+    row = connection.execute(twin).first()
+    if row is None and _note_adoption(connection, claim):
+        return insert_once(connection, row_name, claim.origin, body=claim.body, **staying) or 0
+    if (row := row or connection.execute(twin).first()) is None:
+        return 0
     # A forwarded row is about to be deleted by its sender, unless its token changes.
     if (
         row.state == FORWARDED
         or row.token == claim.token
         or (row.state, row.token) == (LAPSED, None)
     ):
-        connection.execute(update_by_id(jobs).where(_c.id == row.id).values(lease))
+        _note_adoption(connection, claim)
+        change = update_by_id(jobs).where(_c.id == row.id)
+        connection.execute(change.values(available_at=now(), **staying))
         return int(row.id)
     return 0
+
+
+def _note_adoption(connection: sa.Connection, claim: Claim) -> bool:
+    """False if it was noted before."""
+    # With the job's own id, since a publisher may give many jobs one id for the broker.
+    digest = hashlib.sha256(f"{claim.origin} {job_id_in(claim.body)}".encode()).hexdigest()
+    note = {"delivery": digest[:40], "expires_at": now() + _REMEMBERED_FOR}
+    return connection.execute(insert_missing(connection, adoptions).values(note)).rowcount == 1
