@@ -109,6 +109,7 @@ def _queue_again(
                 REPLAY_PREFIX + mark + digest[:32],
                 body=body,
                 batch_id=row.batch_id,
+                has_record=1,
                 **_lane_if_known(runtime, job),
             )
             if is_new:

@@ -43,6 +43,7 @@ _COLUMNS = (
     _c.job_id,
     _c.actor,
     _c.queue,
+    _c.lane,
     _c.attempts,
     _c.has_record,
     _c.deaths,
@@ -162,15 +163,14 @@ def _remove(
                 for row in rows
             ],
         )
-        give_up_batches_of(
-            runtime, connection, [row.job_id for row in rows if row.has_record or row.deaths]
-        )
+        give_up_batches_of(runtime, connection, [row.job_id for row in rows])
         removed += [row.id for row in rows]
     return removed
 
 
 def _entry(runtime: Runtime, connection: sa.Connection, row: Any, reason: str) -> Entry | None:
-    known = registry.actors.named(row.actor)
+    # The earlier code knows a renamed actor only by its lane.
+    known = registry.actors.named(row.actor) or registry.actors.named(row.lane)
     keep = known.value.keep_in(runtime.config) if known else runtime.config.keep_seconds
     exists = bool(row.has_record or row.deaths)
     if not (row.job_id and (keep or exists)):

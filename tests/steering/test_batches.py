@@ -7,7 +7,7 @@ from sqlalchemy.orm import Session
 import shop
 from shop.records.batches import locked_by_others
 from shop.steering.sweep import Sweep
-from tests.support.jobs import unique, work
+from tests.support.jobs import heavy, unique, work
 from tests.support.site import wait_until
 from tests.support.steered import all_done, charge
 
@@ -45,7 +45,9 @@ def test_what_its_jobs_send_is_not_part_of_it_and_nesting_is_refused(site):
     assert site.keys("refund") == [1] and shop.find_batch(batch.id).total == 1
 
 
-def test_a_batch_that_stays_open_for_an_hour_after_its_last_send_is_cancelled_and_purged(sql_site):
+def test_a_batch_that_stays_open_for_an_hour_after_its_last_send_is_cancelled_and_purged(
+    sql_site, caplog
+):
     site, sweep = sql_site, Sweep(sql_site.runtime)
     with shop.batch(then=all_done.message("abandoned")) as batch:
         work.send("a")
@@ -57,7 +59,7 @@ def test_a_batch_that_stays_open_for_an_hour_after_its_last_send_is_cancelled_an
         with pytest.raises(shop.ShopError, match="takes no more"):
             work.send("b")
     assert shop.find_batch(batch.id) == shop.Batch(batch.id, "cancelled", 1, 0, 0, 1)
-    assert site.stats()["waiting"] == 0
+    assert site.stats()["waiting"] == 0 and f"Batch {batch.id} is cancelled" in caplog.text
 
     site.sql("UPDATE shop_batches SET ended_at = 1")
     site.shop("schedule", "run", "maintenance-purge")
@@ -65,18 +67,22 @@ def test_a_batch_that_stays_open_for_an_hour_after_its_last_send_is_cancelled_an
 
 
 @pytest.mark.parametrize("database", ["postgresql", "mysql"])
-def test_a_locked_batch_holds_up_only_its_own_jobs(make_site, database):
+@pytest.mark.parametrize("how", ["", "refuse"])
+def test_a_locked_batch_holds_up_only_its_own_jobs(make_site, database, how):
     site = make_site(database)
     with shop.batch(then=all_done.message("at last")) as batch:
-        work.send("member")
+        work.send_many([("member", how)] * 10)
+        heavy.send("member", how)
     with site.runtime.database.write() as connection:
         locked_by_others(connection, [batch.id])
-        site.worker()
-        site.wait_for(1, "end")
-        work.send("other")
-        site.wait_for(2, "end")
-        wait_until(lambda: site.sql("SELECT count(*) FROM shop_jobs") == [(1,)])
+        site.worker("--threads", "2")
+        site.wait_for(11)
+        work.send_many([("other", ""), ("other", "refuse")])
+        heavy.send("other")
+        site.wait_for(14)
+        wait_until(lambda: site.sql("SELECT count(*) FROM shop_jobs") == [(11,)])
     site.wait_for(1, "then")
+    assert len(site.keys()) == 14
 
 
 def test_with_no_queue_then_runs_when_the_block_ends(inline_site):

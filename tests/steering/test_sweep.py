@@ -12,7 +12,10 @@ def test_a_key_that_a_race_left_blocked_is_freed(sql_site, holder):
     two_each.send_many([("a",), ("a",)])
     site.sql("DELETE FROM shop_jobs WHERE state = 0")
     if holder != "none":
-        site.sql("INSERT INTO shop_key_holders SELECT max(order_key), 'gone' FROM shop_jobs")
+        site.sql(
+            "INSERT INTO shop_key_holders (order_key, job_id) "
+            "SELECT max(order_key), 'gone' FROM shop_jobs"
+        )
     Sweep(site.runtime).go_on()
     assert site.sql("SELECT state FROM shop_jobs ORDER BY id") == [(0,), (-1,), (0,)]
 
@@ -46,3 +49,17 @@ def test_a_row_that_the_first_release_wrote_takes_its_turn(site):
     site.sql("UPDATE shop_jobs SET job_id = NULL, actor = NULL")
     site.drain()
     assert site.keys("end") == [[1, 0]]
+
+
+def test_a_job_that_commits_late_does_not_pass_a_holder_that_awaits_its_retry(site):
+    in_turn.send(1, 1, "fail")
+    site.worker("--limit", "1").finish()
+    site.sql("UPDATE shop_jobs SET available_at = available_at + 600")
+    in_turn.send(1, 0)
+    site.sql("UPDATE shop_jobs SET id = -5 WHERE attempts = 0")
+    site.drain()
+    assert site.keys() == [[1, 1]]
+
+    site.sql("UPDATE shop_jobs SET available_at = 1")
+    site.drain()
+    assert site.keys("end") == [[1, 1], [1, 0]]

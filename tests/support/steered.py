@@ -90,7 +90,11 @@ def keep_trying(snoozes: bool = False):
 @shop.actor(unique=["event"], unique_for=timedelta(hours=1), keep=WEEK, retry_delays=[600])
 def webhook(event: str, how: str = ""):
     note("start", event)
-    if how:
+    if how.startswith("wait"):
+        wait_for_file("go-on")
+    while how == "wait and stop":
+        shop.current_job().progress(0)
+    if how not in ("", "wait"):
         raise shop.UnrecoverableError if how == "refuse" else ConnectionError
 
 
@@ -124,3 +128,51 @@ paced_each = shop.actor(
 def all_done(label: str):
     found = shop.find_batch(shop.current_job().batch_id)
     note("then", label, counts=[found.total, found.done, found.failed, found.cancelled])
+
+
+@shop.actor(unique=["shop_id"])
+def push_prices(how: str = "", shop_id: int = 1):
+    if how == "always snooze":
+        raise shop.Snooze(600)
+    job = shop.current_job()
+    for product in range(job.cursor or 0, 2):
+        note("pushed", product)
+        job.checkpoint(product + 1)
+        if how == "snooze" and product == 0:
+            raise shop.Snooze(600)
+
+
+@shop.actor
+def thumb(number: int):
+    note("thumb", number)
+
+
+@shop.actor(retry_delays=[0.05])
+def fan_out(mishap: str, where: str, size: int = 3, delay: int | None = None):
+    """Sends four pages in a batch, and meets its mishap once: before a page, or at its end."""
+    job = shop.current_job()
+    note("start", job.cursor)
+    with shop.batch(then=all_done.message("all")) as batch:
+        note("batch", batch.id)
+        for page in range(job.cursor or 0, 4):
+            _meet_once(mishap, where == str(page))
+            with shop.transaction():
+                thumb.send_many(((page * size + each,) for each in range(size)), delay=delay)
+                job.checkpoint(page + 1)
+    _meet_once(mishap, where == "after the block")
+    note("end", "")
+
+
+def _meet_once(mishap: str, is_here: bool):
+    if not is_here or Path("met").exists():
+        return
+    Path("met").touch()
+    if mishap == "wait":
+        note("waiting", "")
+        return wait_for_file("go-on")
+    if mishap in ("die", "restart"):
+        os.kill(os.getpid(), signal.SIGKILL if mishap == "die" else signal.SIGTERM)
+        while True:
+            shop.current_job().checkpoint(shop.current_job().cursor)
+    errors = {"fail": ValueError(), "snooze": shop.Snooze(0), "refuse": shop.UnrecoverableError()}
+    raise errors[mishap]
