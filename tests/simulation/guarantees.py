@@ -240,7 +240,7 @@ class Guarantees:
             job = run.job
             self.require(9, now >= job.due_at, f"{job} was taken before its time")
             self.require(9, before.jobs[job.id].queue not in self.paused, "its queue is paused")
-            if job.options.has("unique"):
+            if job.options.has("unique") and run.worker.release.can_read(job):
                 self._check_merges(job, after)
         for run in earlier_runs:
             row = after.jobs.get(run.job.id)

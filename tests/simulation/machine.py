@@ -156,13 +156,19 @@ class Shop(RuleBasedStateMachine):
             self.send([(job.actor, job.key, "finish")])
 
     @precondition(lambda self: self.promises.among(QUEUED))
-    @rule(index=any_index, after=st.just(0) | any_wait, how=st.sampled_from(ENDINGS))
-    def send_again(self, index, after, how):
-        """Jobs that meet their equals are too rare among plain sends."""
+    @rule(
+        index=any_index,
+        every=st.sampled_from([0, 300, 25 * HOUR]),
+        times=st.sampled_from([1, 2, 3]),
+        how=st.sampled_from(ENDINGS),
+    )
+    def send_again(self, index, every, times, how):
+        """As a recurring task does. Jobs that meet their equals are too rare among plain sends."""
         job = _pick(self.promises.among(QUEUED), index)
-        self.wait(after)
-        self._send_again(job)
-        self.work(0, index, 0, how, again=False)
+        for _ in range(times):
+            self.wait(every)
+            self._send_again(job)
+            self.work(0, index, 0, how, again=False)
 
     def _new_batch(self):
         batch = Batch(next(self.serials), last_sent_at=self.system.now)

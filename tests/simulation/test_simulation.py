@@ -1,0 +1,37 @@
+import logging
+
+import pytest
+
+from shop.middleware import equals
+from tests.simulation.guarantees import Broken
+from tests.simulation.running import simulate
+from tests.simulation.seam import open_system
+from tests.support import servers
+
+SEQUENCES = {"sqlite": 40, "postgresql": 10, "mysql": 10}
+
+
+@pytest.fixture
+def system(request, tmp_path, caplog):
+    caplog.set_level(logging.CRITICAL, "shop")
+    if not servers.is_running(request.param):
+        pytest.skip(f"no {request.param} server")
+    with (
+        servers.scratch_database(request.param, tmp_path) as url,
+        open_system(url, tmp_path) as opened,
+    ):
+        yield opened
+
+
+@pytest.mark.timeout(900)
+@pytest.mark.parametrize(("system", "sequences"), SEQUENCES.items(), indirect=["system"])
+def test_the_guarantees_hold_in_drawn_sequences(system, sequences):
+    assert len(simulate(system, 1, sequences)) >= sequences
+
+
+@pytest.mark.timeout(900)
+@pytest.mark.parametrize("system", ["sqlite"], indirect=True)
+def test_the_simulation_fails_when_a_guarantee_is_removed(system, monkeypatch):
+    monkeypatch.setattr(equals, "_stand_ins", lambda *_: {})
+    with pytest.raises(Broken, match="Guarantee 7"):
+        simulate(system, 1, 200, shrink=False)
