@@ -6,7 +6,7 @@ import tarfile
 
 from tests.support.site import ROOT
 
-FIRST = "34faf43"
+FIRST, SECOND = "34faf43", "fe6b5d8"
 
 
 def unpack(commit, folder):
