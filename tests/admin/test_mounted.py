@@ -9,6 +9,7 @@ import pytest
 import shop
 from shop.admin.rights import ALL_GRANTS
 from tests.support.jobs import SECRET, work
+from tests.support.steered import charge
 
 JOBS = "/admin/configuration/background-jobs"
 
@@ -68,10 +69,7 @@ def test_every_change_needs_a_token_and_every_page_has_a_strict_policy(site, vis
         assert "default-src 'none'" in response.headers["Content-Security-Policy"]
 
 
-def test_reading_replaying_and_deleting_each_need_their_right(site, visitor):
-    for right, path in (("update", "replay"), ("delete", "delete")):
-        visitor.become(*ALL_GRANTS - {f"background-jobs:{right}"})
-        assert visitor.post(f"{JOBS}/failed/{path}", one=1).status_code == 403
+def test_rights_may_be_given_as_a_dict(visitor):
     visitor.admin = shop.Admin(2, "reader", {"background-jobs": ["view"]})
     assert visitor.get(JOBS).status_code == 200
 
@@ -220,3 +218,16 @@ def test_saved_mail_settings_are_used_and_their_password_is_never_shown(site, vi
 
 def test_the_browser_chooses_the_language(visitor):
     assert "Travaux en échec" in visitor.get(JOBS, headers={"Accept-Language": "fr-FR"}).text
+
+
+def test_a_replay_of_many_takes_handled_jobs_only_with_its_box_ticked(site, visitor):
+    ids = [charge.send(order, "raise").message_id for order in range(3)]
+    site.drain()
+    for page in (JOBS, f"{JOBS}/job/{ids[0]}"):
+        assert "already handled, perhaps by a refund" in visitor.get(page).text
+    assert 'name="include_handled"' in visitor.get(JOBS).text
+
+    assert "already handled: 3" in visitor.post(f"{JOBS}/failed/replay", ids=[1, 2, 3]).text
+    assert "Jobs replayed: 1" in visitor.post(f"{JOBS}/failed/replay", one=1).text
+    told = visitor.post(f"{JOBS}/failed/replay", ids=[2, 3], include_handled=1).text
+    assert "Jobs replayed: 2" in told

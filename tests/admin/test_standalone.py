@@ -73,3 +73,11 @@ def test_a_cookie_is_refused_after_its_logout(site):
 
     client.set_cookie(cookie.key, cookie.value)
     assert client.get("/admin/export").location.startswith("/admin/login")
+
+
+def test_a_logout_with_no_token_is_refused(site):
+    client = make_app(site.runtime).test_client()
+    try_login(client, PASSWORD)
+
+    assert client.post("/admin/logout").status_code == 400
+    assert client.get("/admin/export").status_code == 200
