@@ -63,3 +63,21 @@ def test_unique_for_drops_what_was_seen_unless_that_failed_for_good(site):
 
     assert sorted(site.keys()) == ["broken", "broken", "paid", "retrying"]
     assert sorted(find_job(each).state for each in ids) == ["cancelled"] * 21 + ["done"] * 2
+
+
+def test_a_replay_of_many_leaves_out_a_job_whose_on_failure_was_sent(site):
+    first = charge.send(1, "raise").message_id
+    charge.send(2, "raise")
+    webhook.send("broken", "refuse")
+    worker = site.worker()
+    wait_until(lambda: len(site.failed()) == 3)
+    worker.stop()
+    assert sorted(job["handled"] for job in site.failed()) == [False, True, True]
+    assert site.json("jobs", "show", first)["handled"]
+
+    told = site.shop("failed", "replay", "--all", "--force").output
+    assert "Replayed: 1" in told and "on_failure job was sent: 2" in told
+    site.shop("failed", "replay", *(job["id"] for job in site.failed()), "--force", code=1)
+    assert "on_failure job was sent." in site.shop("failed", "replay", first, stdin="y\n").output
+    site.shop("failed", "replay", "--all", "--force", "--include-handled")
+    assert site.failed() == []

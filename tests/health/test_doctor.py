@@ -5,10 +5,12 @@ import sys
 
 import pytest
 
+from shop.brokers.sql.counting import count_up_to
 from shop.health import alerts
 from tests.support.jobs import SECRET, work
 from tests.support.proxy import Proxy
 from tests.support.site import ROOT, wait_until
+from tests.support.steered import two_each
 
 MAILER = "smtp://127.0.0.1:1"
 
@@ -192,3 +194,17 @@ def test_supervisord_brings_a_killed_worker_back_to_finish_its_job(site):
         site.file("go-on", "")
         supervisord.stop()
     assert second["process"] != first["process"]
+
+
+def test_jobs_that_wait_long_for_their_keys_limit_are_seen(sql_site):
+    site = sql_site
+    two_each.send_many([("north", 600)] * 5)
+    site.worker()
+    site.wait_for(2)
+    site.sql("UPDATE shop_jobs SET available_at = available_at - 86400 WHERE state = -2")
+
+    findings = {each["check"]: each for each in site.json("doctor", code=1)["findings"]}
+    assert "tests.two_each" in findings["over-limit"]["problem"] and "behind" not in findings
+    assert site.stats()["oldest_seconds"] >= 86400
+    with site.runtime.database.read() as connection:
+        assert count_up_to(connection, 10)["async"].oldest_seconds >= 86400

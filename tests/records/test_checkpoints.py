@@ -1,6 +1,12 @@
+import json
+import uuid
+
+import pytest
+
 import shop
 from shop.brokers.claims import Outgoing
 from shop.records import checkpoints
+from tests.support.ledger import SECRET
 from tests.support.steered import count_up
 
 NAMES = {"job_id": "a", "queue": "async", "actor": "a"}
@@ -102,3 +108,41 @@ def test_a_job_that_was_handed_back_is_not_forwarded_to_a_broker(make_site):
     with shop.transaction():
         count_up.send(2)
     assert site.sql("SELECT has_record FROM shop_jobs") == [(1,)]
+
+
+@shop.actor(retry_delays=[1])
+def scroll(snoozes: bool):
+    shop.current_job().checkpoint(uuid.uuid4())
+    raise shop.Snooze(6 * 3600) if snoozes else ValueError
+
+
+@pytest.mark.parametrize(("snoozes", "runs"), [(False, 22), (True, 33)])
+def test_a_cursor_that_merely_differs_does_not_keep_a_job_going(jobs, monkeypatch, snoozes, runs):
+    """Twenty fresh starts and its own two attempts. Or a week and a day, at four runs a day."""
+    monkeypatch.setenv("SHOP_MODULES", __name__)
+    scroll.send(snoozes)
+
+    assert jobs.drain(may_fail=True) == runs and len(jobs.failed) == 1
+
+
+def test_a_running_job_does_not_write_back_what_was_forgotten(sql_site):
+    site = sql_site
+    site.declare("""
+        from datetime import timedelta
+
+        @shop.actor(keep=timedelta(days=1))
+        def sync():
+            note("start", "")
+            if shop.current_job().attempt == 1:
+                raise ValueError(SECRET)
+            wait_for_file("go-on")
+    """)
+    site.send("host.sync")
+    worker = site.worker()
+    site.wait_for(2)
+    assert shop.forget(SECRET)["records"] == 1
+    site.file("go-on", "")
+    worker.stop()
+
+    ((history,),) = site.sql("SELECT history FROM shop_job_records")
+    assert SECRET not in history and [each[2] for each in json.loads(history)] == ["failed", "done"]

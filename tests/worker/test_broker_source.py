@@ -2,6 +2,13 @@ import signal
 
 import pytest
 
+from shop.brokers.claims import Claim
+from shop.brokers.sql import adopting, table
+from shop.failed.store import Failure
+from shop.middleware.delivery import DONE, Delivery
+from shop.worker.settling import settle
+from tests.support.jobs import work
+from tests.support.proxy import Proxy
 from tests.support.site import wait_until
 
 FREEZES_BEFORE_A_STEP = """
@@ -50,3 +57,49 @@ def test_a_worker_that_thaws_does_not_bring_back_a_job_that_another_has_done(bro
     assert "lost its lease" in frozen.stop()
     site.drain()
     assert site.failed() == [] and site.keys("end") == ["rival"]
+
+
+@pytest.mark.parametrize(
+    "outcome", [DONE, Failure("async", "a", "a", "No.")], ids=["done", "failed"]
+)
+def test_a_job_that_has_ended_as_a_row_is_not_taken_in_again(sql_site, outcome):
+    database, queue = sql_site.runtime.database, sql_site.runtime.queues.named("async")
+    first, again = (Claim(work.message("a").encode(), token, origin="a" * 32) for token in (1, 2))
+    other, again.body = Claim(again.body, 3, origin=first.origin), first.body
+    with database.write() as connection:
+        first.row_id = adopting.adopt(connection, "async", first, queue.terms)
+    settle(database, [Delivery(first, queue, outcome=outcome)])
+
+    with database.write() as connection:
+        adopting.receive_orphan(connection, "async", again, queue.terms)
+        assert adopting.adopt(connection, "async", again, queue.terms) == 0
+        assert adopting.adopt(connection, "async", other, queue.terms)
+
+
+def test_a_job_that_was_taken_in_and_handed_back_is_not_forwarded_to_the_broker(broker_site):
+    runtime = broker_site.runtime
+    queue, claim = (
+        runtime.queues.named("async"),
+        Claim(work.message("a").encode(), 1, origin="a" * 32),
+    )
+    with runtime.database.write() as connection:
+        claim.row_id = adopting.adopt(connection, "async", claim, queue.terms)
+        table.release(connection, [claim])
+    runtime.queues.forward(queue, 10)
+
+    assert len(broker_site.sql("SELECT id FROM shop_jobs")) == 1
+
+
+def test_jobs_that_end_while_rabbitmq_is_out_of_reach_are_not_run_by_the_next_worker(make_site):
+    site = make_site("rabbitmq", "postgresql")
+    work.send_many((str(number), "wait", "go-on") for number in range(4))
+    with Proxy(site.settings["MESSENGER_TRANSPORT_DSN"]) as proxy:
+        first = site.worker(MESSENGER_TRANSPORT_DSN=proxy.url)
+        site.wait_for(4)
+        proxy.down()
+        site.file("go-on", "")
+        site.wait_for(4, "end")
+        first.stop()
+    site.drain()
+
+    assert len(site.keys()) == 4

@@ -1,6 +1,9 @@
+import time
 from unittest.mock import Mock
 
+from shop.brokers.claims import Claim
 from shop.brokers.dsn import Queue
+from shop.middleware.delivery import RELEASED, Delivery
 from shop.worker.buffer import JobBuffer
 
 
@@ -16,3 +19,16 @@ def test_a_queue_that_asked_during_an_empty_poll_of_another_is_called_back():
 
     first.source.wake.assert_called_once_with(urgent=True)
     assert buffer.reserve(first) == 8
+
+
+def test_a_job_that_stayed_in_the_buffer_past_its_time_is_handed_back_and_not_started():
+    queue, handed_back = Queue("async", "sql", "async"), []
+    buffer = JobBuffer([queue], threads=1, limit=None)
+    overdue, fresh = (
+        Delivery(Claim(b"", 1), queue, handed_back.append, start_by=time.monotonic() + seconds)
+        for seconds in (-1, 600)
+    )
+    buffer.add([overdue, fresh])
+
+    assert buffer.take() is fresh
+    assert handed_back == [overdue] and overdue.outcome is RELEASED

@@ -115,3 +115,17 @@ def test_a_hosts_own_handler_gets_no_exception_in_an_extra(site):
     site.send("host.complain")
     site.drain()
     assert "KeyError" in (records := str(site.keys("record"))) and SECRET not in records
+
+
+def test_a_password_in_an_address_is_hidden_in_any_line(site):
+    site.declare("""
+        import logging
+
+        @shop.actor
+        def connect():
+            logging.warning("Trying %s", "amqp://shop:hunter2@erp.example/?token=sesame")
+    """)
+    site.send("host.connect")
+    log = site.drain()
+
+    assert "erp.example" in log and "hunter2" not in log and "sesame" not in log

@@ -1,3 +1,4 @@
+import csv
 from datetime import datetime
 
 import pytest
@@ -83,3 +84,13 @@ def test_orders_are_chosen_by_the_shops_own_days(sql_site):
     assert "not a valid date" in export("--to", "2026-02-30", code=1)
     assert "Swap" in export("--from", "2026-02-01", "--to", "2026-01-01", code=1)
     assert "one@example.com" in site.shop("export", "customers", "--output", "-").stdout
+
+
+@pytest.mark.parametrize("text", ["=1+1", "+1+1", "-1+1", "@SUM(A1)", "\t1", "\r1", " =1", "'=1"])
+def test_every_start_of_a_formula_is_guarded_in_a_csv_file(site, text):
+    site.json("import", "products", site.file("a.csv", "ref,title\nBOWL,Bowl\n"))
+    site.sql("UPDATE shop_products SET title = :text", text=text)
+    site.shop("export", "products", "--output", "out.csv")
+
+    with open("out.csv", encoding="utf-8-sig", newline="") as file:
+        assert [row["title"] for row in csv.DictReader(file)] == [f"'{text}"]

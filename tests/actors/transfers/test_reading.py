@@ -154,3 +154,15 @@ def test_any_file_gives_rows_or_our_own_error(tmp_path, name, place, damage):
             assert all(number > 0 for number, _ in table.rows())
     except ShopError as error:
         assert str(error)
+
+
+def test_a_file_of_over_100_mb_is_refused_before_it_is_read(tmp_path):
+    with (path := tmp_path / "stock.csv").open("w") as file:
+        file.write(CLEAN)
+        file.truncate(100 * 2**20 + 1)
+
+    with (
+        pytest.raises(ShopError, match="larger than 100 MB"),
+        open_table(path, Columns({"ref": ["ref"]}, []), ReadOptions()),
+    ):
+        pass
