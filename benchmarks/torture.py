@@ -8,12 +8,13 @@ import signal
 import sys
 import threading
 import time
+from collections import Counter
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import ExitStack, suppress
 
 from benchmarks.bad_day import BadDay
 from benchmarks.harness import scratch_folder
-from benchmarks.torture_audit import Fault, audit
+from benchmarks.torture_audit import audit
 from benchmarks.torture_jobs import BATCH, kind_of
 from shop.failed.listing import Selection
 from shop.failed.replay import Replay, replay_jobs
@@ -26,15 +27,15 @@ SETTINGS = {"SHOP_MODULES": "benchmarks.torture_jobs"}
 
 
 class Torture:
-    def __init__(self, site, jobs, seed, sabotage=False):
+    def __init__(self, site, jobs, seed, sabotage=None):
         self.site = site
         self.batches = jobs // BATCH
         self.random = random.Random(seed)
-        self.faults, self.crashes = [], []
+        self.faults, self.crashes = Counter(), []
         self.replayed = self.unreadable = self.restarts = 0
         modules = [SETTINGS["SHOP_MODULES"], "benchmarks.torture_probes"]
         if sabotage:
-            modules.append("benchmarks.torture_sabotage")
+            modules.append(f"benchmarks.torture_sabotage_{sabotage}")
         self.settings = {"SHOP_MODULES": ",".join(modules)}
         self.proxies, self.workers, self.frozen = [], [], {}
 
@@ -110,8 +111,10 @@ class Torture:
             if time.time() > give_up_at:
                 return self.crashes.append(f"The queue never emptied: {stats}")
 
-    def _note(self, kind, process, seconds=0):
-        self.faults.append(Fault(kind, process and process.pid, time.time(), time.time() + seconds))
+    def _note(self, kind):
+        self.faults[kind] += 1
+        # For a sabotage, and not for the audit.
+        (self.site.folder / "last-fault").touch()
 
     def _busy_worker(self):
         lately = set()
@@ -122,19 +125,18 @@ class Torture:
         return self.random.choice([each for each in awake if each.pid in lately] or awake)
 
     def kill(self):
-        (worker := self._busy_worker()).kill()
-        self._note("kill", worker)
+        self._busy_worker().kill()
+        self._note("kill")
 
     def freeze(self):
         seconds = self.random.choice([0.5, REDELIVER_TIMEOUT + 1])
         (worker := self._busy_worker()).send_signal(signal.SIGSTOP)
         self.frozen[worker] = time.time() + seconds
-        self._note("freeze", worker, seconds)
+        self._note("freeze")
         # This process must not wait on a lock that only it can have released.
         threading.Timer(seconds, worker.send_signal, [signal.SIGCONT]).start()
 
     def stop(self):
-        # No fault is noted: a graceful stop excuses no repeat.
         self._busy_worker().terminate()
 
     def kill_sender(self):
@@ -143,12 +145,12 @@ class Torture:
         while self.sender.poll() is None and not self.site.sql(has_sent, process=self.sender.pid):
             self._tend(0.2)
         self.sender.kill()
-        self._note("sender kill", self.sender)
+        self._note("sender kill")
 
     def cut(self):
         if self.proxies:
             self.random.choice(self.proxies).cut()
-            self._note("cut", None)
+            self._note("cut")
 
     def inject(self):
         self.site.inject(self.random.randbytes(40))
@@ -171,7 +173,7 @@ def main():
     parser.add_argument("--jobs", type=int, default=200_000)
     parser.add_argument("--seed", type=int, default=1)
     parser.add_argument(
-        "--sabotage", action="store_true", help="remove a guarantee, to see it fail"
+        "--sabotage", choices=["lose", "double"], help="remove a guarantee, to see it fail"
     )
     parser.add_argument("--no-bad-day", action="store_true", help="leave the second half out")
     options = parser.parse_args()

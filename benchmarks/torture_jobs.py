@@ -11,12 +11,13 @@ import sqlalchemy as sa
 
 import shop
 from shop.brokers.codec import actor_named_in
+from shop.brokers.sql import table
 from shop.jobs.runtime import current_runtime
 from tests.support.jobs import note
 
 BATCH = 200
 STEPS = 10
-# The worker's probes put each job's `started_at` here.
+# The worker's probes put each job's claim here.
 this_thread = threading.local()
 
 
@@ -28,20 +29,21 @@ def kind_of(key):
 
 @shop.actor(actor_name="torture.job", describe="{key}")
 def job(key: int, sender: int) -> None:
-    note("start", key, sender=sender, at=this_thread.started_at)
+    token = this_thread.claim["token"]
+    note("start", key, sender=sender, **this_thread.claim)
     time.sleep(key % 7 / 200)
     kind = kind_of(key)
     if kind == "killer":
         note("suicide", key)
         os.kill(os.getpid(), signal.SIGKILL)
     if kind == "refused":
-        note("end", key)
+        note("end", key, token=token)
         raise shop.UnrecoverableError
     if kind == "flaky" and not (marker := Path(f"tried-{key}")).exists():
         marker.touch()
-        note("retry", key)
+        note("retry", key, token=token)
         raise ConnectionError
-    note("end", key)
+    note("end", key, token=token)
 
 
 def key_in(body):
@@ -99,7 +101,6 @@ def send(batches):
                 count.send(batch)
                 ordered.send(batch % 3, batch)
             time.sleep(0.02)
-        note("forwarded", batch)
         with shop.transaction() as session:
             job.send(keys[0], 0)
             session.rollback()
@@ -107,13 +108,27 @@ def send(batches):
 
 
 def _note_what_is_forwarded():
-    """After a commit it passes the oldest rows on to the broker, which may be an earlier batch's."""
+    """A row whose sender publishes it, and does not get to delete it, is there twice."""
     queues = current_runtime().queues
-    publish = queues._publish
+    publish, forward, finish = queues._publish, queues._forward_batch, table.finish
+    keys, deleted = [], []
 
     def note_and_publish(queue, jobs):
-        keys = [key_in(each.body) for each in jobs]
-        note("forward", [key for key in keys if key is not None])
+        keys[:] = [key for each in jobs if (key := key_in(each.body)) is not None]
+        note("forward", keys)
         publish(queue, jobs)
 
-    queues._publish = note_and_publish
+    def finish_and_count(connection, claims):
+        count = finish(connection, claims)
+        deleted[:] = [count == len(claims)]
+        return count
+
+    def forward_and_note(queue, limit):
+        deleted.clear()
+        count = forward(queue, limit)
+        if any(deleted):
+            note("forwarded", keys)
+        return count
+
+    queues._publish, queues._forward_batch = note_and_publish, forward_and_note
+    table.finish = finish_and_count

@@ -1,43 +1,66 @@
-"""A module of the torture's workers alone. It notes what the audit cannot see from outside."""
+"""A module of the torture's workers alone. It notes the evidence that the audit asks for."""
 
-import time
+import sqlalchemy as sa
 
 from benchmarks.torture_jobs import key_in, this_thread
-from shop.brokers.sql import adopting
-from shop.db import sqlite
-from shop.worker import threads
+from shop.brokers import rabbitmq, redis
+from shop.brokers.sql import table
+from shop.db.tables import jobs
+from shop.middleware.delivery import RELEASED
+from shop.worker import failure_writer, settling, sql_source, threads
 from tests.support.jobs import note
 
-_LONG_WAIT = 0.5
-_EPOCH = time.time() - time.monotonic()
-_attempt, _take_in, _try_to_begin = threads.attempt, adopting._take_in, sqlite._try_to_begin
-_refused_since = {}
+_attempt, _settle, _recover = threads.attempt, settling.settle, table.recover
 
 
-def _attempt_with_its_time(runtime, delivery, conditions):
-    """A worker may freeze between its choice to start a job and the actor's first line."""
-    this_thread.started_at = _EPOCH + delivery.started_at
+def _attempt_under_its_claim(runtime, delivery, conditions):
+    claim = delivery.claim
+    this_thread.claim = {"token": claim.token, "replay": claim.origin if claim.is_replay else None}
     return _attempt(runtime, delivery, conditions)
 
 
-def _take_in_and_note(connection, row_name, claim, lease):
-    row_id = _take_in(connection, row_name, claim, lease)
-    if (key := key_in(claim.body)) is not None:
-        note("made a row", key)
-    return row_id
+def _note_claims(event, claims, **more):
+    keyed = [(key_in(claim.body), claim.token) for claim in claims]
+    if keyed := [each for each in keyed if each[0] is not None]:
+        note(event, keyed, **more)
 
 
-def _try_to_begin_and_note(driver):
-    since = _refused_since.pop(driver, time.time())
-    if _try_to_begin(driver):
-        return True
-    if time.time() - since < _LONG_WAIT:
-        _refused_since[driver] = since
-    else:
-        note("locked out", 0)
-    return False
+def _settle_and_note(database, deliveries):
+    """A claim that turns out to be lost leaves with the outcome RELEASED."""
+    before = {each: each.outcome for each in deliveries}
+    later = _settle(database, deliveries)
+    tried = [each for each in deliveries if each.called_at and each not in later]
+    ours = [each for each in tried if each.outcome is before[each] and not each.is_tried_apart]
+    _note_claims("settled", [each.claim for each in ours if each.outcome is not RELEASED])
+    return later
 
 
-threads.attempt = _attempt_with_its_time
-adopting._take_in = _take_in_and_note
-sqlite._try_to_begin = _try_to_begin_and_note
+def _recover_and_note(connection, row_name, terms):
+    _recover(connection, row_name, terms)
+    lapsed = sa.select(jobs.c.body, jobs.c.token).filter_by(queue=row_name, state=table.LAPSED)
+    if keyed := [(key_in(bytes(body)), token) for body, token in connection.execute(lapsed)]:
+        note("lapsed", keyed)
+
+
+def _watch(subscription):
+    take, acknowledge = subscription.take, subscription.acknowledge
+
+    def take_and_note(self, limit):
+        claims = take(self, limit)
+        _note_claims("delivered again", [claim for claim in claims if claim.crashes])
+        return claims
+
+    def acknowledge_and_note(self, claims):
+        acknowledge(self, claims)
+        # The others have only moved to the table.
+        ended = [claim for claim in claims if not (claim.row_id or claim.crashes)]
+        _note_claims("acknowledged", ended)
+
+    subscription.take, subscription.acknowledge = take_and_note, acknowledge_and_note
+
+
+threads.attempt = _attempt_under_its_claim
+sql_source.settle = failure_writer.settle = _settle_and_note
+table.recover = _recover_and_note
+_watch(redis.RedisSubscription)
+_watch(rabbitmq.RabbitSubscription)
