@@ -19,7 +19,7 @@ from shop.jobs.keys import Actor
 from shop.jobs.runtime import Runtime
 from shop.middleware.delivery import Delivery
 from shop.middleware.equals import without_equals
-from shop.steering.rekeying import rekey_some
+from shop.steering.rekeying import Rekeying, rekey_some
 from shop.worker.source import SHORT_LOCK_WAIT
 
 # A job is under way this long after its run began, unless it has ended sooner.
@@ -62,21 +62,22 @@ class LaneLimits:
             flow = (known.value.lane == lane and known.value.flow_in(runtime)) or Flow()
         self._flows[lane] = flow
 
-        def admit(connection: Connection) -> Admission:
+        def admit(connection: Connection) -> Admission | None:
             actor = known.value if known else _actor_in(connection, queue, lane)
             names = [flow.budget] if flow.budget else sorted(actor.names if actor else [lane])
-            is_ready = all(lock(connection, name) for name in names) and (
-                actor is None or rekey_some(runtime, connection, actor)
-            )
-            if not is_ready:
+            if not all(lock(connection, name) for name in names):
                 return Admission([], AGAIN_SOON)
+            if actor and (keying := rekey_some(runtime, connection, actor)) != Rekeying.FINISHED:
+                return None if keying == Rekeying.LEASED else Admission([], AGAIN_SOON)
             found = claim_lane(
                 connection, queue.row_name, lane, flow, room, queue.terms, not_before
             )
             return without_equals(runtime, connection, queue, found) if flow.unique else found
 
-        database = runtime.worker_database
-        claims, closed_for, is_held, choice = database.atomically(admit, SHORT_LOCK_WAIT)
+        admission = None
+        while admission is None:
+            admission = runtime.worker_database.atomically(admit, SHORT_LOCK_WAIT)
+        claims, closed_for, is_held, choice = admission
         self._closed_until[lane] = time.monotonic() + closed_for
         self._is_held[lane] = is_held
         if choice and (choice.behind or choice.over_limit):

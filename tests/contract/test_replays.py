@@ -48,7 +48,7 @@ def test_a_later_commit_leaves_a_replayed_job_in_sql(site):
     assert site.sql("SELECT count(*) FROM shop_jobs WHERE origin LIKE 'replay-%'") == [(1,)]
 
 
-def test_a_copy_from_a_broker_is_listed_once_until_the_first_is_replayed(broker_site):
+def test_a_copy_from_a_broker_is_listed_once_even_after_a_replay(broker_site):
     site, job = broker_site, work.send("copied", "refuse")
     queues = site.runtime.queues
 
@@ -60,4 +60,4 @@ def test_a_copy_from_a_broker_is_listed_once_until_the_first_is_replayed(broker_
     site.drain()
     assert failed_after_a_copy() == 1
     site.shop("failed", "replay", "--all", "--force")
-    assert failed_after_a_copy() == 2
+    assert failed_after_a_copy() == 1

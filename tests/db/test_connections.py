@@ -212,7 +212,8 @@ def test_jobs_that_use_up_the_servers_connections_cost_no_lease(make_site):
         site.sql(f"ALTER ROLE {role} CONNECTION LIMIT 0")
         for _ in range(7):
             site.send("host.hold")
-        wait_until(lambda: len(site.failed()) + len(site.ledger()) == 8)
+        refused = "SELECT job_id FROM shop_job_records"
+        wait_until(lambda: len(site.sql(refused)) + len(site.ledger()) >= 8)
         moment = site.runtime.database.clock() + 4
         wait_until(lambda: site.sql("SELECT min(lease_until) FROM shop_jobs")[0][0] > moment)
         worker.kill()

@@ -26,6 +26,7 @@ def test_only_show_with_an_id_and_vv_prints_the_private_details(failing):
         "failed_at",
         "replayable",
         "job_id",
+        "handled",
     ]
     assert [list(job) for job in site.failed()] == 3 * [keys]
     assert (

@@ -94,9 +94,15 @@ def test_a_killer_that_is_large_or_killed_while_it_was_read_fails_unread(site, c
     ]
 
 
-def test_a_unique_job_that_kills_while_it_is_read_has_its_crash_counted(site):
+@pytest.mark.parametrize("keyed_by", ["this release", "another"])
+def test_a_unique_job_that_kills_while_it_is_read_has_its_crash_counted(site, keyed_by):
     site.declare(DEADLY_TO_READ)
     site.send("host.push", "x")
-    site.sql("UPDATE shop_jobs SET lane = 'host.push'")
+    digest = site.run("print(push.keyed_by)").strip() if keyed_by == "this release" else ""
+    site.sql("UPDATE shop_jobs SET lane = 'host.push', keyed_by = :digest", digest=digest)
     site.worker().finish(9)
     assert site.sql("SELECT state FROM shop_jobs") == [(1,)]
+
+    site.sql("UPDATE shop_jobs SET state = 0, token = NULL, deaths = 4")
+    site.drain()
+    assert [job["reason"][:25] for job in site.failed()] == ["The job killed its worker"]

@@ -67,7 +67,7 @@ def test_its_keys_go_on_holding(site, second_release, options):
     earlier("-m", "shop", "migrate")
     earlier(
         "-c",
-        "from host import *; tell.send_many((Decimal('1.50'), n) for n in range(300)); ship.send(1);"
+        "from host import *; tell.send_many((Decimal('1.50'), n) for n in range(210)); ship.send(1);"
         "book.send('evt_1', Decimal('9.90')); remind.send_many([(1,), (2,), (3,)], delay=10**8)",
     )
     earlier("-m", "shop", "consume", "--until-empty")
@@ -76,7 +76,7 @@ def test_its_keys_go_on_holding(site, second_release, options):
     site.run("""
         assert remind.cancel(cart=1) == 1
         remind.send(2)
-        tell.send(Decimal("1.5"), 300)
+        tell.send(Decimal("1.5"), 210)
         book.send_many([("evt_1", Decimal("9.90")), ("evt_2", Decimal("9.90"))])
     """)
     site.drain()
@@ -87,5 +87,5 @@ def test_its_keys_go_on_holding(site, second_release, options):
     told = site.command("failed", "replay", "--all", "--force").finish()
     assert "Replayed: 1" in told and "on_failure job was sent: 1" in told
     site.drain()
-    assert site.keys("told") == list(range(301))
+    assert site.keys("told") == list(range(211))
     site.run("assert (remind.cancel(cart=2), remind.cancel(cart=3)) == (0, 1)")

@@ -71,3 +71,22 @@ def test_jobs_under_a_known_queues_other_name_are_left_to_their_shop(site):
     site.drain()
 
     assert site.sql("SELECT queue FROM shop_jobs") == [("staging",)]
+
+
+WITH_A_SCHEMA = """
+from marshmallow import Schema, fields
+
+@shop.actor(schema=Schema.from_dict({"key": fields.Int(), "turn": fields.Int()}), %s)
+def step(key, turn):
+    note("start", turn)
+"""
+
+
+def test_jobs_with_a_schema_get_their_new_keys_and_no_crash(sql_site):
+    site, code = sql_site, WITH_A_SCHEMA
+    site.declare(code % "in_order=['turn']")
+    site.run("step.send_with_options(args=(1, 0), delay=600_000), step.send(1, 1), step.send(2, 2)")
+    site.declare(code % "in_order=['key']")
+    site.drain()
+    assert site.keys() == [2]
+    assert site.sql("SELECT state, deaths FROM shop_jobs ORDER BY id") == [(0, 0), (-1, 0)]
