@@ -12,10 +12,13 @@ from collections import Counter
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import ExitStack, suppress
 
+from dramatiq import Message
+
 from benchmarks.bad_day import BadDay
 from benchmarks.harness import scratch_folder
 from benchmarks.torture_audit import audit
 from benchmarks.torture_jobs import BATCH, kind_of
+from shop.brokers.claims import Outgoing
 from shop.failed.listing import Selection
 from shop.failed.replay import Replay, replay_jobs
 from tests.support.proxy import Proxy
@@ -30,6 +33,9 @@ class Torture:
     def __init__(self, site, jobs, seed, sabotage=None):
         self.site = site
         self.batches = jobs // BATCH
+        # Only a send outside a transaction reaches a broker. So there this process sends the rest.
+        self.in_sql = BATCH // 4 if site.backend in BROKERS else BATCH
+        self.published = 0
         self.random = random.Random(seed)
         self.faults, self.crashes = Counter(), []
         self.replayed = self.unreadable = self.restarts = 0
@@ -77,7 +83,7 @@ class Torture:
 
     def _new_sender(self):
         return self.site.python(
-            "-c", f"from benchmarks.torture_jobs import send; send({self.batches})"
+            "-c", f"from benchmarks.torture_jobs import send; send({self.batches}, {self.in_sql})"
         )
 
     def _tend(self, seconds):
@@ -98,7 +104,22 @@ class Torture:
             assert self.sender.poll() in (None, 0, -signal.SIGKILL), self.sender.log
             if self.sender.returncode:
                 self.sender = self._new_sender()
+            self._publish()
             time.sleep(0.05)
+
+    def _publish(self):
+        if self.in_sql == BATCH:
+            return
+        # A read, as a write could wait for a frozen worker.
+        with self.site.runtime.database.read() as connection:
+            new = f"SELECT batch, sender FROM torture_batches WHERE batch >= {self.published}"
+            rows = connection.exec_driver_sql(f"{new} ORDER BY batch").all()
+        for batch, sender in rows:
+            keys = range(batch * BATCH + self.in_sql, (batch + 1) * BATCH)
+            jobs = [Message("async", "torture.job", (key, sender), {}, {}) for key in keys]
+            queues = self.site.runtime.queues
+            queues.send(queues.named("async"), [Outgoing(e.message_id, e.encode()) for e in jobs])
+            self.published = batch + 1
 
     def _wait_until_empty(self):
         give_up_at, quiet = time.time() + 240 + self.batches, 0

@@ -45,17 +45,13 @@ class Evidence:
             elif event in ("end", "retry"):
                 run = next(each for each in self.runs[key][::-1] if each.token == entry["token"])
                 run.ended, run.asked_for_a_retry = line, event == "retry"
-            elif event in ("forward", "forwarded"):
-                self._counts[event].update(key)
             elif event in ("settled", "acknowledged", "lapsed", "delivered again"):
                 self._counts[event].update(job for job, _ in key)
                 self._claims[event].update(map(tuple, key))
 
     def copies(self, key):
-        """Beside the job itself: left by a sender, or delivered again though acknowledged."""
-        count = {event: counts[key] for event, counts in self._counts.items()}
-        left = count.get("forward", 0) - count.get("forwarded", 0)
-        return left + min(count.get("delivered again", 0), count.get("acknowledged", 0))
+        """How often a broker has delivered it again, though it was acknowledged."""
+        return min(self._counts["delivered again"][key], self._counts["acknowledged"][key])
 
     def replays(self, key):
         return len({run.replay for run in self.runs[key]} - {None})
@@ -75,7 +71,7 @@ class Evidence:
 
     def unexplained_overlaps(self, key):
         """A broker's lease is lost when it delivers the job again."""
-        if len(self.runs[key]) < 2 or self.copies(key) or self._counts["delivered again"][key]:
+        if len(self.runs[key]) < 2 or self._counts["delivered again"][key]:
             return 0
         return sum(
             (first.ended or 0) > second.began

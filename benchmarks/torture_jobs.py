@@ -11,8 +11,6 @@ import sqlalchemy as sa
 
 import shop
 from shop.brokers.codec import actor_named_in
-from shop.brokers.sql import table
-from shop.jobs.runtime import current_runtime
 from tests.support.jobs import note
 
 BATCH = 200
@@ -86,9 +84,11 @@ def then(batch: int) -> None:
     note("then", batch, job=job.id, ended=found.done + found.failed + found.cancelled)
 
 
-def send(batches):
-    """A batch's row says whether its transaction committed, and for which sender."""
-    _note_what_is_forwarded()
+def send(batches, of_each):
+    """A batch's row says whether its transaction committed, and for which sender.
+
+    It sends the first `of_each` jobs of each batch.
+    """
     with shop.transaction() as session:
         first = session.scalar(sa.text("SELECT count(*) FROM torture_batches"))
     for batch in range(first, batches):
@@ -96,7 +96,7 @@ def send(batches):
         with shop.transaction() as session:
             row = {"batch": batch, "sender": os.getpid()}
             session.execute(sa.text("INSERT INTO torture_batches VALUES (:batch, :sender, 0)"), row)
-            job.send_many((key, os.getpid()) for key in keys)
+            job.send_many((key, os.getpid()) for key in keys[:of_each])
             with shop.batch(then=then.message(batch)):
                 count.send(batch)
                 ordered.send(batch % 3, batch)
@@ -105,30 +105,3 @@ def send(batches):
             job.send(keys[0], 0)
             session.rollback()
         time.sleep(0.06)
-
-
-def _note_what_is_forwarded():
-    """A row whose sender publishes it, and does not get to delete it, is there twice."""
-    queues = current_runtime().queues
-    publish, forward, finish = queues._publish, queues._forward_batch, table.finish
-    keys, deleted = [], []
-
-    def note_and_publish(queue, jobs):
-        keys[:] = [key for each in jobs if (key := key_in(each.body)) is not None]
-        note("forward", keys)
-        publish(queue, jobs)
-
-    def finish_and_count(connection, claims):
-        count = finish(connection, claims)
-        deleted[:] = [count == len(claims)]
-        return count
-
-    def forward_and_note(queue, limit):
-        deleted.clear()
-        count = forward(queue, limit)
-        if any(deleted):
-            note("forwarded", keys)
-        return count
-
-    queues._publish, queues._forward_batch = note_and_publish, forward_and_note
-    table.finish = finish_and_count

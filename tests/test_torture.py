@@ -58,8 +58,6 @@ def evidence_of(story):
         entry = {"event": event, "key": 7, "token": token, "sender": 1, "replay": None}
         if event == "replayed start":
             entry |= {"event": "start", "replay": "replay-1"}
-        elif event.startswith("forward"):
-            entry["key"] = [7]
         elif event not in ("start", "end", "retry"):
             entry["key"] = [[7, token]]
         entries.append(entry)
@@ -77,8 +75,6 @@ def evidence_of(story):
         ("start 1, end 1, acknowledged 1, delivered again 0", 0),
         ("start 1, end 1, settled 1, delivered again 0", 1),
         ("start 1, end 1, settled 1, replayed start 3, end 3", 0),
-        ("forward 0, start 1, end 1, acknowledged 1", 0),
-        ("forward 0, forwarded 0, start 1, end 1, acknowledged 1", 1),
         ("start 2, retry 2", 1),
     ],
 )

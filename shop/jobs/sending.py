@@ -12,7 +12,7 @@ from sqlalchemy.orm import Session
 
 from shop.brokers import codec
 from shop.brokers.claims import Outgoing
-from shop.brokers.queues import is_for_broker
+from shop.brokers.sql import inserting
 from shop.db.after_commit import after_commit
 from shop.db.deadlines import waiting_at_most
 from shop.db.switches import Switches
@@ -154,26 +154,24 @@ class Sender:
                 sent = codec.decode(jobs[0].body)
                 key = UniqueKey.of_call(self._actor, (sent.args, sent.kwargs))
                 cancel_equals(runtime, connection, key, REPLACED_REASON)
-            runtime.queues.store(connection, queue, jobs)
+            inserting.insert(connection, queue.row_name, jobs)
 
         if owner or replace or stand_ins or self._batch:
             change_jobs(runtime, owner, store)
             if self._batch:
                 self._batch.note_owner(owner)
             if jobs[0].is_due and not stand_ins:
-                self._tell_workers(jobs)
+                self._wake_workers()
             return
         try:
             runtime.queues.send(queue, jobs)
         except DBAPIError as error:
             raise runtime.database.unavailable(error) from error
 
-    def _tell_workers(self, jobs: Sequence[Outgoing]) -> None:
+    def _wake_workers(self) -> None:
         queues, queue = self._runtime.queues, self._queue
         if self._owner is None:
             queues.wake_workers(queue)
-        elif is_for_broker(queue, jobs[0]):
-            after_commit(self._owner, partial(queues.forward, queue, len(jobs)))
         # To follow a Connection's commit we must make it ourselves. A wake-up is not worth that.
         elif isinstance(self._owner, Session):
             after_commit(self._owner, partial(queues.wake_workers, queue))

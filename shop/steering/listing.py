@@ -21,8 +21,8 @@ from shop.steering.finding import JobRecord
 _CHUNK = 500
 _c, _f, _r = jobs.c, failed_jobs.c, job_records.c
 _ROW_STATES = {
-    None: (*table.UNSTARTED, *table.RUNNING, table.FORWARDED),
-    store.WAITING: (*table.UNSTARTED, *table.RUNNING, table.FORWARDED),
+    None: (*table.UNSTARTED, *table.RUNNING),
+    store.WAITING: (*table.UNSTARTED, *table.RUNNING),
     store.DELAYED: table.UNSTARTED,
     store.RUNNING: table.RUNNING,
 }

@@ -15,10 +15,19 @@ def rows_in(site):
     return site.sql("SELECT count(*) FROM shop_jobs")[0][0]
 
 
-def test_a_committed_job_is_forwarded_to_the_broker(broker_site):
+def test_a_job_that_is_committed_in_sql_stays_there_and_runs(broker_site):
     with shop.transaction():
         work.send_many([("a",), ("b",)])
-    assert rows_in(broker_site) == 0 and broker_site.stats()["waiting"] == 2
+    assert rows_in(broker_site) == 2 and broker_site.stats()["waiting"] == 2
+    broker_site.drain()
+    assert sorted(broker_site.keys()) == ["a", "b"]
+
+
+def test_a_row_that_was_left_on_its_way_to_a_broker_runs(sql_site):
+    work.send("a")
+    sql_site.sql("UPDATE shop_jobs SET state = 3, origin = job_id, token = 7, lease_until = 1")
+    sql_site.drain()
+    assert sql_site.keys() == ["a"]
 
 
 @pytest.mark.parametrize("outage", ["down", "silence"])

@@ -39,15 +39,6 @@ def test_a_job_exists_if_and_only_if_its_transaction_commits(site):
     assert sorted(site.keys()) == ["committed", "many"]
 
 
-def test_a_later_commit_leaves_a_replayed_job_in_sql(site):
-    work.send("replayed", "refuse")
-    site.drain()
-    site.shop("failed", "replay", "--all", "--force")
-    with shop.transaction():
-        work.send("later")
-    assert site.sql("SELECT count(*) FROM shop_jobs WHERE origin LIKE 'replay-%'") == [(1,)]
-
-
 def test_a_copy_from_a_broker_is_listed_once_even_after_a_replay(broker_site):
     site, job = broker_site, work.send("copied", "refuse")
     queues = site.runtime.queues

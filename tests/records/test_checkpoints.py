@@ -101,15 +101,6 @@ def test_a_job_that_swallows_its_hand_back_is_not_done(site):
     assert site.stats()["waiting"] == 1
 
 
-def test_a_job_that_was_handed_back_is_not_forwarded_to_a_broker(make_site):
-    site = make_site("redis")
-    count_up.send_with_options(args=(1,), delay=1)
-    site.sql("UPDATE shop_jobs SET origin = job_id, has_record = 1, available_at = queued_at")
-    with shop.transaction():
-        count_up.send(2)
-    assert site.sql("SELECT has_record FROM shop_jobs") == [(1,)]
-
-
 @shop.actor(retry_delays=[1])
 def scroll(snoozes: bool):
     shop.current_job().checkpoint(uuid.uuid4())

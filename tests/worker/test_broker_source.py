@@ -3,7 +3,7 @@ import signal
 import pytest
 
 from shop.brokers.claims import Claim
-from shop.brokers.sql import adopting, table
+from shop.brokers.sql import adopting
 from shop.failed.store import Failure
 from shop.middleware.delivery import DONE, Delivery
 from shop.worker.settling import settle
@@ -74,20 +74,6 @@ def test_a_job_that_has_ended_as_a_row_is_not_taken_in_again(sql_site, outcome):
         adopting.receive_orphan(connection, "async", again, queue.terms)
         assert adopting.adopt(connection, "async", again, queue.terms) == 0
         assert adopting.adopt(connection, "async", other, queue.terms)
-
-
-def test_a_job_that_was_taken_in_and_handed_back_is_not_forwarded_to_the_broker(broker_site):
-    runtime = broker_site.runtime
-    queue, claim = (
-        runtime.queues.named("async"),
-        Claim(work.message("a").encode(), 1, origin="a" * 32),
-    )
-    with runtime.database.write() as connection:
-        claim.row_id = adopting.adopt(connection, "async", claim, queue.terms)
-        table.release(connection, [claim])
-    runtime.queues.forward(queue, 10)
-
-    assert len(broker_site.sql("SELECT id FROM shop_jobs")) == 1
 
 
 def test_jobs_that_end_while_rabbitmq_is_out_of_reach_are_not_run_by_the_next_worker(make_site):

@@ -12,7 +12,7 @@ import sqlalchemy as sa
 from shop.brokers.claims import Claim
 from shop.brokers.codec import job_id_in
 from shop.brokers.sql.inserting import insert_once
-from shop.brokers.sql.table import FORWARDED, HELD, LAPSED
+from shop.brokers.sql.table import HELD, LAPSED
 from shop.db.dialects import insert_missing, now, update_by_id
 from shop.db.leases import LeaseTerms
 from shop.db.tables import adoptions, jobs
@@ -39,19 +39,15 @@ def _take_in(connection: sa.Connection, row_name: str, claim: Claim, lease: dict
     """On return the table has the job, so the broker's copy may go."""
     assert claim.origin
     twin = sa.select(_c.id, _c.state, _c.token).where(_c.origin == claim.origin).with_for_update()
-    # A row that is due later than it was queued is never forwarded, and so never comes back.
+    # A sender of 0.2.0 would move the row back to the broker, unless it is due later than queued.
     staying = {"queued_at": now() - 1, **lease}
     row = connection.execute(twin).first()
     if row is None and _note_adoption(connection, claim):
         return insert_once(connection, row_name, claim.origin, body=claim.body, **staying) or 0
     if (row := row or connection.execute(twin).first()) is None:
         return 0
-    # A forwarded row is about to be deleted by its sender, unless its token changes.
-    if (
-        row.state == FORWARDED
-        or row.token == claim.token
-        or (row.state, row.token) == (LAPSED, None)
-    ):
+    # A row in a higher state is about to be deleted by such a sender, unless its token changes.
+    if row.state > LAPSED or row.token == claim.token or (row.state, row.token) == (LAPSED, None):
         _note_adoption(connection, claim)
         change = update_by_id(jobs).where(_c.id == row.id)
         connection.execute(change.values(available_at=now(), **staying))

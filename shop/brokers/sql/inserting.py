@@ -16,7 +16,7 @@ from shop.db.large_bodies import LARGEST_WRITE, insert_with_body
 from shop.db.tables import jobs
 
 
-def _row(row_name: str, job: Outgoing, traced: bool) -> dict[str, Any]:
+def _row(row_name: str, job: Outgoing) -> dict[str, Any]:
     return {
         "queue": row_name,
         "body": job.body,
@@ -26,14 +26,13 @@ def _row(row_name: str, job: Outgoing, traced: bool) -> dict[str, Any]:
         "limit_key": job.limit_key,
         "keyed_by": job.keyed_by,
         "batch_id": job.batch_id,
-        "origin": job.id if traced else None,
         **({"job_id": job.id, "actor": job.actor} if job.actor else labels_of(job.body)),
     }
 
 
-def _insert_one(row_name: str, job: Outgoing, traced: bool) -> tuple[sa.Insert, dict[str, Any]]:
+def _insert_one(row_name: str, job: Outgoing) -> tuple[sa.Insert, dict[str, Any]]:
     """Without the columns that it leaves empty, as each parameter takes the driver time."""
-    row = {name: value for name, value in _row(row_name, job, traced).items() if value}
+    row = {name: value for name, value in _row(row_name, job).items() if value}
     return _insert_of(*row), row | {"body": job.body, "seconds": job.delay}
 
 
@@ -54,24 +53,21 @@ def _is_one_statement(batch: Sequence[Outgoing]) -> bool:
 def send(database: Database, row_name: str, batch: Sequence[Outgoing]) -> None:
     """Insert and commit."""
     if _is_one_statement(batch):
-        database.commit_one(*_insert_one(row_name, batch[0], False))
+        database.commit_one(*_insert_one(row_name, batch[0]))
     else:
         database.atomically(lambda connection: insert(connection, row_name, batch))
 
 
-def insert(
-    connection: sa.Connection, row_name: str, batch: Sequence[Outgoing], *, traced: bool = False
-) -> None:
-    """`traced` rows keep the job's id as their origin, as they may move to a broker and back."""
+def insert(connection: sa.Connection, row_name: str, batch: Sequence[Outgoing]) -> None:
     if _is_one_statement(batch):
-        connection.execute(*_insert_one(row_name, batch[0], traced))
+        connection.execute(*_insert_one(row_name, batch[0]))
         return
     # With plain values in place of the clock, the batch can be one statement.
     moment = read_clock(connection)
     small: list[dict[str, Any]] = []
     keys = set()
     for job in batch:
-        row = _row(row_name, job, traced) | {
+        row = _row(row_name, job) | {
             "available_at": max(moment + job.delay, job.at),
             "queued_at": moment,
         }

@@ -12,17 +12,16 @@ from typing import Any
 
 import sqlalchemy as sa
 
-from shop.brokers.claims import REPLAY_PREFIX, SUSPECT_CRASHES, TAKE_BYTES, Claim
+from shop.brokers.claims import SUSPECT_CRASHES, TAKE_BYTES, Claim
 from shop.db.database import Database
 from shop.db.dialects import Moment, among_ids, as_bytes, delete_by_id, now, on_index, update_by_id
 from shop.db.large_bodies import append_other_pieces, first_piece
 from shop.db.leases import LeaseTerms, new_token
 from shop.db.tables import jobs
 
-# A lapsed lease is in its grace. A forwarded job is being published to a broker by its sender.
-WAITING, HELD, LAPSED, FORWARDED = 0, 1, 2, 3
-# Blocked behind an earlier job with its key, or by its key's limit. Older workers read any state
-# above WAITING as held.
+# A lapsed lease is in its grace.
+WAITING, HELD, LAPSED = 0, 1, 2
+# Blocked behind an earlier job with its key, or by its key's limit.
 BEHIND, OVER_LIMIT = -1, -2
 UNSTARTED = (OVER_LIMIT, BEHIND, WAITING)
 RUNNING = (HELD, LAPSED)
@@ -84,18 +83,7 @@ _HOLD_DUE = (
     .values({**_leased, "token": sa.bindparam("holder")})
     .returning(_c.body, _c.id, *_HISTORY)
 )
-# Only rows with no history, which a broker would forget: not retried, replayed or put off.
-_FORWARDABLE = DUE.where(
-    _c.attempts == 0,
-    _c.deaths == 0,
-    _c.has_record == 0,
-    ~_c.origin.startswith(REPLAY_PREFIX),
-    _c.available_at <= _c.queued_at,
-    # Workers run the older ones, and an old transaction would keep their dead rows in the way.
-    _c.available_at >= now() - 60,
-)
 _CHOSEN = on_index(_DUE_ANYWHERE.where(_listed), jobs, "PRIMARY")
-_FORWARD = _HOLD.values(state=FORWARDED)
 _LOCK = on_index(sa.select(_c.id).where(_still_ours).with_for_update(), jobs, "PRIMARY")
 HELD_ROW = sa.select(_c.id).filter_by(id=sa.bindparam("row_id"), token=sa.bindparam("holder"))
 _RENEW = update_by_id(jobs).where(_still_ours).values(_leased)
@@ -111,11 +99,10 @@ def claim_due(
     lane: str = "",
     not_before: float = 0,
     *,
-    to_forward: bool = False,
     among: Sequence[int] | None = None,
 ) -> list[Claim]:
     token = new_token()
-    due, hold = (_FORWARDABLE, _FORWARD) if to_forward else (DUE, _HOLD)
+    due = DUE
     if among is not None:
         if not among:
             return []
@@ -139,7 +126,7 @@ def claim_due(
         crashed += claim.crashes > 0
         if room <= 0 or crashed == _CRASHED_AT_ONCE:
             break
-    _apply(connection, hold, claims, seconds=terms.length)
+    _apply(connection, _HOLD, claims, seconds=terms.length)
     return claims
 
 
@@ -232,15 +219,13 @@ def recover(connection: sa.Connection, row_name: str, terms: LeaseTerms) -> None
         else_=_c.deaths + 1,
     )
     change = update_by_id(jobs).where(_listed)
-    steps = {
-        HELD: change.values(state=LAPSED, lease_until=now() + terms.grace),
+    if ids := [row.id for row in rows if row.state != LAPSED]:
+        lapse = change.values(state=LAPSED, lease_until=now() + terms.grace)
+        connection.execute(lapse, {"ids": ids})
+    if ids := [row.id for row in rows if row.state == LAPSED]:
         # MySQL assigns from left to right, so `deaths` must be reckoned before `alone` is reset.
-        LAPSED: change.ordered_values(("deaths", crashes), *_unheld.items()),
-        FORWARDED: change.values(_unheld),
-    }
-    for state, step in steps.items():
-        if ids := [row.id for row in rows if row.state == state]:
-            connection.execute(step, {"ids": ids})
+        requeue = change.ordered_values(("deaths", crashes), *_unheld.items())
+        connection.execute(requeue, {"ids": ids})
 
 
 def _apply(
