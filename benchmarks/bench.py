@@ -16,7 +16,6 @@ PARTS = {
         peer_parts.sends,
         peer_parts.latency,
         peer_parts.real_work,
-        queue_parts.first_release,
         queue_parts.backlog,
         queue_parts.old_transaction,
         queue_parts.keys_and_batches,

@@ -1,4 +1,4 @@
-"""The queue against itself: under strain, at rest, and beside its first release."""
+"""The queue against itself: under strain, and at rest."""
 
 import subprocess
 import sys
@@ -16,27 +16,12 @@ from benchmarks.harness import (
     drain_rate,
     memory_until_exit,
     numbers,
-    scratch_folder,
     seconds_for,
 )
 from shop.brokers.claims import Outgoing
 from shop.brokers.sql import inserting
-from tests.support import releases
 from tests.support.servers import BACKENDS, DATABASES
 from tests.support.site import wait_until
-
-
-def first_release(figures, rounds):
-    """Plain jobs must not pay for what was added since."""
-    with scratch_folder() as folder:
-        old = {"PYTHONPATH": str(releases.unpack(releases.FIRST, folder))}
-        for _, backend, (name, code) in product(rounds, BACKENDS, [("now", {}), ("first", old)]):
-            with bench_site(backend) as site:
-                jobs.nothing.send_many(numbers(JOBS))
-                figures.add(name, backend, value=drain_rate(site, **code))
-    for backend in BACKENDS:
-        label = f"Jobs/s, {NAMES[backend]}, against the first release"
-        figures.row(label, ("now", backend), ("first", backend), 0.9)
 
 
 def backlog(figures, rounds):

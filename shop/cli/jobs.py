@@ -158,7 +158,6 @@ def _chosen(
         raise click.UsageError(
             "Say which jobs: their ids, --all, --state, --actor, --queue or --search."
         )
-    finding.label_all(runtime)
     if verb == "Run" and not ids:
         wanted = replace(wanted, state=wanted.state or DELAYED)
     matching = ([row.job_id for row in rows] for rows in matching_rows(runtime, wanted))

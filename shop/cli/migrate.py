@@ -7,7 +7,6 @@ import click
 from shop.cli.root import cli, the_shop
 from shop.errors import ConfigurationError
 from shop.schedule.status import note_tasks
-from shop.steering.finding import label_all
 
 
 @cli.command()
@@ -19,7 +18,6 @@ def migrate() -> None:
     moved = migrate_all(
         runtime.database, runtime.failure_database, runtime.modules.migration_folders()
     )
-    label_all(runtime)
     # A wrong schedule is the doctor's to report, and no reason to fail a migration.
     with suppress(ConfigurationError):
         note_tasks(runtime)

@@ -115,6 +115,13 @@ def _as_bytes(element: as_bytes, compiler: Any, **options: Any) -> str:
     return f"CAST({column} AS BLOB)" if compiler.dialect.name == "sqlite" else column
 
 
+def tail_of(column: Any, length: int) -> sa.ColumnElement[bytes]:
+    """The last bytes of a binary column, or all if it is shorter."""
+    size = sa.func.length(column)
+    start = sa.case((size > length, size - length + 1), else_=1)
+    return sa.func.substr(as_bytes(column), start, type_=Bytes)
+
+
 def on_index(statement: _Select, table: sa.FromClause, index: str) -> _Select:
     for name in MYSQL:
         statement = statement.with_hint(table, f"FORCE INDEX ({index})", name)

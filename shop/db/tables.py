@@ -47,7 +47,7 @@ jobs = _table(
     _required("body", Bytes),
     # How often a worker's `--stop-timeout` has cut it short.
     _required("cuts", sa.SmallInteger, "0"),
-    # The body has both. They are empty in a row that the first release wrote.
+    # Copied from the body, so that a job can be found.
     sa.Column("job_id", JobId),
     sa.Column("actor", Name),
     # Here and not in its record, which the job's own transaction may have locked.
@@ -175,7 +175,6 @@ failed_jobs = _table(
     _required("reason", sa.Text),
     _required("exception", LongText),
     _required("body", Bytes),
-    # Empty in a row that the first release wrote. The body has it too.
     sa.Column("job_id", JobId),
     sa.Column("token", sa.BigInteger),
     sa.Column("batch_id", JobId),
@@ -214,7 +213,7 @@ workers = _table(
     _required("started_at", Moment),
     _required("seen_at", Moment),
     _required("alive_until", Moment),
-    # JSON: its threads, its smallest pool, and what it is running. Empty for the first release.
+    # JSON: its threads, its smallest pool, and what it is running.
     sa.Column("report", sa.Text),
     sa.Index("shop_workers_alive", "alive_until"),
 )

@@ -8,8 +8,6 @@ from typing import Any
 
 import sqlalchemy as sa
 
-from shop.brokers.codec import TAIL_BYTES, job_id_in
-from shop.brokers.sql.labels import label_old_rows, tail_of
 from shop.db.dialects import as_bytes, distinct_values, storable
 from shop.db.tables import failed_jobs
 from shop.errors import Unreadable
@@ -29,7 +27,8 @@ _c = failed_jobs.c
 _SHOWN = sa.select(
     _c.id, _c.queue, _c.actor, _c.description, _c.reason, _c.attempts, _c.failed_at, _c.cause
 )
-_tail = tail_of(_c.body).label("tail")
+# Fifty mails with attachments are not fetched to draw a page.
+_small_body = sa.case((sa.func.length(_c.body) < 16384, as_bytes(_c.body))).label("small_body")
 
 
 @dataclass(frozen=True)
@@ -78,8 +77,6 @@ def read_again(runtime: Runtime, queue: str, body: bytes) -> AllowedJob:
 
 
 def list_failed(runtime: Runtime, selection: Selection, most: int) -> list[FailedRow]:
-    if selection.search:
-        label_old_rows(runtime.failure_database, failed_jobs)
     with runtime.failure_database.read() as connection:
         return _newest(runtime, connection, selection.conditions(), most)
 
@@ -87,14 +84,14 @@ def list_failed(runtime: Runtime, selection: Selection, most: int) -> list[Faile
 def _newest(
     runtime: Runtime, connection: sa.Connection, conditions: list[Any], most: int
 ) -> list[FailedRow]:
-    query = _SHOWN.add_columns(_tail, _c.handled).where(*conditions)
+    query = _SHOWN.add_columns(_small_body, _c.job_id, _c.handled).where(*conditions)
     return [
         FailedRow(
             *row[:6],  # type: ignore[misc]
             failed_at=datetime.fromtimestamp(row.failed_at, UTC),
             cause=row.cause,
             replayable=_is_replayable(runtime, connection, row),
-            job_id=job_id_in(row.tail or b""),
+            job_id=row.job_id,
             handled=was_handled(runtime, row),
         )
         for row in connection.execute(query.order_by(_c.id.desc()).limit(most)).all()
@@ -111,9 +108,8 @@ def was_handled(runtime: Runtime, row: sa.Row[Any]) -> bool:
 
 
 def _is_replayable(runtime: Runtime, connection: sa.Connection, row: sa.Row[Any]) -> bool:
-    body = row.tail or b""
-    if len(body) == TAIL_BYTES:
-        # Fifty mails with attachments are not fetched to draw a page. The replay itself checks.
+    if (body := row.small_body) is None:
+        # The replay itself checks the arguments of a large job.
         if not row.reason.startswith(UNREADABLE_PREFIX):
             runtime.modules.load()
             entry = registry.actors.named(row.actor)
@@ -128,7 +124,6 @@ def _is_replayable(runtime: Runtime, connection: sa.Connection, row: sa.Row[Any]
 
 def numbers_of(runtime: Runtime, job_id: str) -> list[int]:
     """Usually one. A job that a broker delivered twice may have failed twice."""
-    label_old_rows(runtime.failure_database, failed_jobs)
     with runtime.failure_database.read() as connection:
         return list(connection.scalars(sa.select(_c.id).where(_c.job_id == job_id)))
 

@@ -1,11 +1,11 @@
 """What an operator can do to running workers. Each signal is a row, so it crosses servers."""
 
 import time
-from collections import Counter
 
-from shop.brokers.codec import actor_named_in
-from shop.brokers.sql.counting import stored_bodies
+import sqlalchemy as sa
+
 from shop.db import switches
+from shop.db.tables import jobs
 from shop.errors import WrongName, unknown_name
 from shop.jobs import registry
 from shop.jobs.runtime import Runtime, current_runtime
@@ -68,9 +68,11 @@ def jobs_waiting_for(runtime: Runtime, module: str) -> tuple[int, int]:
         if runtime.modules.owner_of(entry.python_module) == module
     ]
     with runtime.database.read() as connection:
-        stored = Counter(actor_named_in(body) for _, body in stored_bodies(connection))
+        names = [name for actor in actors for name in actor.names]
+        stored = connection.execute(sa.select(sa.func.count()).where(jobs.c.actor.in_(names)))
+        in_sql = stored.scalar_one()
     queues = {runtime.queues.named(actor.queue_name) for actor in actors}
     return (
-        sum(stored[actor.actor_name] for actor in actors),
+        in_sql,
         sum(runtime.queues.transport(queue).counts().waiting for queue in queues if queue.server),
     )

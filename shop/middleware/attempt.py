@@ -69,9 +69,7 @@ def _obstacle(
     """The outcome of a job that is not to start now."""
     claim, actor = delivery.claim, job.declared
     if claim.crashes < MAX_CRASHES and _is_in_the_wrong_place(runtime, delivery, job, conditions):
-        # A row of the first release has no id of its own, and needs one to hold a key.
-        labels = {"job_id": job.id, "actor": job.actor}
-        return Retry(None, lane_columns(runtime, job) | labels)
+        return Retry(None, lane_columns(runtime, job))
     if claim.has_record or claim.crashes or claim.is_replay:
         tracker.resume()
         job.attempt = claim.attempts + 1

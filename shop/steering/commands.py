@@ -6,7 +6,6 @@ from typing import Any, NamedTuple
 
 import sqlalchemy as sa
 
-from shop.brokers.sql.labels import label_old_rows
 from shop.brokers.sql.table import WAITING
 from shop.db import switches
 from shop.db.dialects import now, update_by_id
@@ -37,9 +36,6 @@ def cancel_job(id: str, using: Any = None) -> bool:
         return False
     if job_id is None:
         return False
-    # On SQLite that write could not pass the caller's own.
-    if not (owner and runtime.job_database.is_sqlite):
-        label_old_rows(runtime.job_database, jobs)
     return change_jobs(runtime, owner, partial(cancel_by_ids, runtime, [job_id])).cancelled > 0
 
 

@@ -11,7 +11,6 @@ from uuid import UUID
 import sqlalchemy as sa
 
 from shop.brokers.sql import table
-from shop.brokers.sql.labels import label_old_rows
 from shop.db.dialects import as_bytes, now
 from shop.db.tables import failed_jobs, job_records, jobs
 from shop.errors import SchemaError
@@ -89,21 +88,12 @@ def find_job(id: str) -> JobRecord | None:
     if job_id is None:
         return None
     try:
-        if found := _look_for(runtime, job_id):
-            return found
-        label_all(runtime)
-        # Also for a job that a replay has just moved back to where we had looked already.
-        return _look_for(runtime, job_id)
+        # Twice, for a job that a replay has just moved back to where we had looked already.
+        return _look_for(runtime, job_id) or _look_for(runtime, job_id)
     except SchemaError:
         if runtime.is_queued():
             raise
         return None
-
-
-def label_all(runtime: Runtime) -> None:
-    label_old_rows(runtime.job_database, jobs)
-    for database in runtime.failed_job_databases:
-        label_old_rows(database, failed_jobs)
 
 
 @contextmanager

@@ -59,7 +59,6 @@ class JobFilter:
 
 def list_jobs(runtime: Runtime, wanted: JobFilter, most: int, skip: int = 0) -> list[JobRecord]:
     """The newest first or, of only the waiting or the delayed, the first that are due."""
-    finding.label_all(runtime)
     most += skip
     # Each with its time, and how to describe it, which is done only for those that are shown.
     found: list[tuple[float, Callable[[], JobRecord]]] = []

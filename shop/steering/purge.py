@@ -8,15 +8,13 @@ from shop.db.tables import adoptions, batches, job_records, jobs, started_keys, 
 from shop.jobs.runtime import Runtime
 from shop.records.batches import has_jobs
 from shop.records.store import CANCELLED, DAY, DONE
-from shop.steering.finding import label_all, still_known
+from shop.steering.finding import still_known
 
 _CHUNK = 500
 _r = job_records.c
 
 
 def purge_records(runtime: Runtime) -> None:
-    # A failed job that the first release wrote may have a record too.
-    label_all(runtime)
     expired = sa.select(_r.job_id, _r.state).where(_r.expires_at < now()).limit(_CHUNK)
     while True:
         with runtime.database.read() as connection:

@@ -22,8 +22,3 @@ def test_a_holder_that_stalled_cannot_renew_or_release_its_successors_lease(sql_
     with sql_site.runtime.database.write() as connection:
         assert not stalled.release(connection)
         assert successor.release(connection)
-
-
-def test_a_lease_of_the_first_release_holds_though_it_has_no_token(sql_site, new_lease):
-    sql_site.sql("UPDATE shop_failed_jobs SET replaying_until = 9e9")
-    assert not new_lease().acquire()

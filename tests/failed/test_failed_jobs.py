@@ -49,13 +49,10 @@ def test_replay_and_remove_ask_job_by_job(failing):
     assert "already" in site.shop("failed", "replay", 1, "--force", code=1).stderr
 
 
-@pytest.mark.parametrize("written_by", ["this release", "the first"])
-def test_a_failed_job_is_shown_replayed_and_removed_by_the_id_that_send_gave(sql_site, written_by):
+def test_a_failed_job_is_shown_replayed_and_removed_by_the_id_that_send_gave(sql_site):
     site = sql_site
     small, large = (work.send("a", "refuse", "x" * size).message_id for size in (1, 50_000))
     site.drain("--threads", "1")
-    if written_by == "the first":
-        site.sql("UPDATE shop_failed_jobs SET job_id = NULL")
 
     assert [(job["id"], job["job_id"]) for job in site.failed()] == [(2, large), (1, small)]
     assert site.json("failed", "show", large.upper())[0]["id"] == 2

@@ -1,4 +1,4 @@
-"""A shop that the first release stored, and that release's workers beside today's schema."""
+"""A shop that the first release stored."""
 
 import pytest
 
@@ -6,7 +6,6 @@ from shop.mail import find_mailing
 from shop.transfers import find_transfer
 from tests.actors.transfers.helpers import stocks
 from tests.support import releases
-from tests.support.jobs import work
 from tests.support.servers import scratch_database
 from tests.support.site import wait_until
 
@@ -65,6 +64,12 @@ def test_what_the_first_release_stored_migrates_and_runs(site, old, mailbox):
 
     site.shop("migrate")
     assert [(job["id"], job["job_id"]) for job in site.failed()] == [(1, job_id)]
+    assert site.sql("SELECT count(*) FROM shop_jobs WHERE job_id IS NULL OR actor IS NULL") == [
+        (0,)
+    ]
+    assert [job["description"] for job in site.json("jobs", "list", "--state", "delayed")] == [
+        "Work on delayed"
+    ]
     site.file("go-on", "")
     site.file("mended", "")
     site.shop("failed", "replay", 1, "--force")
@@ -79,23 +84,3 @@ def test_what_the_first_release_stored_migrates_and_runs(site, old, mailbox):
     assert find_mailing(1).sent == 2 and mailbox.recipients == ["a@example.com", "b@example.com"]
     assert find_transfer(1).state == "done" and stocks() == {"BOWL": 3}
     assert site.failed() == []
-
-
-def test_the_first_releases_worker_goes_on_beside_todays_schema(site, old):
-    worker = old("-m", "shop", "consume")
-    wait_until(lambda: "Worker started" in worker.log)
-    site.shop("migrate")
-
-    work.send_many([("sound",), ("broken", "fail")])
-    old(
-        *send(
-            "from the old sender",
-        )
-    ).finish()
-    wait_until(site.failed)
-    site.file("mended", "")
-    site.shop("failed", "replay", "--all", "--force")
-    site.wait_for(3, "end")
-    worker.stop()
-
-    assert sorted(site.keys("end")) == ["broken", "from the old sender", "sound"]

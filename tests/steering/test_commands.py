@@ -56,14 +56,6 @@ def test_run_now_takes_only_delayed_jobs(site):
     assert states(site, "--state", "waiting") == 2 * ["waiting"]
 
 
-def test_rows_of_the_first_release_are_found_by_the_id_in_their_body(site):
-    before = site.json("jobs", "list")
-    site.sql("UPDATE shop_jobs SET job_id = NULL, actor = NULL")
-    site.sql("UPDATE shop_failed_jobs SET job_id = NULL")
-    assert find_job(before[0]["id"]).state == "delayed"
-    assert site.json("jobs", "list") == before
-
-
 def test_records_are_hidden_and_purged_on_time_but_for_those_still_needed(site):
     done = site.json("jobs", "list", "--state", "done")[0]["id"]
     webhook.send("a")

@@ -44,13 +44,6 @@ def test_a_large_job_keeps_its_place_and_a_key_is_stored_as_a_digest(site):
     assert site.keys() == [[987654321, 0], [987654321, 1]]
 
 
-def test_a_row_that_the_first_release_wrote_takes_its_turn(site):
-    site.send(in_turn.actor_name, 1, 0)
-    site.sql("UPDATE shop_jobs SET job_id = NULL, actor = NULL")
-    site.drain()
-    assert site.keys("end") == [[1, 0]]
-
-
 def test_a_job_that_commits_late_does_not_pass_a_holder_that_awaits_its_retry(site):
     in_turn.send(1, 1, "fail")
     site.worker("--limit", "1").finish()

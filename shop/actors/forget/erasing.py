@@ -30,7 +30,6 @@ from shop.db.large_bodies import append_other_pieces, first_piece
 from shop.failed.removal import delete_failed
 from shop.jobs.cancelling import CANCELLED_REASON, cancel_waiting
 from shop.jobs.runtime import Runtime, current_runtime
-from shop.steering.finding import label_all
 
 _CHUNK = 200
 # For each place, its table and the columns of free text.
@@ -80,7 +79,6 @@ class _Eraser:
     def run(self) -> Forgotten:
         runtime = self._runtime
         runtime.modules.load()
-        label_all(runtime)
         # In the order in which things move: a recipient becomes a job, and a job a failed one.
         self._erase_recipient()
         self._erase_mails(runtime.job_database, tables.jobs)

@@ -79,7 +79,7 @@ def _purge_mailings(runtime: Runtime) -> None:
     )
     age, state = now() - mailings.c.created_at, mailings.c.state
     is_over = age > 30 * DAY
-    # With its queue empty no mail will come, whatever the first release left in its rows.
+    # With its queue empty no mail will come, whatever its rows say: a broker may have lost it.
     if _has_jobs(runtime, MAILING_QUEUE):
         is_over &= ~waits | (state != SENDING)
     with runtime.database.read() as connection:
