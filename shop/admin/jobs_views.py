@@ -13,7 +13,7 @@ from shop.admin.pages import render, tell
 from shop.admin.reasons import in_page_words
 from shop.admin.transfer_views import recent
 from shop.brokers.sql.counting import count_up_to
-from shop.db.presence import recent_activity
+from shop.db.actor_minutes import recent_activity
 from shop.errors import Unavailable
 from shop.failed.listing import COUNT_CAP, Selection, count_failed
 from shop.health.doctor import examine

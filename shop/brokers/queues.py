@@ -31,7 +31,7 @@ class Queues:
         return self._transports[queue.name]
 
     def send(self, queue: Queue, batch: Sequence[Outgoing]) -> None:
-        """Outside any transaction. The jobs are safe once this returns, and share a delay and lane."""
+        """Outside any transaction. The jobs share a delay and a lane, and are safe on return."""
         first = batch[0]
         if queue.server and first.is_due and not (first.lane or first.stays_in_sql):
             self.transport(queue).publish(batch)

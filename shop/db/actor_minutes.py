@@ -7,7 +7,7 @@ from typing import Any
 
 import sqlalchemy as sa
 
-from shop.db.dialects import now, read_clock, upsert
+from shop.db.dialects import greater, now, read_clock, upsert
 from shop.db.tables import BUCKETS, actor_minutes
 
 _c = actor_minutes.c
@@ -46,6 +46,12 @@ class Measures:
     failed: int = 0
     wait: Histogram = field(default_factory=Histogram)
     run: Histogram = field(default_factory=Histogram)
+    # Seconds, of the attempts that succeeded.
+    longest_run: float = 0
+    # Since the last success.
+    failures_in_a_row: int = 0
+    # Seconds until the latest retry that was planned.
+    retry_in: float = 0
 
 
 def add_measures(connection: sa.Connection, by_actor: Mapping[str, Measures]) -> None:
@@ -56,16 +62,24 @@ def add_measures(connection: sa.Connection, by_actor: Mapping[str, Measures]) ->
     for actor, seen in sorted(by_actor.items()):
         values = {name: getattr(seen, name) for name in OUTCOMES}
         values |= seen.wait.as_columns("wait") | seen.run.as_columns("run")
-        if sums := {name: _c[name] + value for name, value in values.items() if value}:
-            for each in (_TOTALS, minute):
-                upsert(connection, actor_minutes, {"minute": each, "actor": actor, **values}, sums)
+        if not (sums := {name: _c[name] + value for name, value in values.items() if value}):
+            continue
+        due_at = now() + seen.retry_in if seen.retry_in else 0
+        first = {"longest_run": seen.longest_run, "retry_due_at": due_at}
+        later = {name: greater(_c[name], value) for name, value in first.items()}
+        first["failures_in_a_row"] = seen.failures_in_a_row
+        later["failures_in_a_row"] = seen.failures_in_a_row + (
+            0 if seen.done else _c.failures_in_a_row
+        )
+        row = {"actor": actor, **values}
+        upsert(connection, actor_minutes, row | first | {"minute": _TOTALS}, sums | later)
+        upsert(connection, actor_minutes, row | {"minute": minute}, sums)
 
 
 def read_measures(connection: sa.Connection, minutes: int | None = None) -> dict[str, Measures]:
     """Of the last minutes or, with none given, of all time."""
-    span = _c.minute == _TOTALS
-    if minutes:
-        span = _c.minute > int(read_clock(connection) // 60) - minutes
+    moment = read_clock(connection)
+    span = _c.minute > int(moment // 60) - minutes if minutes else _c.minute == _TOTALS
     sums = [sa.func.sum(each).label(each.name) for each in _c if not each.primary_key]
     query = sa.select(_c.actor, *sums).where(span).group_by(_c.actor).order_by(_c.actor)
     return {
@@ -75,9 +89,22 @@ def read_measures(connection: sa.Connection, minutes: int | None = None) -> dict
             int(row["failed"]),
             Histogram.from_columns(row, "wait"),
             Histogram.from_columns(row, "run"),
+            row["longest_run"],
+            int(row["failures_in_a_row"]),
+            row["retry_due_at"] - moment,
         )
         for row in connection.execute(query).mappings()
     }
+
+
+def recent_activity(connection: sa.Connection, hours: int) -> list[tuple[int, int, int]]:
+    """The start of each of the last hours, with its done and failed jobs."""
+    first = int(read_clock(connection) // 3600) - hours + 1
+    hour = (_c.minute // sa.literal_column("60", sa.Integer)).label("hour")
+    query = sa.select(hour, sa.func.sum(_c.done), sa.func.sum(_c.failed))
+    rows = connection.execute(query.where(_c.minute >= first * 60).group_by(hour))
+    counts = {int(hour): (int(done), int(failed)) for hour, done, failed in rows}
+    return [(hour * 3600, *counts.get(hour, (0, 0))) for hour in range(first, first + hours)]
 
 
 def purge_minutes(connection: sa.Connection) -> None:

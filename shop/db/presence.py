@@ -1,4 +1,4 @@
-"""Which workers exist, and how much they have done.
+"""Which workers exist.
 
 A worker's row outlives it, since "when was this queue last served?" matters
 most when workers come and go with cron.
@@ -11,10 +11,8 @@ from typing import Any, NamedTuple
 
 import sqlalchemy as sa
 
-from shop.db.dialects import now, read_clock, upsert
-from shop.db.tables import activity, workers
-
-HOUR = 3600
+from shop.db.dialects import now, upsert
+from shop.db.tables import workers
 
 
 class RunningJob(NamedTuple):
@@ -78,25 +76,5 @@ def was_served(connection: sa.Connection, queue: str, within: float) -> bool:
     return any(queue in queues.split(",") for queues in connection.scalars(recent))
 
 
-def count_activity(connection: sa.Connection, done: int, failed: int) -> None:
-    hour = int(read_clock(connection) // HOUR)
-    upsert(
-        connection,
-        activity,
-        {"hour": hour, "done": done, "failed": failed},
-        {"done": activity.c.done + done, "failed": activity.c.failed + failed},
-    )
-
-
-def recent_activity(connection: sa.Connection, hours: int) -> list[tuple[int, int, int]]:
-    """The start of each of the last hours, with its done and failed jobs."""
-    first = int(read_clock(connection) // HOUR) - hours + 1
-    rows = connection.execute(sa.select(activity).where(activity.c.hour >= first))
-    counts = {row.hour: (row.done, row.failed) for row in rows}
-    return [(hour * HOUR, *counts.get(hour, (0, 0))) for hour in range(first, first + hours)]
-
-
 def purge_presence(connection: sa.Connection) -> None:
-    week = 7 * 24 * HOUR
-    connection.execute(sa.delete(workers).where(workers.c.alive_until < now() - week))
-    connection.execute(sa.delete(activity).where(activity.c.hour * HOUR < now() - week))
+    connection.execute(sa.delete(workers).where(workers.c.alive_until < now() - 7 * 86400))

@@ -13,6 +13,8 @@ Key = sa.String(64)
 JobId = sa.String(36)
 
 metadata = sa.MetaData()
+# Only 0.2.0 uses them. The migration that drops them must wait for the release after this one.
+RETIRED = ("shop_activity", "shop_actors")
 
 
 def _table(name: str, *parts: sa.schema.SchemaItem) -> sa.Table:
@@ -218,16 +220,6 @@ workers = _table(
     sa.Index("shop_workers_alive", "alive_until"),
 )
 
-# How each actor's attempts have gone.
-actors = _table(
-    "shop_actors",
-    sa.Column("name", Name, primary_key=True),
-    _required("done", sa.BigInteger),
-    _required("longest_run", sa.Double),
-    _required("failures_in_a_row", sa.BigInteger),
-    _required("retry_due_at", Moment),
-)
-
 # The upper bounds, in seconds, of the columns `wait_0` and `run_0` and those after them.
 BUCKETS = (0.01, 0.05, 0.25, 1, 5, 30, 120, 600, 3600, math.inf)
 
@@ -244,13 +236,10 @@ actor_minutes = _table(
     ),
     _required("wait_seconds", sa.Double, "0"),
     _required("run_seconds", sa.Double, "0"),
-)
-
-activity = _table(
-    "shop_activity",
-    sa.Column("hour", sa.Integer, primary_key=True, autoincrement=False),
-    _required("done", sa.BigInteger),
-    _required("failed", sa.BigInteger),
+    # In minute 0 alone, for the doctor to tell what is unusual.
+    _required("longest_run", sa.Double, "0"),
+    _required("failures_in_a_row", sa.BigInteger, "0"),
+    _required("retry_due_at", Moment, "0"),
 )
 
 switches = _table(

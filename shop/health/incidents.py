@@ -8,7 +8,7 @@ from shop.actors.mail.settings import account_of
 from shop.actors.mail.troubles import MAILING_MAIL, ORDER_MAIL, find_trouble
 from shop.brokers.sql.counting import oldest_over_limit
 from shop.config import positive_number
-from shop.db.actor_stats import read_attempts
+from shop.db.actor_minutes import read_measures
 from shop.db.dialects import read_clock
 from shop.db.presence import was_served
 from shop.db.tables import jobs
@@ -91,7 +91,7 @@ def _held_mailers(runtime: Runtime) -> Iterator[Finding]:
 
 def _unusual_actors(runtime: Runtime, stats: Stats, max_wait: float) -> Iterator[Finding]:
     with runtime.database.read() as connection:
-        attempts = read_attempts(connection)
+        attempts = read_measures(connection)
     for actor, seen in attempts.items():
         # With no retry to come and no failed job left, someone has dealt with it.
         if seen.failures_in_a_row >= _FAILURES_IN_A_ROW and (

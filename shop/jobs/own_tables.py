@@ -13,7 +13,9 @@ def include_name(name: str | None, type_: str, parent_names: object = None) -> b
 
 
 def _is_ours(name: str) -> bool:
-    if name in tables.metadata.tables or name.startswith(schema.version_table(schema.CORE)):
+    if name in (*tables.metadata.tables, *tables.RETIRED) or name.startswith(
+        schema.version_table(schema.CORE)
+    ):
         return True
     # A host that leaves the catalog out may well have a `shop_orders` of its own.
     has_catalog = name.startswith("shop_") and CATALOG in current_runtime().modules.names

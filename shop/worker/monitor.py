@@ -14,6 +14,7 @@ from sqlalchemy.exc import SQLAlchemyError
 
 from shop.brokers.codec import new_id
 from shop.db import presence
+from shop.db.actor_minutes import Measures, add_measures
 from shop.db.connections import capacity_of
 from shop.db.leases import heartbeat
 from shop.errors import Unavailable, outage_text, summary_of
@@ -27,7 +28,7 @@ from shop.steering.purge import purge_records
 from shop.steering.sweep import Sweep
 from shop.worker.buffer import JobBuffer
 from shop.worker.stopping import Stop
-from shop.worker.tally import Tally, Totals
+from shop.worker.tally import Tally
 from shop.worker.threads import JobThread
 
 log = logging.getLogger("shop.worker")
@@ -64,7 +65,7 @@ class Monitor:
         self._pool = min(filter(None, map(capacity_of, runtime.engines())), default=None)
         self._alive_for = min(20, runtime.lease_terms.timeout)
         self._next_sign_at = 0.0
-        self._unwritten: Totals | None = None
+        self._unwritten: dict[str, Measures] = {}
         self._signing = threading.Lock()
         self._known_restart = 0.0
         self._sweep = Sweep(runtime)
@@ -117,11 +118,11 @@ class Monitor:
     def _sign(self, for_seconds: float) -> None:
         info = replace(self._info, report=self._report())
         with self._signing:
-            totals = self._unwritten = self._unwritten or self._tally.take()
+            self._unwritten = self._unwritten or self._tally.take()
             with self._runtime.database.write(lock_wait=1) as connection:
                 presence.write_heartbeat(connection, info, for_seconds)
-                totals.write(connection)
-            self._unwritten = None
+                add_measures(connection, self._unwritten)
+            self._unwritten = {}
 
     def _report(self) -> presence.Report:
         moment = time.monotonic()

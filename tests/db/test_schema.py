@@ -13,7 +13,8 @@ from tests.support.site import ROOT
 
 
 def test_the_migrations_equal_the_declared_tables(sql_site):
-    options = {"include_name": lambda name, *_: not (name or "").startswith("shop_alembic")}
+    ignored = ("shop_alembic", *tables.RETIRED)
+    options = {"include_name": lambda name, *_: not (name or "").startswith(ignored)}
     with sql_site.runtime.database.read() as connection:
         context = MigrationContext.configure(connection, opts=options)
         assert compare_metadata(context, [tables.metadata, Base.metadata]) == []

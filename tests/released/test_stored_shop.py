@@ -2,6 +2,7 @@
 
 import pytest
 
+from shop.db.actor_minutes import recent_activity
 from shop.mail import find_mailing
 from shop.transfers import find_transfer
 from tests.actors.transfers.helpers import stocks
@@ -70,6 +71,8 @@ def test_what_the_first_release_stored_migrates_and_runs(site, old, mailbox):
     assert [job["description"] for job in site.json("jobs", "list", "--state", "delayed")] == [
         "Work on delayed"
     ]
+    with site.runtime.database.read() as connection:
+        assert sum(failed for _, _, failed in recent_activity(connection, 24)) == 1
     site.file("go-on", "")
     site.file("mended", "")
     site.shop("failed", "replay", 1, "--force")
