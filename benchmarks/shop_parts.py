@@ -15,8 +15,8 @@ from benchmarks.harness import NAMES, bench_site, memory_until_exit, numbers, se
 from shop.catalog import Combination, Product
 from shop.db.tables import failed_jobs
 from shop.failed.store import Failure
+from shop.records.listing import JobFilter, list_jobs
 from shop.records.store import STATES
-from shop.steering.listing import JobFilter, list_jobs
 from tests.support.mocks import smtp_server
 from tests.support.servers import DATABASES
 

@@ -6,7 +6,7 @@ from benchmarks.torture_jobs import key_in, this_thread
 from shop.brokers import rabbitmq, redis
 from shop.brokers.sql import table
 from shop.db.tables import jobs
-from shop.middleware.delivery import RELEASED
+from shop.jobs.delivery import RELEASED
 from shop.worker import failure_writer, settling, sql_source, threads
 from tests.support.jobs import note
 

@@ -8,21 +8,21 @@ from shop.actors import purge as _purge  # noqa: F401 (declares the built-in tas
 from shop.actors.forget.erasing import forget
 from shop.actors.notify import notify
 from shop.admin.rights import Admin
+from shop.batches.block import Batch, batch, cancel_batch, find_batch
 from shop.errors import RetryLater, ShopError, Snooze, UnrecoverableError, UserFacingError
 from shop.extension import Shop
-from shop.jobs.actors import actor
-from shop.jobs.controls import clear_cache, stop_workers
-from shop.jobs.events import Event, dispatch, has_listeners, listen
+from shop.host.controls import clear_cache, stop_workers
+from shop.host.events import Event, dispatch, has_listeners, listen
+from shop.host.own_tables import include_name
+from shop.host.registry import command, on_cache_clear, on_reset
+from shop.host.settings import set_setting, setting
+from shop.host.tracing import Tracing
+from shop.host.transactions import transaction
 from shop.jobs.job import Job, current_job
-from shop.jobs.own_tables import include_name
-from shop.jobs.registry import command, on_cache_clear, on_reset
-from shop.jobs.settings import set_setting, setting
-from shop.jobs.tracing import Tracing
-from shop.jobs.transactions import transaction
+from shop.records.commands import cancel_job
+from shop.records.finding import JobRecord, find_job
 from shop.schedule.tasks import recurring
-from shop.steering.batches import Batch, batch, cancel_batch, find_batch
-from shop.steering.commands import cancel_job
-from shop.steering.finding import JobRecord, find_job
+from shop.sending.actors import actor
 from shop.worker.sql_broker import SqlBroker
 
 __all__ = [

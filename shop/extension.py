@@ -8,8 +8,8 @@ from flask import Flask
 
 from shop.admin.rights import Admin
 from shop.errors import ConfigurationError
-from shop.jobs.host_middleware import checked_middleware
-from shop.jobs.runtime import EXTENSION, Runtime, add_hosted
+from shop.host.middleware import checked_middleware
+from shop.host.runtime import EXTENSION, Runtime, add_hosted
 
 
 class Shop:

@@ -5,7 +5,7 @@ from contextlib import ExitStack
 import pytest
 from hypothesis import HealthCheck, settings
 
-from shop.jobs import modules, runtime
+from shop.host import modules, runtime
 from tests.support import mocks, servers
 from tests.support.site import SETTINGS, Site, open_site
 

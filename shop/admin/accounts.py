@@ -13,7 +13,7 @@ from shop.admin.rights import Admin
 from shop.db.dialects import now, storable
 from shop.db.tables import admins, sessions
 from shop.errors import Refused
-from shop.jobs.runtime import Runtime
+from shop.host.runtime import Runtime
 
 _SHORTEST_PASSWORD = 8
 

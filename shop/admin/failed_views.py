@@ -12,8 +12,8 @@ from shop.brokers.claims import WATCHED
 from shop.failed import listing, removal
 from shop.failed.listing import Selection
 from shop.failed.replay import Replay, replay_jobs
-from shop.jobs.runtime import Runtime, current_runtime
-from shop.steering.finding import find_job
+from shop.host.runtime import Runtime, current_runtime
+from shop.records.finding import find_job
 
 _FILTERS = ("search", "queue", "actor", "cause")
 _MOST_WATCHED = 10

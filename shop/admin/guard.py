@@ -18,7 +18,7 @@ from shop.admin.pages import ADMIN_KEY, MOUNT, render
 from shop.admin.reasons import in_page_words
 from shop.admin.rights import Admin
 from shop.errors import Refused, ShopError, summary_of
-from shop.jobs.runtime import current_runtime
+from shop.host.runtime import current_runtime
 
 F = TypeVar("F", bound=Callable[..., Any])
 log = logging.getLogger("shop.admin")

@@ -13,18 +13,18 @@ from shop.admin.pages import render, tell
 from shop.admin.reasons import in_page_words
 from shop.admin.transfer_views import recent
 from shop.brokers.sql.counting import count_up_to
-from shop.db.actor_minutes import recent_activity
 from shop.errors import Unavailable
 from shop.failed.listing import COUNT_CAP, Selection, count_failed
 from shop.health.doctor import examine
 from shop.health.findings import WARNING, WORDINGS, Finding
+from shop.health.statistics import recent_activity
 from shop.health.stats import gather_stats
-from shop.jobs.controls import pause_queue
-from shop.jobs.runtime import current_runtime
+from shop.host.controls import pause_queue
+from shop.host.runtime import current_runtime
+from shop.records.listing import count_kept
 from shop.schedule.runs import Result, run_by_name
 from shop.schedule.status import statuses
 from shop.schedule.tasks import tasks_of
-from shop.steering.listing import count_kept
 
 _TASK_PATIENCE = 10
 # For the doctor's exit code these are notes, since cron leaves such gaps. A person should look.

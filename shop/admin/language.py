@@ -7,8 +7,8 @@ from io import BytesIO
 
 from flask import current_app, request
 
-from shop.jobs.flask_context import babel_of
-from shop.jobs.runtime import current_runtime
+from shop.host.flask_context import babel_of
+from shop.host.runtime import current_runtime
 
 LANGUAGES = {"en": "English", "fr": "Français"}
 COOKIE = "shop_admin_language"

@@ -21,7 +21,7 @@ from shop.admin.pages import Page, render, tell
 from shop.admin.settings_views import tell_of_a_test
 from shop.admin.uploads import Upload, the_upload
 from shop.errors import Refused
-from shop.jobs.runtime import current_runtime
+from shop.host.runtime import current_runtime
 
 RESOURCE = "mailing"
 _PARTS = ("text", "html", "unsubscribe_url", "sender")

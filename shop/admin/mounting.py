@@ -16,7 +16,7 @@ from shop.admin.host_routes import HostRoutes
 from shop.admin.pages import MOUNT
 from shop.admin.rights import Admin
 from shop.admin.unsubscribe_view import serve_unsubscribe_page
-from shop.jobs.runtime import EXTENSION
+from shop.host.runtime import EXTENSION
 
 
 def mount(

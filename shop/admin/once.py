@@ -20,7 +20,7 @@ from shop.db.database import Database
 from shop.db.dialects import insert_missing, now
 from shop.db.tables import clicks
 from shop.errors import ShopError
-from shop.jobs.runtime import current_runtime
+from shop.host.runtime import current_runtime
 
 _REMEMBERED_FOR = 86400
 # After that long, the process that was acting is taken for dead.

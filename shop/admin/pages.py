@@ -14,7 +14,7 @@ from markupsafe import Markup, escape
 from shop.admin.language import LANGUAGES, language, translate
 from shop.admin.reasons import in_page_words
 from shop.failed.listing import COUNT_CAP
-from shop.jobs.runtime import current_runtime
+from shop.host.runtime import current_runtime
 
 # Keys of the request's environ, and of the app's extensions.
 ADMIN_KEY = MOUNT = "shop.admin"

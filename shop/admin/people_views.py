@@ -12,7 +12,7 @@ from shop.admin.language import _
 from shop.admin.mailing_views import RESOURCE
 from shop.admin.pages import render, tell
 from shop.errors import Refused
-from shop.jobs.runtime import current_runtime
+from shop.host.runtime import current_runtime
 
 _PATH = "/mailings/people"
 

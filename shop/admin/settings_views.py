@@ -15,9 +15,9 @@ from shop.admin.guard import audit, back_to, route
 from shop.admin.language import _
 from shop.admin.pages import render, tell
 from shop.errors import Refused
-from shop.jobs import registry
-from shop.jobs.controls import turn_module
-from shop.jobs.runtime import current_runtime
+from shop.host import registry
+from shop.host.controls import turn_module
+from shop.host.runtime import current_runtime
 from shop.schedule.tasks import declared_tasks
 
 RESOURCE = "settings"

@@ -21,14 +21,13 @@ from waitress.server import create_server
 from werkzeug.exceptions import HTTPException
 
 from shop.actors.transfers.files.archives import MAX_UPLOAD
-from shop.admin import accounts, guard
+from shop.admin import accounts, guard, throttle
 from shop.admin.language import _, preferred_language
 from shop.admin.mounting import mount
 from shop.admin.pages import render
 from shop.admin.rights import Admin
-from shop.db import throttle
 from shop.errors import ConfigurationError, ShopError
-from shop.jobs.runtime import EXTENSION, Runtime, current_runtime
+from shop.host.runtime import EXTENSION, Runtime, current_runtime
 
 log = logging.getLogger("shop.admin")
 

@@ -10,19 +10,18 @@ from shop.admin.failed_views import replay_and_tell
 from shop.admin.guard import JOBS_PATH, JOBS_RESOURCE, audit, back_to, route
 from shop.admin.language import _
 from shop.admin.pages import Page, render, tell
-from shop.db import switches
-from shop.db.actor_minutes import Measures, read_measures
-from shop.db.presence import live_workers
+from shop.batches import block
 from shop.errors import Unavailable
 from shop.failed.listing import COUNT_CAP, Selection, list_failed, numbers_of
-from shop.jobs import registry
-from shop.jobs.runtime import current_runtime
+from shop.health.statistics import Measures, read_measures
+from shop.host import registry, switches
+from shop.host.presence import live_workers
+from shop.host.runtime import current_runtime
+from shop.limits.waits import waits_for
 from shop.records import store
-from shop.steering import batches
-from shop.steering.commands import cancel_by_ids, make_due
-from shop.steering.finding import find_job, history_of, plain_id
-from shop.steering.listing import JobFilter, count_in_brokers, list_jobs
-from shop.steering.waits import waits_for
+from shop.records.commands import cancel_by_ids, make_due
+from shop.records.finding import find_job, history_of, plain_id
+from shop.records.listing import JobFilter, count_in_brokers, list_jobs
 
 _SPANS = (60, 24 * 60)
 
@@ -113,13 +112,13 @@ def run_job_now(job_id: str) -> Any:
 @route("GET", f"{JOBS_PATH}/batches", JOBS_RESOURCE, "view")
 def batch_list() -> str:
     page, only = Page.asked_for(), plain_id(request.args.get("id"))
-    found = batches.recent_batches(current_runtime(), page.most, page.skip, COUNT_CAP, only)
+    found = block.recent_batches(current_runtime(), page.most, page.skip, COUNT_CAP, only)
     return render("batches.html", page=page, batches=found)
 
 
 @route("POST", f"{JOBS_PATH}/batches/<batch_id>/cancel", JOBS_RESOURCE, "update", "delete")
 def cancel_batch(batch_id: str) -> Any:
-    if batches.cancel_batch(batch_id):
+    if block.cancel_batch(batch_id):
         audit("cancelled the batch %s", plain_id(batch_id))
         tell(_("The batch is cancelled, with its waiting jobs."))
     else:

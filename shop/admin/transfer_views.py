@@ -27,10 +27,10 @@ from shop.admin.guard import audit, back_to, route, the_admin
 from shop.admin.language import _
 from shop.admin.once import act_once
 from shop.admin.pages import Page, render, tell
+from shop.admin.throttle import admit
 from shop.admin.uploads import Upload, the_upload
-from shop.db.throttle import admit
 from shop.errors import Refused
-from shop.jobs.runtime import current_runtime
+from shop.host.runtime import current_runtime
 
 _FORMATS = ("csv", "xlsx", "json", "xml")
 _ARCHIVES = {"": "", "zip": ".zip", "tar": ".tar", "gzip": ".gz", "bzip2": ".bz2"}

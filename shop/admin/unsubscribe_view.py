@@ -8,7 +8,7 @@ from shop.actors.mail.suppression import UNSUBSCRIBED, suppress_keys
 from shop.actors.mailings.unsubscribing import key_in, unsubscribe_path
 from shop.admin.pages import render
 from shop.config import Config
-from shop.jobs.runtime import current_runtime
+from shop.host.runtime import current_runtime
 
 _ENDPOINT = "shop_unsubscribe"
 _HEADERS = {

@@ -12,7 +12,7 @@ from shop.actors.transfers.records import IMPORT, file_at, new_file
 from shop.admin.guard import the_admin
 from shop.admin.language import _
 from shop.errors import Refused
-from shop.jobs.runtime import current_runtime
+from shop.host.runtime import current_runtime
 
 
 def _signer() -> URLSafeSerializer:

@@ -6,9 +6,9 @@ from importlib.util import find_spec
 from shop.brokers.claims import Outgoing, Transport
 from shop.brokers.dsn import Queue, queue_from_settings
 from shop.brokers.sql import inserting
+from shop.brokers.waking import Waker
 from shop.config import Config
 from shop.db.database import Database
-from shop.db.waking import Waker
 from shop.errors import missing_extra
 
 

@@ -10,7 +10,7 @@ from shop.admin.rights import ALL_GRANTS, RESOURCES, RIGHTS
 from shop.cli.options import format_option
 from shop.cli.output import print_list, say
 from shop.cli.root import cli, the_shop
-from shop.worker.log_format import log_to_stderr
+from shop.worker.process.log_format import log_to_stderr
 
 
 @cli.command()

@@ -6,7 +6,7 @@ from shop.cli.options import format_option
 from shop.cli.output import print_list
 from shop.cli.root import cli, the_shop
 from shop.errors import Unavailable
-from shop.jobs import controls, settings
+from shop.host import controls, settings
 
 
 @cli.command("stop-workers")

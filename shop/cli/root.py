@@ -9,8 +9,8 @@ from sqlalchemy.exc import DBAPIError
 
 from shop.config import VERSION
 from shop.errors import ShopError, WrongName
-from shop.jobs import registry
-from shop.jobs.runtime import EXTENSION, Runtime, current_runtime
+from shop.host import registry
+from shop.host.runtime import EXTENSION, Runtime, current_runtime
 
 _RUNTIME, _LAUNCHED_AT = "shop.runtime", "shop.launched_at"
 

@@ -42,7 +42,7 @@ def list_tasks(verbose: int, output_format: str) -> None:
 @click.argument("task", required=False)
 def run(task: str | None) -> None:
     """Run that task now or, without a name, whatever is due."""
-    from shop.worker.logs import set_up_logs
+    from shop.worker.process.logs import set_up_logs
 
     set_up_logs(Config(), quiet=False, verbose=False)
     runtime = the_shop()

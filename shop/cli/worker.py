@@ -11,10 +11,10 @@ import click
 from shop.cli.options import Number
 from shop.cli.root import cli, launched_at, the_shop
 from shop.config import Config
-from shop.worker.init import leave_an_init_behind
-from shop.worker.launch import Launch, WorkerOptions
-from shop.worker.parent import become_parent
-from shop.worker.signals import StopSignals
+from shop.worker.process.init import leave_an_init_behind
+from shop.worker.process.launch import Launch, WorkerOptions
+from shop.worker.process.parent import become_parent
+from shop.worker.process.signals import StopSignals
 
 
 def _size(_context: click.Context, _option: click.Parameter, text: str | None) -> int | None:
@@ -86,7 +86,7 @@ def consume(processes: int | None, **typed: Any) -> None:
         become_parent(launch.command, asdict(options), processes, settings.logs_as_json)
     with StopSignals() as signals:
         from shop.worker.consume import Worker
-        from shop.worker.logs import set_up_logs
+        from shop.worker.process.logs import set_up_logs
 
         try:
             set_up_logs(settings, options.quiet, bool(options.verbose))

@@ -3,7 +3,7 @@
 from shop.brokers.codec import actor_named_in
 from shop.db.dialects import storable
 from shop.failed.store import UNREADABLE_PREFIX, Failure
-from shop.jobs.allow_list import AllowedJob
+from shop.jobs.reading import AllowedJob
 from shop.jobs.reasons import full_exception, shown_reason
 
 

@@ -13,7 +13,7 @@ from shop.db.leases import heartbeat
 from shop.db.tables import failed_jobs
 from shop.errors import Unavailable
 from shop.failed.store import lease_on
-from shop.jobs.runtime import Runtime
+from shop.host.runtime import Runtime
 
 _c = failed_jobs.c
 _COPIED = [each for each in _c if each.name not in ("id", "token", "replaying_until")]

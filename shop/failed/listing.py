@@ -11,12 +11,12 @@ import sqlalchemy as sa
 from shop.db.dialects import as_bytes, distinct_values, storable
 from shop.db.tables import failed_jobs
 from shop.errors import Unreadable
-from shop.failed.searching import matching
 from shop.failed.store import UNREADABLE_PREFIX
-from shop.jobs import registry
-from shop.jobs.allow_list import AllowedJob, read_job
+from shop.host import registry
+from shop.host.runtime import Runtime
+from shop.jobs.reading import AllowedJob, read_job
 from shop.jobs.runner import check_arguments
-from shop.jobs.runtime import Runtime
+from shop.records.searching import matching
 
 # Pages count this far, and say "more than" beyond it.
 COUNT_CAP = 1000

@@ -2,14 +2,14 @@
 
 import sqlalchemy as sa
 
-from shop.brokers.sql import keys
 from shop.db.database import Database
 from shop.db.dialects import delete_by_id, read_clock
 from shop.db.tables import failed_jobs, job_records, jobs, key_holders
 from shop.failed.listing import CHUNK, Selection, chunks_of
 from shop.failed.replay import not_running
-from shop.jobs.cancelling import give_up_batches_of
-from shop.jobs.runtime import Runtime
+from shop.host.runtime import Runtime
+from shop.limits import blocking
+from shop.records.cancelling import give_up_batches_of
 
 KEPT_DAYS = 30
 
@@ -36,7 +36,7 @@ def delete_failed(runtime: Runtime, ids: list[int], database: Database | None = 
 
     def forget(connection: sa.Connection) -> None:
         connection.execute(records)
-        keys.wake_next_in_order(connection, keys.let_go_of_keys(connection, job_ids))
+        blocking.wake_next_in_order(connection, blocking.let_go_of_keys(connection, job_ids))
         give_up_batches_of(runtime, connection, job_ids)
 
     runtime.database.atomically(forget)

@@ -9,9 +9,10 @@ from typing import Any
 
 import sqlalchemy as sa
 
+from shop.batches import rows
 from shop.brokers import codec
 from shop.brokers.claims import REPLAY_PREFIX, Claim
-from shop.brokers.sql import inserting, keys
+from shop.brokers.sql import inserting
 from shop.db.dialects import as_bytes, delete_by_id, now
 from shop.db.leases import heartbeat, new_token
 from shop.db.tables import failed_jobs
@@ -19,16 +20,17 @@ from shop.errors import Unreadable, summary_of
 from shop.failed.failures import failure_of
 from shop.failed.listing import Selection, chunks_of, read_again, was_handled
 from shop.failed.store import Failure, lease_on
-from shop.jobs.allow_list import AllowedJob
-from shop.jobs.at_once import run_failure_handler
+from shop.host.runtime import Runtime
 from shop.jobs.job import Run
-from shop.jobs.keys import lane_columns
+from shop.jobs.reading import AllowedJob
 from shop.jobs.runner import run_job
-from shop.jobs.runtime import Runtime
 from shop.jobs.subjects import mark_subject
-from shop.jobs.tracking import Conditions, StoredTracker
-from shop.records import batches, checkpoints
+from shop.limits import blocking
+from shop.limits.keys import lane_columns
+from shop.records import checkpoints
 from shop.records.store import DONE, FAILED, WAITING, write_entries
+from shop.records.tracking import Conditions, StoredTracker
+from shop.sending.at_once import run_failure_handler
 
 log = logging.getLogger("shop.failed")
 
@@ -116,7 +118,7 @@ def _queue_again(
                 mark_subject(target, job.actor, body, WAITING, "")
                 checkpoints.note_replayed(target, job.id)
             if is_new and row.batch_id:
-                batches.count(target, row.batch_id, Counter({FAILED: -1}))
+                rows.count(target, row.batch_id, Counter({FAILED: -1}))
             moved.append(number)
         if is_apart:
             target.commit()
@@ -176,7 +178,7 @@ def _run_from_its_cursor(
     with runtime.database.write() as connection:
         write_entries(connection, [entry] if entry else [])
         if failure is None:
-            keys.wake_next_in_order(connection, keys.let_go_of_keys(connection, [job.id]))
-            for batch_id in batches.left_open_by(connection, [job.id]):
-                batches.seal(connection, batch_id)
+            blocking.wake_next_in_order(connection, blocking.let_go_of_keys(connection, [job.id]))
+            for batch_id in rows.left_open_by(connection, [job.id]):
+                rows.seal(connection, batch_id)
     return failure

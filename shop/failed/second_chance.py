@@ -15,7 +15,7 @@ from shop.db.tables import failed_jobs
 from shop.failed.listing import Selection
 from shop.failed.replay import Replay, replay_jobs
 from shop.failed.store import UNREADABLE_PREFIX
-from shop.jobs.runtime import Runtime
+from shop.host.runtime import Runtime
 
 log = logging.getLogger("shop.failed")
 

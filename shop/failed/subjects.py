@@ -12,7 +12,7 @@ from shop.db.tables import failed_jobs, jobs
 from shop.errors import Unreadable
 from shop.failed.failures import subject_of
 from shop.failed.listing import read_again
-from shop.jobs.runtime import Runtime
+from shop.host.runtime import Runtime
 
 _c = failed_jobs.c
 

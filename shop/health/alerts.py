@@ -29,7 +29,7 @@ from shop.health.incidents import incidents, longest_wait
 from shop.health.marker import Marker
 from shop.health.servers import is_blocking, unwritable_databases
 from shop.health.stats import gather_stats
-from shop.jobs.runtime import Runtime
+from shop.host.runtime import Runtime
 
 log = logging.getLogger("shop.health")
 

@@ -15,10 +15,8 @@ from shop.actors.notify.channels import checked_urls
 from shop.brokers.codec import actor_named_in
 from shop.brokers.dsn import SCHEDULER
 from shop.brokers.sql.counting import stored_bodies
-from shop.db import switches
 from shop.db.deadlines import waiting_at_most
 from shop.db.dialects import now, read_clock
-from shop.db.presence import was_served
 from shop.db.tables import jobs, tasks
 from shop.errors import Locked, Refused, SchemaError, ShopError, Unavailable, Unreadable
 from shop.failed.listing import COUNT_CAP
@@ -33,13 +31,14 @@ from shop.health.servers import (
 )
 from shop.health.setup import current_setup
 from shop.health.stats import Stats, gather_stats
-from shop.jobs import registry
-from shop.jobs.allow_list import read_job
+from shop.host import registry, switches
+from shop.host.presence import was_served
+from shop.host.runtime import Runtime
+from shop.jobs.reading import read_job
 from shop.jobs.runner import check_arguments
-from shop.jobs.runtime import Runtime
+from shop.limits.waits import blockages
 from shop.schedule.status import note_tasks
 from shop.schedule.tasks import tasks_of
-from shop.steering.waits import blockages
 
 ALERT_URLS = "SHOP_ALERT_URLS"
 # How long the doctor waits for each answer of a database, but for those that read every job.

@@ -8,17 +8,17 @@ from shop.actors.mail.settings import account_of
 from shop.actors.mail.troubles import MAILING_MAIL, ORDER_MAIL, find_trouble
 from shop.brokers.sql.counting import oldest_over_limit
 from shop.config import positive_number
-from shop.db.actor_minutes import read_measures
 from shop.db.dialects import read_clock
-from shop.db.presence import was_served
 from shop.db.tables import jobs
 from shop.errors import Unavailable
 from shop.failed.listing import COUNT_CAP, Selection, count_failed
 from shop.health.findings import Finding, critical, warning
 from shop.health.servers import brokers
+from shop.health.statistics import read_measures
 from shop.health.stats import Stats
-from shop.jobs import registry
-from shop.jobs.runtime import Runtime
+from shop.host import registry
+from shop.host.presence import was_served
+from shop.host.runtime import Runtime
 from shop.schedule.status import statuses
 
 _LATE_TASK = 600

@@ -9,11 +9,11 @@ from prometheus_client import Metric, generate_latest
 from prometheus_client.core import CounterMetricFamily, GaugeMetricFamily, HistogramMetricFamily
 from prometheus_client.utils import floatToGoString
 
-from shop.db.actor_minutes import OUTCOMES, Measures, read_measures
 from shop.db.tables import BUCKETS
 from shop.errors import SchemaError
+from shop.health.statistics import OUTCOMES, Measures, read_measures
 from shop.health.stats import Stats
-from shop.jobs.runtime import Runtime
+from shop.host.runtime import Runtime
 
 _GAUGES = {
     "waiting": ("shop_jobs_waiting", "Jobs that are due, and not started."),

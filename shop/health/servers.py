@@ -10,7 +10,7 @@ from shop.db.database import Database
 from shop.errors import Locked, SchemaError, Unavailable
 from shop.health.findings import Finding, critical, note, warning
 from shop.health.stats import Stats
-from shop.jobs.runtime import Runtime
+from shop.host.runtime import Runtime
 
 _NEARLY_FULL = 0.8
 # Seconds for which a transaction may be open before it is mentioned, and before it is a warning.

@@ -8,7 +8,7 @@ from tempfile import TemporaryFile
 from typing import NamedTuple
 
 from shop.actors.mail.settings import describe_mailer
-from shop.jobs.runtime import Runtime
+from shop.host.runtime import Runtime
 
 
 class Setup(NamedTuple):

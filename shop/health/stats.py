@@ -10,12 +10,12 @@ from sqlalchemy import Connection
 from shop.brokers.claims import Counts
 from shop.brokers.dsn import Queue, Server
 from shop.brokers.sql.counting import count_jobs
-from shop.db.presence import WorkerInfo, live_workers
-from shop.db.switches import Switches, read_switches
 from shop.errors import SchemaError, Unavailable
 from shop.failed.forwarding import count_unforwarded
 from shop.failed.listing import Selection, count_failed
-from shop.jobs.runtime import Runtime
+from shop.host.presence import WorkerInfo, live_workers
+from shop.host.runtime import Runtime
+from shop.host.switches import Switches, read_switches
 
 Counting = Callable[[Connection], dict[str, Counts]]
 

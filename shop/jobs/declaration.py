@@ -10,11 +10,11 @@ import dramatiq
 from sqlalchemy import Connection
 
 from shop.brokers.dsn import MAIN
-from shop.brokers.sql.flow import Flow
 from shop.config import Config
 from shop.errors import ConfigurationError, Refused
 from shop.jobs import options as checks
 from shop.jobs.arguments import Arguments
+from shop.jobs.flow import Flow
 from shop.jobs.options import ActorOptions
 
 P = ParamSpec("P")

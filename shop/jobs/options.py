@@ -12,8 +12,8 @@ from marshmallow import Schema
 
 from shop.brokers.codec import ACTOR_NAME
 from shop.brokers.dsn import HEAVY, QUEUE_NAME, RESERVED
-from shop.brokers.sql.flow import Flow, Rate
 from shop.errors import ConfigurationError, unknown_name
+from shop.jobs.flow import Flow, Rate
 
 
 class ActorOptions(TypedDict, total=False):

@@ -19,16 +19,16 @@ from typing import Any, TypeVar
 from dramatiq import Message
 
 from shop.errors import Interrupted, RetryLater, Snooze, Unreadable, chain_of, summary_of
-from shop.jobs import registry, sentry, sessions
-from shop.jobs.allow_list import AllowedJob
+from shop.host import registry, sentry, sessions
+from shop.host.event_loop import await_on_the_loop
+from shop.host.flask_context import contexts_for
+from shop.host.middleware import HostMiddleware
+from shop.host.runtime import Runtime
+from shop.host.time_limits import interrupted_after
+from shop.host.transactions import open_transaction
 from shop.jobs.declaration import refuse_unless_it_ran
-from shop.jobs.event_loop import await_on_the_loop
-from shop.jobs.flask_context import contexts_for
-from shop.jobs.host_middleware import HostMiddleware
 from shop.jobs.job import Run, current_run, open_batch, running
-from shop.jobs.runtime import Runtime
-from shop.jobs.time_limits import interrupted_after
-from shop.jobs.transactions import open_transaction
+from shop.jobs.reading import AllowedJob
 
 T = TypeVar("T")
 log = logging.getLogger("shop.worker")

@@ -4,7 +4,7 @@ from sqlalchemy import Connection
 
 from shop.brokers.codec import leading_ids_in
 from shop.db.dialects import storable
-from shop.jobs import registry
+from shop.host import registry
 from shop.jobs.reasons import REASON_LENGTH
 
 

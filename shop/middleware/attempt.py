@@ -8,16 +8,16 @@ from sqlalchemy import Connection
 from shop.brokers.claims import MAX_CRASHES
 from shop.brokers.codec import SMALL_BYTES
 from shop.errors import CutShort, Unavailable, Unreadable
-from shop.jobs.allow_list import AllowedJob, read_job
-from shop.jobs.cancelling import may_yet_stop
+from shop.host.runtime import Runtime
+from shop.jobs.delivery import DONE, Delivery, Outcome, Retry
 from shop.jobs.job import Run
-from shop.jobs.keys import UniqueKey, lane_columns
+from shop.jobs.reading import AllowedJob, read_job
 from shop.jobs.runner import check_arguments, in_job_context, run_job
-from shop.jobs.runtime import Runtime
-from shop.jobs.tracking import Conditions, StoredTracker
+from shop.limits.keys import UniqueKey, lane_columns
+from shop.limits.unique_for import start_with_key
 from shop.middleware import outcomes
-from shop.middleware.delivery import DONE, Delivery, Outcome, Retry
-from shop.records.started_keys import start_with_key
+from shop.records.cancelling import may_yet_stop
+from shop.records.tracking import Conditions, StoredTracker
 
 _SEEN_REASON = "An equal job had started within unique_for."
 _AFTER_AN_OUTAGE = 1.0

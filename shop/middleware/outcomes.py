@@ -23,13 +23,13 @@ from shop.errors import (
 )
 from shop.failed import failures
 from shop.failed.store import CUT_REASON, KILLED_REASON, UNREADABLE_PREFIX, Failure
-from shop.jobs import registry, sentry
-from shop.jobs.cancelling import CANCELLED_REASON
+from shop.host import registry, sentry
+from shop.host.runtime import Runtime
+from shop.jobs.delivery import CANCELLED, DONE, Delivery, Outcome, Retry
 from shop.jobs.reasons import GENERIC_REASON, full_exception, shown_reason
-from shop.jobs.runtime import Runtime
-from shop.middleware.delivery import CANCELLED, DONE, Delivery, Outcome, Retry
 from shop.middleware.retries import RetryPolicy
 from shop.records import store
+from shop.records.cancelling import CANCELLED_REASON
 
 log = logging.getLogger("shop.worker")
 

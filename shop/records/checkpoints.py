@@ -15,9 +15,9 @@ from shop.brokers.claims import Claim
 from shop.brokers.sql.table import HELD_ROW
 from shop.db.database import Database
 from shop.db.dialects import insert_missing, now
-from shop.db.switches import STOP
 from shop.db.tables import job_records, switches
 from shop.errors import Unavailable
+from shop.host.switches import STOP
 from shop.records.store import DAY
 
 _c = job_records.c

@@ -6,8 +6,8 @@ from typing import NamedTuple
 
 from sqlalchemy import Connection
 
-from shop.brokers.sql import keys
-from shop.records import batches
+from shop.batches import rows
+from shop.limits import blocking
 from shop.records.store import CANCELLED, DONE
 
 
@@ -26,9 +26,9 @@ def after_departures(connection: Connection, departures: Sequence[Departure]) ->
     # A job that has failed goes on holding its key.
     over = [each for each in departures if each.order_key and each.state in (DONE, CANCELLED)]
     # The key that it holds may have been made anew since its claim.
-    held = keys.let_go_of_keys(connection, [each.job_id for each in over])
-    keys.wake_next_in_order(connection, {*held, *(each.order_key or "" for each in over)})
-    keys.wake_over_limit(connection, {each.limit_key for each in departures if each.limit_key})
+    held = blocking.let_go_of_keys(connection, [each.job_id for each in over])
+    blocking.wake_next_in_order(connection, {*held, *(each.order_key or "" for each in over)})
+    blocking.wake_over_limit(connection, {each.limit_key for each in departures if each.limit_key})
 
     by_batch = defaultdict(list)
     for each in departures:
@@ -36,5 +36,5 @@ def after_departures(connection: Connection, departures: Sequence[Departure]) ->
             by_batch[each.batch_id].append(each)
     for batch_id, members in sorted(by_batch.items()):
         states = Counter(each.state for each in members if each.state)
-        batches.count(connection, batch_id, states, max(each.queued_at for each in members))
-        batches.finish_if_over(connection, batch_id)
+        rows.count(connection, batch_id, states, max(each.queued_at for each in members))
+        rows.finish_if_over(connection, batch_id)

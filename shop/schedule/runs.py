@@ -16,9 +16,9 @@ from shop.db.dialects import insert_missing, now, read_clock
 from shop.db.leases import RowLease, heartbeat
 from shop.db.tables import tasks
 from shop.errors import Unavailable, WrongName, summary_of, unknown_name
+from shop.host.runtime import Runtime
 from shop.jobs.reasons import full_exception, shown_reason
 from shop.jobs.runner import run_task_function
-from shop.jobs.runtime import Runtime
 from shop.schedule.tasks import Task, tasks_of
 
 log = logging.getLogger("shop.schedule")

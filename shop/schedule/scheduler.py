@@ -7,7 +7,7 @@ from collections.abc import Callable
 
 from shop.db.deadlines import BACKGROUND_PATIENCE, patience
 from shop.errors import outage_text, summary_of
-from shop.jobs.runtime import Runtime
+from shop.host.runtime import Runtime
 from shop.schedule.runs import Result, enrol, run_task, seconds_until_due
 from shop.schedule.tasks import Task, tasks_of
 

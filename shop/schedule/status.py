@@ -6,10 +6,10 @@ from typing import Any
 
 import sqlalchemy as sa
 
-from shop.db import switches
 from shop.db.dialects import now, read_clock
 from shop.db.tables import tasks
-from shop.jobs.runtime import Runtime
+from shop.host import switches
+from shop.host.runtime import Runtime
 from shop.schedule.runs import INTERRUPTED, next_time_of, signature_of
 from shop.schedule.tasks import Task, tasks_of
 

@@ -4,7 +4,7 @@ from collections.abc import Iterator
 
 import pytest
 
-from shop.jobs.runtime import current_runtime, forget_shops, stand_ins
+from shop.host.runtime import current_runtime, forget_shops, stand_ins
 from shop.testing.queue import FailedJob, Jobs
 from shop.testing.stand_in import SentJob
 

@@ -11,15 +11,15 @@ from shop.brokers.claims import Claim
 from shop.brokers.codec import job_id_in
 from shop.errors import HandedBack, Interrupted
 from shop.failed.store import Failure
-from shop.jobs.actors import Actor
-from shop.jobs.runtime import Runtime
+from shop.host.runtime import Runtime
+from shop.host.switch_cache import SwitchCache
+from shop.jobs.delivery import DONE, Delivery
 from shop.jobs.subjects import has_a_subject, mark_subject
-from shop.jobs.switch_cache import SwitchCache
-from shop.jobs.tracking import Conditions
 from shop.middleware.attempt import attempt
-from shop.middleware.delivery import DONE, Delivery
 from shop.middleware.outcomes import add_follow_up
 from shop.records.store import FAILED
+from shop.records.tracking import Conditions
+from shop.sending.actors import Actor
 from shop.testing.stand_in import SentJob, StandInQueue, as_call
 from shop.worker.settling import settle
 

@@ -11,15 +11,14 @@ from shop.brokers.claims import Claim
 from shop.brokers.codec import decode
 from shop.brokers.dsn import Queue
 from shop.brokers.sql import table
-from shop.brokers.sql.flow import Flow
-from shop.brokers.sql.limits import claim_lane
-from shop.db import switches
 from shop.db.tables import jobs
-from shop.jobs import registry
-from shop.jobs.allow_list import read_job
+from shop.host import registry, switches
+from shop.host.runtime import Runtime
+from shop.jobs.flow import Flow
+from shop.jobs.reading import read_job
 from shop.jobs.runner import check_arguments
-from shop.jobs.runtime import Runtime
-from shop.middleware.equals import without_equals
+from shop.limits.admission import claim_lane
+from shop.limits.merging import without_equals
 from shop.testing.database import ScratchDatabase
 
 _c = jobs.c

@@ -19,8 +19,8 @@ from shop.brokers.codec import MAX_BYTES
 from shop.brokers.dsn import Queue
 from shop.brokers.queues import broker_topic
 from shop.brokers.sql import adopting
-from shop.jobs.runtime import Runtime
-from shop.middleware.delivery import Delivery
+from shop.host.runtime import Runtime
+from shop.jobs.delivery import Delivery
 from shop.worker.buffer import JobBuffer
 from shop.worker.settling import give_up
 from shop.worker.source import SECOND_LOOK, SHORT_LOCK_WAIT, Source

@@ -13,7 +13,7 @@ from dataclasses import dataclass, field
 from typing import Protocol
 
 from shop.brokers.dsn import Queue
-from shop.middleware.delivery import RELEASED, Delivery
+from shop.jobs.delivery import RELEASED, Delivery
 from shop.worker.pace import Pace
 
 # How long "there was nothing to take" lets later queues go first.

@@ -12,26 +12,26 @@ import psutil
 
 from shop.actors.mail.settings import describe_mailer, is_null_mailer
 from shop.brokers.dsn import MAIN_VARIABLE, SCHEDULER, Queue
+from shop.brokers.listening import Listener
 from shop.db.connections import replace_closed_connections, replace_read_only_connections
 from shop.db.deadlines import BACKGROUND_PATIENCE, waiting_at_most
 from shop.db.leases import heartbeat
-from shop.db.listening import Listener
 from shop.db.outages import mark_outages
 from shop.errors import SchemaError, Unavailable
 from shop.health import alerts
-from shop.jobs import sentry
-from shop.jobs.runtime import Runtime
-from shop.jobs.sessions import find_scoped_sessions
-from shop.jobs.tracking import Conditions
-from shop.middleware.delivery import DONE, Delivery
+from shop.host import sentry
+from shop.host.runtime import Runtime
+from shop.host.sessions import find_scoped_sessions
+from shop.jobs.delivery import DONE, Delivery
+from shop.records.tracking import Conditions
 from shop.schedule.scheduler import Scheduler
 from shop.worker.broker_source import BrokerSource
 from shop.worker.buffer import JobBuffer
-from shop.worker.children import ALIVE, CUT, DRAINING, ENDED, FAILING, STARTED, Parent
-from shop.worker.health_port import serve_health
-from shop.worker.launch import Launch, WorkerOptions
 from shop.worker.monitor import Monitor
-from shop.worker.signals import StopSignals
+from shop.worker.process.children import ALIVE, CUT, DRAINING, ENDED, FAILING, STARTED, Parent
+from shop.worker.process.health_port import serve_health
+from shop.worker.process.launch import Launch, WorkerOptions
+from shop.worker.process.signals import StopSignals
 from shop.worker.source import Source
 from shop.worker.sql_source import SqlSource, TrialSource
 from shop.worker.stopping import OUTAGE_WAIT, Drain, Stop

@@ -11,7 +11,7 @@ from contextlib import suppress
 from shop.db.database import Database
 from shop.db.deadlines import BACKGROUND_PATIENCE, patience
 from shop.errors import Unavailable
-from shop.middleware.delivery import Delivery
+from shop.jobs.delivery import Delivery
 from shop.worker.settling import renew_leases, settle
 from shop.worker.source import PAUSE_AFTER_FAILURE, SILENCE
 

@@ -13,8 +13,6 @@ from functools import partial
 from sqlalchemy.exc import SQLAlchemyError
 
 from shop.brokers.codec import new_id
-from shop.db import presence
-from shop.db.actor_minutes import Measures, add_measures
 from shop.db.connections import capacity_of
 from shop.db.leases import heartbeat
 from shop.errors import Unavailable, outage_text, summary_of
@@ -22,10 +20,12 @@ from shop.failed.forwarding import forward_failed_jobs
 from shop.failed.second_chance import SecondChance
 from shop.health import alerts
 from shop.health.setup import current_setup
-from shop.jobs.runtime import Runtime
-from shop.jobs.switch_cache import FRESH_FOR
-from shop.steering.purge import purge_records
-from shop.steering.sweep import Sweep
+from shop.health.statistics import Measures, add_measures
+from shop.host import presence
+from shop.host.runtime import Runtime
+from shop.host.switch_cache import FRESH_FOR
+from shop.limits.sweep import Sweep
+from shop.records.purge import purge_records
 from shop.worker.buffer import JobBuffer
 from shop.worker.stopping import Stop
 from shop.worker.tally import Tally

@@ -4,7 +4,7 @@ import math
 from collections.abc import Sequence
 
 from shop.brokers.claims import TAKE_BYTES
-from shop.middleware.delivery import Delivery
+from shop.jobs.delivery import Delivery
 
 # Enough to keep the threads busy while the next batch is claimed, and too little to hoard.
 _SECONDS_OF_WORK = 0.06

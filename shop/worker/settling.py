@@ -11,19 +11,20 @@ from functools import partial
 
 from sqlalchemy import Connection
 
+from shop.batches import rows
 from shop.brokers.claims import Claim
 from shop.brokers.codec import job_id_in
 from shop.brokers.dsn import Queue
 from shop.brokers.sql import inserting, table
-from shop.db import switches
 from shop.db.database import Database
 from shop.failed.store import Failure, store_failure
-from shop.jobs.cancelling import CANCELLED_REASON, MOST_IN_ONE_GO, give_up_batches_of
+from shop.host import switches
+from shop.jobs.delivery import CANCELLED, DONE, RELEASED, Delivery, Done, Dropped, Retry
 from shop.jobs.subjects import mark_subject
-from shop.middleware.delivery import CANCELLED, DONE, RELEASED, Delivery, Done, Dropped, Retry
-from shop.records import batches, store
+from shop.limits.unique_for import free_keys
+from shop.records import store
+from shop.records.cancelling import CANCELLED_REASON, MOST_IN_ONE_GO, give_up_batches_of
 from shop.records.departures import Departure, after_departures
-from shop.records.started_keys import free_keys
 from shop.records.store import write_entries
 from shop.worker.source import SHORT_LOCK_WAIT
 
@@ -65,11 +66,9 @@ def _take_steps(
 ) -> tuple[list[Delivery], list[Delivery]]:
     leaving = {job_id_in(each.claim.body): each for each in deliveries if each.may_leave_a_batch}
     needed_by = [(each.claim.batch_id, each) for each in deliveries if each.claim.batch_id]
-    left_open = [
-        (id, leaving[job]) for id, job in batches.left_open_by(connection, leaving).items()
-    ]
+    left_open = [(id, leaving[job]) for id, job in rows.left_open_by(connection, leaving).items()]
     # Not waited for: a worker that froze with a batch's lock must not stop this one's renewals.
-    busy = batches.locked_by_others(connection, {id for id, _ in needed_by + left_open})
+    busy = rows.locked_by_others(connection, {id for id, _ in needed_by + left_open})
     later = {each for id, each in needed_by + left_open if id in busy}
     ready = [each for each in deliveries if each not in later]
     held = table.lock_held(connection, [each.claim for each in ready])
@@ -85,7 +84,7 @@ def _take_steps(
 def _close_for_its_job(connection: Connection, batch_id: str, delivery: Delivery) -> None:
     assert delivery.tracker
     if delivery.outcome is DONE:
-        return batches.seal(connection, batch_id)
+        return rows.seal(connection, batch_id)
     runtime, job_id = delivery.tracker.runtime, delivery.tracker.job_id
     give_up_batches_of(runtime, connection, [job_id], MOST_IN_ONE_GO)
 

@@ -13,9 +13,9 @@ from collections.abc import Callable, Iterable, Sequence
 
 from shop.brokers.claims import Claim
 from shop.brokers.dsn import Queue
+from shop.brokers.waking import SIGNAL_INTERVAL
 from shop.db.deadlines import BACKGROUND_PATIENCE, patience
-from shop.db.waking import SIGNAL_INTERVAL
-from shop.middleware.delivery import Delivery
+from shop.jobs.delivery import Delivery
 from shop.worker.buffer import JobBuffer
 from shop.worker.trouble import Trouble
 

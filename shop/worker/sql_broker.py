@@ -22,7 +22,7 @@ from shop.db.leases import LeaseTerms
 from shop.db.tables import jobs
 from shop.db.urls import parse_url
 from shop.errors import InvalidJob
-from shop.worker.children import Parent
+from shop.worker.process.children import Parent
 from shop.worker.source import POLL
 from shop.worker.sql_consumer import SqlConsumer
 

@@ -10,7 +10,7 @@ from typing import Any
 import dramatiq
 from dramatiq.cli import import_broker, make_argument_parser
 
-from shop.worker.children import ENDED, Parent
+from shop.worker.process.children import ENDED, Parent
 from shop.worker.source import POLL
 from shop.worker.sql_broker import SqlBroker
 from shop.worker.sql_consumer import SqlConsumer

@@ -28,9 +28,9 @@ from shop.db.deadlines import BACKGROUND_PATIENCE, waiting_at_most
 from shop.db.leases import heartbeat
 from shop.errors import Unavailable, Unreadable, summary_of
 from shop.failed.store import KILLED_REASON, UNREADABLE_PREFIX, Failure
+from shop.jobs.delivery import DONE, RELEASED, Delivery, Outcome, Retry
 from shop.jobs.reasons import GENERIC_REASON
-from shop.middleware.delivery import DONE, RELEASED, Delivery, Outcome, Retry
-from shop.worker.children import STARTED, Command, Parent
+from shop.worker.process.children import STARTED, Command, Parent
 from shop.worker.settling import renew_leases, settle
 from shop.worker.source import POLL
 from shop.worker.trials import Trials

@@ -13,13 +13,13 @@ from shop.brokers.dsn import Queue
 from shop.brokers.sql import table
 from shop.brokers.sql.polling import QueuePoller
 from shop.failed.store import Failure
-from shop.jobs.runtime import Runtime
-from shop.middleware.delivery import Delivery
+from shop.host.runtime import Runtime
+from shop.jobs.delivery import Delivery
+from shop.limits.lanes import LaneLimits
 from shop.middleware.outcomes import add_follow_up
 from shop.worker.buffer import Feed, JobBuffer
-from shop.worker.children import STARTED, Parent
 from shop.worker.failure_writer import FailedJobWriter
-from shop.worker.lanes import LaneLimits
+from shop.worker.process.children import STARTED, Parent
 from shop.worker.settling import renew_leases, settle
 from shop.worker.source import POLL, SECOND_LOOK, SHORT_LOCK_WAIT, SILENCE, Source
 from shop.worker.trials import Trials

@@ -6,10 +6,10 @@ import threading
 import time
 from collections.abc import Callable, Sequence
 
-from shop.jobs import sentry
-from shop.jobs.runtime import Runtime
-from shop.jobs.time_limits import TimeLimitReached
-from shop.middleware.delivery import Delivery
+from shop.host import sentry
+from shop.host.runtime import Runtime
+from shop.host.time_limits import TimeLimitReached
+from shop.jobs.delivery import Delivery
 from shop.middleware.outcomes import after_error, cut_short
 from shop.worker.buffer import JobBuffer
 from shop.worker.threads import JobThread

@@ -5,10 +5,10 @@ import time
 from collections import defaultdict
 from collections.abc import Sequence
 
-from shop.db.actor_minutes import Measures
 from shop.failed.store import Failure
-from shop.jobs.registry import actors
-from shop.middleware.delivery import DONE, Delivery, Retry
+from shop.health.statistics import Measures
+from shop.host.registry import actors
+from shop.jobs.delivery import DONE, Delivery, Retry
 
 
 class Tally:

@@ -8,11 +8,11 @@ from contextlib import suppress
 from dramatiq.threading import raise_thread_exception
 
 from shop.errors import CutShort, summary_of
-from shop.jobs.runtime import Runtime
-from shop.jobs.tracking import Conditions
+from shop.host.runtime import Runtime
+from shop.jobs.delivery import Delivery
 from shop.middleware.attempt import attempt
-from shop.middleware.delivery import Delivery
 from shop.middleware.outcomes import not_attempted
+from shop.records.tracking import Conditions
 from shop.worker.buffer import JobBuffer
 
 log = logging.getLogger("shop.worker")

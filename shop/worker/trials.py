@@ -12,9 +12,9 @@ from collections.abc import Mapping
 from typing import Any
 
 from shop.brokers.claims import MAX_CRASHES
-from shop.middleware.delivery import RELEASED, Delivery, Outcome, Retry
+from shop.jobs.delivery import RELEASED, Delivery, Outcome, Retry
 from shop.middleware.outcomes import not_attempted
-from shop.worker.children import CUT, ENDED, STARTED, Child, Command
+from shop.worker.process.children import CUT, ENDED, STARTED, Child, Command
 
 log = logging.getLogger("shop.worker")
 

@@ -9,12 +9,12 @@ from flask import Flask
 from sqlalchemy.orm import Session
 
 import shop
+from shop import sending
 from shop.brokers.sql import table
 from shop.db import autocommit, connections
 from shop.db.database import Database
 from shop.db.deadlines import waiting_at_most
 from shop.db.urls import parse_url
-from shop.jobs import sending
 from tests.support.jobs import work
 from tests.support.proxy import Proxy
 from tests.support.servers import read_only
@@ -122,7 +122,7 @@ def test_a_jobs_connection_that_stayed_read_only_is_replaced(make_site):
 
 def test_a_send_that_was_given_a_connection_needs_no_other(site, monkeypatch):
     # As if the switches had gone stale in the middle of the send.
-    monkeypatch.setattr("shop.jobs.switch_cache.FRESH_FOR", 0)
+    monkeypatch.setattr("shop.host.switch_cache.FRESH_FOR", 0)
     engine = sa.create_engine(parse_url(site.settings[URL]), pool_size=1, max_overflow=0)
     # Any connection but the first fails.
     allowed = iter([None])

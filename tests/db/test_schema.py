@@ -7,7 +7,7 @@ from shop.brokers.sql import table
 from shop.brokers.sql.polling import QueuePoller
 from shop.catalog.models import Base
 from shop.db import schema, tables
-from shop.steering.waits import blockages
+from shop.limits.waits import blockages
 from tests.support.jobs import work
 from tests.support.site import ROOT
 

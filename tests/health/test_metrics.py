@@ -1,6 +1,6 @@
 from prometheus_client.parser import text_string_to_metric_families
 
-from shop.db.actor_minutes import purge_minutes
+from shop.health.statistics import purge_minutes
 from tests.support.jobs import work
 from tests.support.site import wait_until
 

@@ -12,7 +12,7 @@ from marshmallow import Schema, fields, post_load
 from sqlalchemy.orm import Session, scoped_session, sessionmaker
 
 import shop
-from shop.jobs import flask_context
+from shop.host import flask_context
 from tests.support.jobs import work
 
 seen = []

@@ -6,7 +6,7 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from shop.jobs.spelling import spelling_of
+from shop.limits.spelling import spelling_of
 
 PARIS = timezone(timedelta(hours=2))
 

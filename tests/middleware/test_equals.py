@@ -3,8 +3,8 @@
 import pytest
 
 import shop
-from shop.middleware.equals import MOST_MERGED
-from shop.worker.lanes import LaneLimits
+from shop.limits.lanes import LaneLimits
+from shop.limits.merging import MOST_MERGED
 from tests.support.jobs import unique
 from tests.support.site import wait_until
 from tests.support.steered import push_prices, webhook

@@ -2,7 +2,7 @@
 
 import pytest
 
-from shop.db.actor_minutes import recent_activity
+from shop.health.statistics import recent_activity
 from shop.mail import find_mailing
 from shop.transfers import find_transfer
 from tests.actors.transfers.helpers import stocks

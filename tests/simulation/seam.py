@@ -16,7 +16,7 @@ from shop.brokers.claims import SUSPECT_CRASHES
 from shop.brokers.codec import job_id_in
 from shop.brokers.sql import table
 from shop.brokers.sql.polling import QueuePoller
-from shop.db import dialects, switches, tables
+from shop.db import dialects, tables
 from shop.db.migrate import migrate
 from shop.db.outages import mark_outages
 from shop.db.urls import open_engine, parse_url
@@ -25,15 +25,16 @@ from shop.failed import removal
 from shop.failed.listing import Selection, numbers_of
 from shop.failed.replay import replay_jobs
 from shop.failed.second_chance import SecondChance
-from shop.jobs import registry, runtime, tracking
-from shop.jobs.switch_cache import SwitchCache
+from shop.host import registry, runtime, switches
+from shop.host.switch_cache import SwitchCache
+from shop.jobs.delivery import RELEASED, Delivery
+from shop.limits.lanes import LaneLimits
+from shop.limits.sweep import Sweep
 from shop.middleware import outcomes
 from shop.middleware.attempt import attempt
-from shop.middleware.delivery import RELEASED, Delivery
-from shop.steering.purge import purge_records
-from shop.steering.sweep import Sweep
+from shop.records import tracking
+from shop.records.purge import purge_records
 from shop.worker.buffer import JobBuffer
-from shop.worker.lanes import LaneLimits
 from shop.worker.settling import renew_leases, settle
 
 HOST = "tests.simulation.host"

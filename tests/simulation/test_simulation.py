@@ -2,7 +2,7 @@ import logging
 
 import pytest
 
-from shop.middleware import equals
+from shop.limits import merging
 from tests.simulation.guarantees import Broken
 from tests.simulation.running import simulate
 from tests.simulation.seam import open_system
@@ -32,6 +32,6 @@ def test_the_guarantees_hold_in_drawn_sequences(system, sequences):
 @pytest.mark.timeout(900)
 @pytest.mark.parametrize("system", ["sqlite"], indirect=True)
 def test_the_simulation_fails_when_a_guarantee_is_removed(system, monkeypatch):
-    monkeypatch.setattr(equals, "_stand_ins", lambda *_: {})
+    monkeypatch.setattr(merging, "_stand_ins", lambda *_: {})
     with pytest.raises(Broken, match="Guarantee 7"):
         simulate(system, 1, 200, shrink=False)

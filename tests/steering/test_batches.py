@@ -5,8 +5,8 @@ import sqlalchemy as sa
 from sqlalchemy.orm import Session
 
 import shop
-from shop.records.batches import locked_by_others
-from shop.steering.sweep import Sweep
+from shop.batches.rows import locked_by_others
+from shop.limits.sweep import Sweep
 from tests.support.jobs import heavy, unique, work
 from tests.support.site import wait_until
 from tests.support.steered import all_done, charge

@@ -7,7 +7,7 @@ from pathlib import Path
 import pytest
 
 import shop
-from shop.steering.sweep import Sweep
+from shop.limits.sweep import Sweep
 from tests.support.ledger import note
 from tests.support.steered import all_done, fan_out, thumb
 

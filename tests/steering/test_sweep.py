@@ -1,7 +1,7 @@
 import pytest
 
 import shop
-from shop.steering.sweep import Sweep
+from shop.limits.sweep import Sweep
 from tests.support.steered import in_turn, two_each
 
 

@@ -29,7 +29,7 @@ from shop.db.deadlines import waiting_at_most
 from shop.db.migrate import migrate
 from shop.db.urls import parse_url
 from shop.errors import Unavailable
-from shop.jobs import runtime
+from shop.host import runtime
 from tests.support.forked import Forked
 from tests.support.servers import DATABASES, free_port, scratch_database, scratch_transport
 

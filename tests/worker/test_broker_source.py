@@ -5,7 +5,7 @@ import pytest
 from shop.brokers.claims import Claim
 from shop.brokers.sql import adopting
 from shop.failed.store import Failure
-from shop.middleware.delivery import DONE, Delivery
+from shop.jobs.delivery import DONE, Delivery
 from shop.worker.settling import settle
 from tests.support.jobs import work
 from tests.support.proxy import Proxy

@@ -3,7 +3,7 @@ from unittest.mock import Mock
 
 from shop.brokers.claims import Claim
 from shop.brokers.dsn import Queue
-from shop.middleware.delivery import RELEASED, Delivery
+from shop.jobs.delivery import RELEASED, Delivery
 from shop.worker.buffer import JobBuffer
 
 

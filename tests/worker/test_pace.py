@@ -1,5 +1,5 @@
 from shop.brokers.claims import TAKE_BYTES, Claim
-from shop.middleware.delivery import Delivery
+from shop.jobs.delivery import Delivery
 from shop.worker.pace import Pace
 
 

@@ -3,7 +3,7 @@ import sys
 
 import psutil
 
-from shop.worker.parent import Backoff
+from shop.worker.process.parent import Backoff
 from tests.support.jobs import work
 from tests.support.site import Process, wait_until
 

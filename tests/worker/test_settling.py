@@ -1,5 +1,5 @@
 from shop.brokers.sql import table
-from shop.middleware.delivery import DONE, Delivery
+from shop.jobs.delivery import DONE, Delivery
 from shop.worker.settling import settle
 from tests.support.jobs import work
 

@@ -6,8 +6,8 @@ import pytest
 
 from shop.brokers.claims import Claim
 from shop.brokers.dsn import Queue
-from shop.middleware.delivery import RELEASED, Delivery
-from shop.worker.children import Command
+from shop.jobs.delivery import RELEASED, Delivery
+from shop.worker.process.children import Command
 from shop.worker.trials import MOST_TRIALS, Trials
 from tests.support.jobs import work
 from tests.support.site import wait_until

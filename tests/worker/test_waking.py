@@ -10,9 +10,9 @@ import sqlalchemy as sa
 from sqlalchemy.orm import Session
 
 import shop
-from shop.db import listening, waking
-from shop.db.listening import Listener
-from shop.db.waking import Waker
+from shop.brokers import listening, waking
+from shop.brokers.listening import Listener
+from shop.brokers.waking import Waker
 from tests.support.jobs import work
 from tests.support.site import wait_until
 

@@ -28,8 +28,8 @@ from shop.db.database import Database
 from shop.db.dialects import as_bytes
 from shop.db.large_bodies import append_other_pieces, first_piece
 from shop.failed.removal import delete_failed
-from shop.jobs.cancelling import CANCELLED_REASON, cancel_waiting
-from shop.jobs.runtime import Runtime, current_runtime
+from shop.host.runtime import Runtime, current_runtime
+from shop.records.cancelling import CANCELLED_REASON, cancel_waiting
 
 _CHUNK = 200
 # For each place, its table and the columns of free text.

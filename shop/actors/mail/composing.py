@@ -15,9 +15,9 @@ from jinja2 import TemplatesNotFound
 
 from shop.actors.mail.folding import one_line
 from shop.errors import Refused
-from shop.jobs.flask_context import babel_of
+from shop.host.flask_context import babel_of
+from shop.host.runtime import current_runtime
 from shop.jobs.runner import in_job_context
-from shop.jobs.runtime import current_runtime
 
 
 class _HeaderClasses(HeaderRegistry):

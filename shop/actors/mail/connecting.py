@@ -13,7 +13,7 @@ from urllib.parse import quote
 from shop.actors.mail.answers import Answer, ServerTrouble
 from shop.actors.mail.mailer import Mailer
 from shop.errors import chain_of, summary_of
-from shop.jobs.runtime import current_runtime
+from shop.host.runtime import current_runtime
 
 F = TypeVar("F", bound=Callable[[], str])
 

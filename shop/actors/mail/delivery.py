@@ -30,11 +30,11 @@ from shop.brokers.codec import new_id
 from shop.db.dialects import insert_missing, now
 from shop.db.tables import mail_receipts
 from shop.errors import SchemaError, ShopError, summary_of
-from shop.jobs.actors import actor, start_time
+from shop.host.events import listeners_of
+from shop.host.runtime import Runtime, current_runtime, stand_ins
 from shop.jobs.declaration import refuse_unless_it_ran
-from shop.jobs.events import listeners_of
 from shop.jobs.job import current_run
-from shop.jobs.runtime import Runtime, current_runtime, stand_ins
+from shop.sending.actors import actor, start_time
 
 log = logging.getLogger("shop.mail")
 

@@ -8,7 +8,7 @@ from urllib.parse import SplitResult, parse_qsl, unquote, urlsplit
 
 from shop.config import positive_number
 from shop.errors import ConfigurationError, Refused, unknown_name
-from shop.jobs.settings import as_bool
+from shop.host.settings import as_bool
 
 _TLS_OPTIONS = ("auto_tls", "require_tls", "verify_peer", "cafile")
 _OPTIONS = (*_TLS_OPTIONS, "timeout", "max_per_second", "local_domain", "auth")

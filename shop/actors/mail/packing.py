@@ -15,7 +15,7 @@ from shop.actors.mail.flask_mail import converted, is_from_flask_mail
 from shop.actors.mail.folding import fold_headers, one_line
 from shop.actors.mail.settings import default_sender
 from shop.errors import Refused
-from shop.jobs.runtime import Runtime
+from shop.host.runtime import Runtime
 
 # Leaves room for JSON's escapes under the 15 MB of a job.
 MAX_MAIL_BYTES = 14 * 2**20

@@ -9,10 +9,10 @@ from shop.actors.mail.mailer import parse_mailer
 from shop.actors.mail.settings import DSN, FROM
 from shop.actors.mail.troubles import end_trouble
 from shop.errors import Refused
-from shop.jobs.controls import stop_workers
-from shop.jobs.runtime import Runtime
-from shop.jobs.settings import set_setting, setting_of
-from shop.jobs.transactions import transaction
+from shop.host.controls import stop_workers
+from shop.host.runtime import Runtime
+from shop.host.settings import set_setting, setting_of
+from shop.host.transactions import transaction
 
 
 @dataclass(frozen=True)

@@ -3,11 +3,11 @@
 from email import utils
 
 from shop.actors.mail.mailer import Mailer, parse_mailer
-from shop.brokers.sql.flow import Flow, Rate
 from shop.config import Config
 from shop.errors import Refused, ShopError
-from shop.jobs.runtime import Runtime, stand_ins
-from shop.jobs.settings import as_bool, setting_of
+from shop.host.runtime import Runtime, stand_ins
+from shop.host.settings import as_bool, setting_of
+from shop.jobs.flow import Flow, Rate
 
 DSN, MAILING_DSN, FROM = "MAILER_DSN", "MAILING_MAILER_DSN", "MAILER_FROM"
 

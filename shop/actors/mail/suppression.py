@@ -9,8 +9,8 @@ import sqlalchemy as sa
 from shop.actors.mail.addresses import address_in, address_key, required_address
 from shop.db.dialects import insert_missing, now, storable
 from shop.db.tables import suppressions
-from shop.jobs.runtime import current_runtime
-from shop.jobs.transactions import reading, transaction
+from shop.host.runtime import current_runtime
+from shop.host.transactions import reading, transaction
 
 BOUNCED, UNSUBSCRIBED = "bounced", "unsubscribed"
 _c = suppressions.c

@@ -13,12 +13,12 @@ from typing import Any, NamedTuple
 import sqlalchemy as sa
 
 from shop.actors.mail.answers import MailRefused, ServerTrouble
-from shop.db import switches
 from shop.db.dialects import insert_missing, now, storable
 from shop.db.tables import mailer_troubles
 from shop.errors import Hold, ShopError, summary_of
+from shop.host import switches
+from shop.host.runtime import Runtime
 from shop.jobs.job import current_run
-from shop.jobs.runtime import Runtime
 
 log = logging.getLogger("shop.mail")
 

@@ -24,12 +24,12 @@ from shop.actors.mailings.templates import Templates
 from shop.actors.mailings.unsubscribing import TOKEN, url_template
 from shop.actors.transfers.files.reading import ReadOptions
 from shop.db.dialects import insert_row, now
-from shop.db.presence import was_served
 from shop.db.tables import mailing_recipients, mailings
 from shop.errors import Refused
-from shop.jobs.actors import start_time
-from shop.jobs.runtime import Runtime, current_runtime
-from shop.jobs.transactions import transaction
+from shop.host.presence import was_served
+from shop.host.runtime import Runtime, current_runtime
+from shop.host.transactions import transaction
+from shop.sending.actors import start_time
 
 log = logging.getLogger("shop.mail")
 

@@ -11,8 +11,8 @@ from shop.actors.mail.settings import account_of
 from shop.actors.mail.troubles import Trouble, find_trouble
 from shop.db.tables import mailing_recipients, mailings
 from shop.errors import Refused
-from shop.jobs.runtime import current_runtime
-from shop.jobs.transactions import reading, transaction
+from shop.host.runtime import current_runtime
+from shop.host.transactions import reading, transaction
 
 # A mailing is PREPARING, SENDING, FAILED or CANCELLED. A recipient may be any of the others too.
 PREPARING, SENDING, FAILED, CANCELLED = "preparing", "sending", "failed", "cancelled"

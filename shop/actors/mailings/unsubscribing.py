@@ -10,9 +10,9 @@ from shop.config import Config
 from shop.db.dialects import insert_missing
 from shop.db.tables import settings
 from shop.errors import ConfigurationError
-from shop.jobs.runtime import Runtime
-from shop.jobs.settings import setting_of
-from shop.jobs.transactions import transaction
+from shop.host.runtime import Runtime
+from shop.host.settings import setting_of
+from shop.host.transactions import transaction
 
 TOKEN = "_signed_address"
 # In the database: workers may not have the app's SECRET_KEY, and links must outlive its rotation.

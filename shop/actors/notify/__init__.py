@@ -3,8 +3,8 @@
 from shop.actors.notify.channels import checked_urls, post
 from shop.config import variable_part
 from shop.errors import Refused, ShopError, UserFacingError, unknown_name
-from shop.jobs.actors import actor
-from shop.jobs.runtime import current_runtime
+from shop.host.runtime import current_runtime
+from shop.sending.actors import actor
 
 _PREFIX = "SHOP_CHANNEL_"
 

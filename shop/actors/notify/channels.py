@@ -8,7 +8,7 @@ from urllib.parse import quote
 
 from shop.config import Config
 from shop.errors import Refused, missing_extra
-from shop.jobs.runtime import stand_ins
+from shop.host.runtime import stand_ins
 
 
 def checked_urls(config: Config, variable: str, to: str | None = None) -> list[str]:

@@ -5,9 +5,7 @@ import sqlalchemy as sa
 from shop.actors.mailings.jobs import QUEUE as MAILING_QUEUE
 from shop.actors.mailings.records import PENDING, QUEUED, SENDING, delete_mailing
 from shop.actors.transfers.retention import purge_transfers
-from shop.db.actor_minutes import purge_minutes
 from shop.db.dialects import now
-from shop.db.presence import purge_presence
 from shop.db.tables import (
     clicks,
     jobs,
@@ -20,11 +18,13 @@ from shop.db.tables import (
 )
 from shop.failed import removal
 from shop.failed.subjects import subjects_kept, subjects_waiting
-from shop.jobs.runtime import Runtime, current_runtime
+from shop.health.statistics import purge_minutes
+from shop.host.presence import purge_presence
+from shop.host.runtime import Runtime, current_runtime
+from shop.records.purge import purge_records
 from shop.records.store import DAY
 from shop.schedule.status import forget_old_failures
 from shop.schedule.tasks import recurring
-from shop.steering.purge import purge_records
 
 _CHUNK = 500
 

@@ -12,7 +12,7 @@ from shop.actors.transfers.holding import Hold
 from shop.actors.transfers.kinds import ExportKind, exports, kind_named
 from shop.actors.transfers.records import EXPORT, Transfer
 from shop.errors import Refused
-from shop.jobs.runtime import Runtime
+from shop.host.runtime import Runtime
 
 _AT_ONCE = 1000
 

@@ -20,9 +20,9 @@ from shop.actors.transfers.staging import Staging, shown
 from shop.db.bulk import prefer_indexes
 from shop.db.dialects import storable
 from shop.errors import Refused
-from shop.jobs.events import dispatch
-from shop.jobs.runtime import Runtime
-from shop.jobs.transactions import transaction
+from shop.host.events import dispatch
+from shop.host.runtime import Runtime
+from shop.host.transactions import transaction
 
 _SHOWN_BYTES = 60_000
 

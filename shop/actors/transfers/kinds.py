@@ -11,8 +11,8 @@ from shop.actors.transfers.files.currencies import currencies_in
 from shop.actors.transfers.files.headers import Columns
 from shop.actors.transfers.files.table import Table, cell_at
 from shop.errors import ConfigurationError, WrongName, unknown_name
-from shop.jobs.registry import Register
-from shop.jobs.runtime import Runtime
+from shop.host.registry import Register
+from shop.host.runtime import Runtime
 
 T = TypeVar("T")
 

@@ -20,8 +20,8 @@ from shop.actors.transfers.running import run
 from shop.db.dialects import insert_row, now, storable
 from shop.db.tables import transfers
 from shop.errors import Refused
-from shop.jobs.runtime import Runtime, current_runtime
-from shop.jobs.transactions import transaction
+from shop.host.runtime import Runtime, current_runtime
+from shop.host.transactions import transaction
 
 Draft = dict[str, Any]
 

@@ -14,8 +14,8 @@ from shop.actors.transfers.files.archives import split_name
 from shop.db.dialects import now
 from shop.db.tables import transfers
 from shop.errors import Refused
-from shop.jobs.runtime import Runtime, current_runtime
-from shop.jobs.transactions import reading
+from shop.host.runtime import Runtime, current_runtime
+from shop.host.transactions import reading
 
 IMPORT, EXPORT = "import", "export"
 QUEUED, RUNNING, DONE, FAILED = "queued", "running", "done", "failed"

@@ -13,7 +13,7 @@ from shop.actors.transfers.records import DONE, EXPORT, FAILED, IMPORT, file_at,
 from shop.db.dialects import now
 from shop.db.tables import transfers
 from shop.failed.subjects import subjects_kept, subjects_waiting
-from shop.jobs.runtime import Runtime
+from shop.host.runtime import Runtime
 from shop.records.store import DAY
 
 _c = transfers.c

@@ -17,11 +17,11 @@ from shop.db.leases import RowLease, heartbeat
 from shop.db.outages import is_an_outage
 from shop.db.tables import transfers
 from shop.errors import CutShort, Refused, Snooze, summary_of
-from shop.jobs.actors import actor
+from shop.host.runtime import Runtime, current_runtime
 from shop.jobs.job import current_run
 from shop.jobs.reasons import shown_reason
-from shop.jobs.runtime import Runtime, current_runtime
 from shop.records.store import WAITING
+from shop.sending.actors import actor
 
 log = logging.getLogger("shop.transfers")
 

@@ -1,0 +1,1 @@
+"""Jobs that belong together, and the one that follows them."""

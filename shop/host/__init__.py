@@ -1,0 +1,1 @@
+"""The app around us: its shop, modules, settings, events, Sessions and Flask contexts."""

@@ -1,0 +1,170 @@
+"""`shop.transaction()`, and borrowing a caller's transaction for a job."""
+
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+from contextvars import ContextVar
+from typing import Any, TypeVar
+
+from sqlalchemy import Connection, event
+from sqlalchemy.exc import DBAPIError
+from sqlalchemy.orm import Session, scoped_session
+
+from shop.config import hide_passwords
+from shop.db.after_commit import after_commit
+from shop.db.database import Database
+from shop.db.error_codes import is_deadlock
+from shop.errors import InvalidJob, Refused
+from shop.host.event_loop import is_on_the_loop
+from shop.host.other_sessions import warning_of_other_writers
+from shop.host.runtime import Runtime, current_runtime, stand_ins
+
+T = TypeVar("T")
+Owner = Session | Connection
+
+# The Session of the enclosing `shop.transaction()`, with its shop.
+open_transaction: ContextVar[tuple[Runtime, Session] | None] = ContextVar(
+    "shop.transaction", default=None
+)
+
+
+class OnTheLoop(Refused):
+    """Its text is shown as the job's reason, and another attempt would not help."""
+
+
+def refuse_on_the_loop(call: str) -> None:
+    if is_on_the_loop():
+        raise OnTheLoop(
+            f"{call} was called on the event loop, where waiting for a lock would hang every async "
+            "job. Move it to a plain function, and call that with `await asyncio.to_thread(...)`."
+        )
+
+
+@contextmanager
+def transaction() -> Iterator[Session]:
+    """A Session on the shop database. Jobs sent in the block exist if, and only if, it commits.
+
+    Nested, it is a savepoint of the outer block.
+    """
+    refuse_on_the_loop("shop.transaction()")
+    runtime = current_runtime()
+    if outer := enclosing_session(runtime):
+        with outer.begin_nested():
+            yield outer
+        return
+    database = runtime.database
+    with Session(database.engine, expire_on_commit=False) as session:
+        if database.is_sqlite:
+            database.make_folder()
+            event.listen(session, "after_begin", _writer_on(database))
+        token = open_transaction.set((runtime, session))
+        try:
+            with warning_of_other_writers(session):
+                yield session
+        finally:
+            open_transaction.reset(token)
+        session.commit()
+
+
+def _writer_on(database: Database) -> Any:
+    begun: list[object] = []
+
+    def become_writer(_session: Session, began: Any, connection: Connection) -> None:
+        if not began.nested and began not in begun:
+            begun[:] = [began]
+            database.become_writer(connection)
+
+    return become_writer
+
+
+def enclosing_session(runtime: Runtime) -> Session | None:
+    found = open_transaction.get()
+    return found[1] if found and found[0] is runtime else None
+
+
+@contextmanager
+def reading(runtime: Runtime) -> Iterator[Connection]:
+    """A connection that also sees what the enclosing `shop.transaction()` has written."""
+    if session := enclosing_session(runtime):
+        runtime.database.require_schema()
+        yield session.connection()
+    else:
+        with runtime.database.read() as connection:
+            yield connection
+
+
+def owner_for(runtime: Runtime, given: object) -> Owner | None:
+    """The transaction that was given, or else the enclosing one."""
+    if given is None:
+        return enclosing_session(runtime)
+    owner = given() if isinstance(given, scoped_session) else given
+    if not isinstance(owner, Session | Connection):
+        raise InvalidJob(f"using() takes a Session or a Connection, not {type(given).__name__}.")
+    engine = (owner.get_bind() if isinstance(owner, Session) else owner).engine
+    if not runtime.database.is_same_as(engine):
+        raise InvalidJob(
+            "using() was given a transaction on another database, "
+            f"{hide_passwords(str(engine.url))}, and the shop database is "
+            f"{runtime.database.name}. Pass that engine to "
+            "Shop(app, engine=...), or set DATABASE_URL to it."
+        )
+    return owner
+
+
+def change_jobs(runtime: Runtime, owner: Owner | None, work: Callable[[Connection], T]) -> T:
+    """Change the queue's tables in the owner's transaction or, with none, in one of our own."""
+    if stand_ins:
+        return _change_stand_in(runtime, owner, work)
+    if owner is None:
+        return runtime.database.atomically(work)
+    with joining(runtime.database, owner) as connection:
+        return work(connection)
+
+
+def _change_stand_in(runtime: Runtime, owner: Owner | None, work: Callable[[Connection], T]) -> T:
+    stand_in = stand_ins[-1]
+
+    def for_real() -> T:
+        result = stand_in.database.atomically(work)
+        stand_in.notice_new_jobs(runtime)
+        return result
+
+    if owner is None:
+        return for_real()
+    after_commit(owner, for_real)
+    # The caller needs its answer now.
+    with stand_in.database.write() as connection, connection.begin_nested() as trial:
+        result = work(connection)
+        trial.rollback()
+    return result
+
+
+@contextmanager
+def joining(database: Database, owner: Owner) -> Iterator[Connection]:
+    """The owner's connection. What must be checked is checked on it: there may be no other."""
+    if database.is_sqlite:
+        database.require_schema()
+    try:
+        connection = _connection_of(database, owner)
+        with database.watching(connection):
+            database.require_schema(on=connection)
+            yield connection
+    except DBAPIError as error:
+        # A deadlock is the caller's to catch, and to start its transaction again.
+        if is_deadlock(error):
+            raise
+        raise database.unavailable(error) from error
+
+
+def _connection_of(database: Database, owner: Owner) -> Connection:
+    """The owner's connection, ready for a write that its rollback will undo."""
+    if isinstance(owner, Connection):
+        if not owner.in_transaction():
+            owner.begin()
+        database.join_as_writer(owner)
+        return owner
+    if database.is_sqlite and (root := owner.get_transaction()):
+        # SQLite commits on releasing a savepoint that no BEGIN came before.
+        database.join_as_writer(root.connection(None))
+    connection = owner.connection()
+    database.join_as_writer(connection)
+    return connection

@@ -1,0 +1,71 @@
+"""From a queue's bytes to a job that may run: the one check that every job passes."""
+
+from dataclasses import dataclass
+from typing import Any
+
+from shop.brokers import codec
+from shop.brokers.dsn import Queue
+from shop.db.dialects import storable
+from shop.errors import Unreadable
+from shop.host import registry
+from shop.host.runtime import Runtime
+from shop.jobs.declaration import DeclaredActor
+from shop.jobs.job import Job, Tracking
+from shop.jobs.signatures import Call
+
+_FOLLOW_UPS = ("pipe_target", "on_success", "on_failure", "group_completion_callbacks")
+
+
+@dataclass(slots=True, eq=False, repr=False)
+class AllowedJob(Job):
+    """The only thing that the runner takes. Its `repr` leaves the arguments out."""
+
+    declared: DeclaredActor[Any, Any]
+    envelope: codec.Envelope
+    # None until `load_arguments`, which needs the job's Flask context.
+    call: Call | None = None
+
+    def track_with(self, tracker: Tracking) -> None:
+        self._tracker = tracker
+
+    def fill_in(self, template: str | None) -> str:
+        """Other people's `__format__` must not keep a job out of the failed table."""
+        try:
+            return (template or "").format(**self.arguments)
+        except BaseException:
+            return ""
+
+    @property
+    def description(self) -> str:
+        if not self.declared.describe:
+            return self.actor
+        text = self.fill_in(self.declared.describe)
+        if text and self.declared.describe_more:
+            text += self.declared.describe_more(self.arguments)
+        return storable(text, 1000) or self.actor
+
+    def load_arguments(self) -> Call:
+        self.call = self.declared.arguments.load(self.envelope.args, self.envelope.kwargs)
+        return self.call
+
+    @property
+    def arguments(self) -> dict[str, Any]:
+        """By name. If they could not be loaded, as JSON has them."""
+        call = self.call or (self.envelope.args, self.envelope.kwargs)
+        return self.declared.arguments.by_name(*call)
+
+
+def read_job(runtime: Runtime, queue: Queue, body: bytes, attempt: int = 1) -> AllowedJob:
+    envelope = codec.decode(body)
+    if envelope.queue_name != queue.name and envelope.queue_name != queue.stored_as:
+        raise Unreadable("it names another queue")
+    if envelope.options and any(map(envelope.options.get, _FOLLOW_UPS)):
+        raise Unreadable("it has a Dramatiq callback or a next step, which would be dropped")
+    entry = registry.actors.named(envelope.actor_name)
+    if entry is None:
+        raise Unreadable("its actor is unknown to this release")
+    name = entry.value.actor_name
+    if refusal := runtime.modules.refusal(name, entry.python_module):
+        raise Unreadable(refusal)
+    envelope = entry.value.arguments.as_declared_now(envelope)
+    return AllowedJob(codec.job_id_in(body), name, queue.name, attempt, entry.value, envelope)

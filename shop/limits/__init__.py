@@ -1,0 +1,1 @@
+"""Flow control: equal jobs, order, rates, concurrency and holds."""

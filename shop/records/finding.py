@@ -1,0 +1,189 @@
+"""One job by its id: in the queue, among the failed jobs, or ended and kept."""
+
+import json
+from collections.abc import Collection, Iterator
+from contextlib import contextmanager, suppress
+from dataclasses import dataclass
+from datetime import UTC, datetime
+from typing import Any
+from uuid import UUID
+
+import sqlalchemy as sa
+
+from shop.brokers.sql import table
+from shop.db.dialects import as_bytes, now
+from shop.db.tables import failed_jobs, job_records, jobs
+from shop.errors import SchemaError
+from shop.host.runtime import Runtime, current_runtime
+from shop.host.transactions import reading
+from shop.jobs.values import load_value
+from shop.records import store
+from shop.records.cancelling import describe_row
+from shop.records.store import Attempt, history_from
+
+_c, _f, _r = jobs.c, failed_jobs.c, job_records.c
+
+# A dead worker's jobs are waiting, even if no worker is left to say so.
+_is_running = _c.state.in_(table.RUNNING) & (_c.lease_until > now())
+_is_delayed = (_c.state <= table.WAITING) & (_c.available_at > now())
+IN_STATE = {
+    store.RUNNING: _is_running,
+    store.DELAYED: _is_delayed,
+    store.WAITING: (_c.available_at <= now()) & ~_is_running,
+}
+_state = sa.case((_is_running, store.RUNNING), (_is_delayed, store.DELAYED), else_=store.WAITING)
+QUEUED = sa.select(
+    *(_c.id, _c.job_id, _c.actor, _c.queue, _c.attempts, _c.available_at, _c.progress, _c.batch_id),
+    _state.label("shown_state"),
+    _c.queued_at.label("since"),
+)
+FAILED = sa.select(
+    *(_f.job_id, _f.actor, _f.queue, _f.description, _f.attempts, _f.reason, _f.batch_id),
+    _f.failed_at.label("since"),
+)
+ENDED = sa.select(
+    *(
+        _r.job_id,
+        _r.actor,
+        _r.queue,
+        _r.description,
+        _r.state,
+        _r.attempts,
+        _r.progress,
+        _r.reason,
+        _r.batch_id,
+    ),
+    _r.ended_at.label("since"),
+).where(_r.ended_at > 0, _r.expires_at > now())
+
+
+@dataclass(frozen=True)
+class JobRecord:
+    id: str
+    actor: str
+    queue: str
+    description: str
+    # "waiting", "delayed", "running", "done", "failed" or "cancelled".
+    state: str
+    # Those that have begun, the running one included.
+    attempts: int
+    # Of a job that is waiting or delayed.
+    due_at: datetime | None
+    progress: tuple[float, float | None] | None
+    result: Any
+    # Of its last failure, of its cancel, or why its result could not be stored.
+    reason: str | None
+    batch_id: str | None
+
+
+def plain_id(given: object) -> str | None:
+    with suppress(ValueError):
+        return str(UUID(str(given).strip()))
+    return None
+
+
+def find_job(id: str) -> JobRecord | None:
+    """None for a job that has ended and is not kept, or that waits in Redis or RabbitMQ."""
+    runtime, job_id = current_runtime(), plain_id(id)
+    if job_id is None:
+        return None
+    try:
+        # Twice, for a job that a replay has just moved back to where we had looked already.
+        return _look_for(runtime, job_id) or _look_for(runtime, job_id)
+    except SchemaError:
+        if runtime.is_queued():
+            raise
+        return None
+
+
+@contextmanager
+def reading_jobs(runtime: Runtime) -> Iterator[sa.Connection]:
+    runtime.modules.load()
+    is_real = runtime.job_database is runtime.database
+    with reading(runtime) if is_real else runtime.job_database.read() as connection:
+        yield connection
+
+
+def _look_for(runtime: Runtime, job_id: str) -> JobRecord | None:
+    with reading_jobs(runtime) as connection:
+        if row := connection.execute(QUEUED.where(_c.job_id == job_id)).first():
+            return queued_job(runtime, connection, row)
+        ended = ENDED.add_columns(_r.result).where(_r.job_id == job_id)
+        if record := connection.execute(ended).first():
+            return ended_job(record, load_value(record.result))
+        for database in runtime.failed_job_databases:
+            with database.read() as other:
+                if failure := other.execute(FAILED.where(_f.job_id == job_id)).first():
+                    return failed_job(connection, failure)
+    return None
+
+
+def queued_job(runtime: Runtime, connection: sa.Connection, row: Any) -> JobRecord:
+    queue, description = describe_row(runtime, connection, row)
+    reason, progress, batch_id = _last_known(connection, row.job_id)
+    is_running = row.shown_state == store.RUNNING
+    return JobRecord(
+        *(row.job_id, row.actor, queue, description, row.shown_state),
+        attempts=row.attempts + is_running,
+        due_at=None if is_running else datetime.fromtimestamp(row.available_at, UTC),
+        progress=_progress_from(
+            progress if progress and not is_running else row.progress or progress
+        ),
+        result=None,
+        reason=reason,
+        batch_id=row.batch_id or batch_id,
+    )
+
+
+def failed_job(connection: sa.Connection, row: Any) -> JobRecord:
+    _, text, batch_id = _last_known(connection, row.job_id)
+    progress, batch_id = _progress_from(text), row.batch_id or batch_id
+    names = (row.job_id, row.actor, row.queue, row.description)
+    return JobRecord(*names, store.FAILED, row.attempts, None, progress, None, row.reason, batch_id)
+
+
+def ended_job(row: Any, result: Any = None) -> JobRecord:
+    names = (row.job_id, row.actor, row.queue, row.description)
+    progress = _progress_from(row.progress)
+    return JobRecord(
+        *names, row.state, row.attempts, None, progress, result, row.reason, row.batch_id
+    )
+
+
+def _last_known(connection: sa.Connection, job_id: str) -> tuple[Any, ...]:
+    query = sa.select(_r.reason, _r.progress, _r.batch_id).where(_r.job_id == job_id)
+    return tuple(connection.execute(query).first() or (None, None, None))
+
+
+def _progress_from(text: str | None) -> Any:
+    return tuple(json.loads(text)) if text else None
+
+
+def still_known(runtime: Runtime, job_ids: Collection[str]) -> set[str]:
+    """Those that are in the queue or among the failed jobs."""
+    queue = (runtime.job_database, _c)
+    # The queue last too, for a job that a replay moves back there meanwhile.
+    places = [queue, *((each, _f) for each in runtime.failed_job_databases), queue]
+    missing = set(job_ids)
+    for database, columns in places:
+        if missing:
+            with database.read() as connection:
+                query = sa.select(columns.job_id).where(columns.job_id.in_(missing))
+                missing -= set(connection.scalars(query))
+    return set(job_ids) - missing
+
+
+def history_of(runtime: Runtime, job_id: str) -> list[Attempt]:
+    with reading_jobs(runtime) as connection:
+        return history_from(connection.scalar(sa.select(_r.history).where(_r.job_id == job_id)))
+
+
+def body_of(runtime: Runtime, job_id: str) -> bytes | None:
+    """None once it has ended, as a record holds no arguments."""
+    places = [(runtime.job_database, _c), *((each, _f) for each in runtime.failed_job_databases)]
+    for database, columns in places:
+        with database.read() as connection:
+            query = sa.select(as_bytes(columns.body)).where(columns.job_id == job_id).limit(1)
+            if (body := connection.scalar(query)) is not None:
+                return body
+    return None

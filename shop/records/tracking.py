@@ -1,0 +1,301 @@
+"""What a running job tells of itself (progress, checkpoints), and what its record then gets."""
+
+import hashlib
+import json
+import logging
+import time
+from collections.abc import Callable
+from dataclasses import dataclass
+from functools import partial
+from typing import Any
+
+from sqlalchemy import Connection
+
+from shop.batches import rows
+from shop.batches.open_batch import OpenBatch
+from shop.brokers.claims import REPLAY_PREFIX, WATCHED, Claim
+from shop.brokers.sql import table
+from shop.db.after_commit import after_commit
+from shop.errors import Cancelled, HandedBack, Interrupted, LostJob
+from shop.host import switches
+from shop.host.runtime import Runtime, stand_ins
+from shop.host.switch_cache import SwitchCache
+from shop.host.transactions import Owner, change_jobs, owner_for, refuse_on_the_loop
+from shop.jobs.job import current_run
+from shop.jobs.options import is_number
+from shop.jobs.reading import AllowedJob
+from shop.jobs.values import Unstorable, dump_value, load_value
+from shop.records import checkpoints
+from shop.records.store import DONE, Attempt, Entry, history_from
+
+log = logging.getLogger("shop.worker")
+
+_WATCHED_FOR = 3600
+# A cursor may differ at each run though the job gets nowhere, as an API's scroll token does. So
+# it has the job's counts start afresh only this often, and for this long.
+_MOST_FRESH_STARTS, _FRESH_STARTS_FOR = 20, 7 * 86400
+
+
+class Tracker:
+    """Keeps it all in memory, which is enough with no queue."""
+
+    progress: tuple[float, float | None] | None = None
+    # Once it is set, this decides the outcome, even if the actor has swallowed it.
+    interruption: type[Interrupted] | None = None
+    has_record = False
+    batch_id: str | None = None
+    _cursor: str | None = None
+    _cursor_at_start: str | None = None
+    # The crash before this attempt, which its worker could not write.
+    _unwritten: tuple[Attempt, ...] = ()
+    _fresh_starts = 0
+    _may_start_afresh = True
+    _tried_before = 0.0
+
+    def __init__(self, runtime: Runtime, job: AllowedJob) -> None:
+        self.runtime = runtime
+        self._names = (job.id, job.queue, job.actor)
+        self._started_at = time.time()
+        self.keep = job.declared.keep_in(runtime.config)
+        job.track_with(self)
+
+    def read_cursor(self) -> Any:
+        return load_value(self._cursor)
+
+    def note_progress(self, done: float, of: float | None) -> None:
+        if not (
+            is_number(done) and (of is None or is_number(of)) and abs(done) + abs(of or 0) < 1e18
+        ):
+            raise Unstorable("job.progress takes numbers, as in job.progress(3, of=10).")
+        self.progress = (done, of)
+
+    def checkpoint(self, cursor: Any, using: Any) -> None:
+        refuse_on_the_loop("job.checkpoint()")
+        text, owner = dump_value(cursor, "cursor"), owner_for(self.runtime, using)
+        self._save(text, owner)
+        if owner is None:
+            self._note_saved(text)
+        else:
+            after_commit(owner, partial(self._note_saved, text))
+
+    def _save(self, cursor: str, owner: Owner | None) -> None:
+        pass
+
+    def _note_saved(self, cursor: str) -> None:
+        self._cursor = cursor
+
+    @property
+    def has_a_cursor(self) -> bool:
+        return self._cursor is not None
+
+    @property
+    def has_got_further(self) -> bool:
+        return self._cursor != self._cursor_at_start
+
+    @property
+    def starts_afresh(self) -> bool:
+        return self.has_got_further and self._may_start_afresh
+
+    @property
+    def progress_text(self) -> str | None:
+        return self.progress and json.dumps(self.progress)
+
+    def seconds_trying(self) -> float:
+        """Since its first attempt, or since it last got further."""
+        return 0 if self.starts_afresh else self._tried_before + time.time() - self._started_at
+
+    def entry(self, outcome: str, reason: str | None = None, exception: str | None = None) -> Entry:
+        """For a job that has not ended, or has gone to the failed jobs."""
+        attempt = Attempt(self._started_at, time.time(), outcome, reason, exception)
+        given = {"reason": reason, "progress": self.progress_text, "batch_id": self.batch_id}
+        values: dict[str, Any] = {name: value for name, value in given.items() if value}
+        entry = Entry(
+            *self._names, values, trying_for=self.seconds_trying(), exists=self.has_record
+        )
+        entry.attempts = (*self._unwritten, attempt)
+        return entry
+
+    def entry_of_failure(self, outcome: str, reason: str | None, exception: str | None) -> Entry:
+        entry = self.entry(outcome, reason, exception)
+        entry.values["cursor_at_failure"] = _digest(self._cursor)
+        entry.values["fresh_starts"] = self._fresh_starts
+        return entry
+
+    def last_entry(
+        self,
+        job: AllowedJob,
+        state: str,
+        result: object = None,
+        reason: str | None = None,
+        exception: str | None = None,
+    ) -> Entry | None:
+        if not (self.keep or self.has_record):
+            return None
+        stored = None
+        if self.keep and state == DONE and result is not None:
+            try:
+                stored = dump_value(result, "result")
+            except Exception as error:
+                reason = (
+                    str(error) if isinstance(error, Unstorable) else "The result cannot be stored."
+                )
+                log.warning("Job %s is done. %s", job, reason)
+        entry = self.entry(state, reason, exception)
+        entry.state, entry.keep = state, self.keep
+        entry.values |= {"attempts": job.attempt, "description": job.description}
+        entry.values |= {"result": stored, "reason": reason}
+        return entry
+
+
+@dataclass(frozen=True)
+class Conditions:
+    """What a job needs to know of the worker that runs it."""
+
+    switches: SwitchCache
+    is_stopping: Callable[[], bool] = lambda: False
+    calls_reset_hooks: bool = True
+
+
+class StoredTracker(Tracker):
+    """Saves its checkpoints under a claim."""
+
+    # Its record says that it is over: a broker has delivered it once more.
+    had_ended = False
+    _was_asked_to_stop = False
+
+    def __init__(
+        self, runtime: Runtime, job: AllowedJob, claim: Claim, conditions: Conditions
+    ) -> None:
+        super().__init__(runtime, job)
+        self._claim = claim
+        self._conditions = conditions
+        self.batch_id = claim.batch_id
+        # The block of `shop.batch()` that the job is in, and those that this run has ended.
+        self.open_batch: OpenBatch | None = None
+        self.closed_batches: set[str] = set()
+        if claim.origin and claim.origin.startswith(REPLAY_PREFIX + WATCHED):
+            self.keep = max(self.keep, _WATCHED_FOR)
+
+    @property
+    def job_id(self) -> str:
+        return self._names[0]
+
+    @property
+    def token(self) -> int:
+        return self._claim.token
+
+    @property
+    def _columns(self) -> dict[str, str]:
+        return dict(zip(("job_id", "queue", "actor"), self._names, strict=True))
+
+    def resume(self) -> None:
+        """Take the record over. A job that has got further since it failed counts afresh."""
+        claim = self._claim
+        record, is_afresh = self.runtime.job_database.atomically(self._take_over)
+        self.has_record, self.had_ended = True, record.state is not None
+        self._cursor = self._cursor_at_start = record.cursor_value
+        self.batch_id = self.batch_id or record.batch_id
+        if claim.crashes > sum(each.started_at is None for each in history_from(record.history)):
+            self._unwritten = (Attempt(None, None, "crashed"),)
+        self._started_at, self._fresh_starts = time.time(), record.fresh_starts
+        self._may_start_afresh = _has_a_fresh_start_left(record)
+        if is_afresh:
+            self.count_afresh()
+        elif record.trying_since:
+            self._tried_before = record.moment - record.trying_since
+
+    def count_afresh(self) -> None:
+        claim = self._claim
+        self._fresh_starts += claim.has_had_mishaps
+        claim.attempts = claim.crashes = claim.cuts = 0
+
+    def _take_over(self, connection: Connection) -> tuple[Any, bool]:
+        record = checkpoints.stamp(connection, self._columns, self._claim.token)
+        self._require_the_claim(connection)
+        digest = _digest(record.cursor_value)
+        if is_afresh := digest != record.cursor_at_failure and _has_a_fresh_start_left(record):
+            fresh_starts = record.fresh_starts + self._claim.has_had_mishaps
+            checkpoints.note_afresh(connection, record.job_id, digest, fresh_starts)
+            table.count_afresh(connection, self._claim)
+        return record, is_afresh
+
+    def _require_the_claim(self, connection: Connection) -> None:
+        if self._claim.row_id and not table.is_held(connection, self._claim):
+            self._interrupt(LostJob)
+
+    def _save(self, cursor: str, owner: Owner | None) -> None:
+        opened = self.open_batch
+        if opened:
+            opened.has_got_further |= cursor != self._cursor
+        takes_it = opened and not opened.is_owned and opened.can_be_changed_in(owner)
+
+        def save(connection: Connection) -> None:
+            if not checkpoints.save_cursor(
+                connection, self._columns, self.token, cursor, self.has_record
+            ):
+                self._interrupt(LostJob)
+            if opened and takes_it:
+                rows.give_to(connection, opened.id, self.job_id)
+            if owner is None:
+                self._check_claim_and_stop(connection)
+
+        is_plain = owner is None and self._claim.row_id and not (stand_ins or takes_it)
+        if is_plain and checkpoints.try_to_save(
+            self.runtime.database, self._columns, self._claim, cursor, self.has_record
+        ):
+            return
+        change_jobs(self.runtime, owner, save)
+        if opened and takes_it:
+            opened.note_given_away(owner)
+        if owner is not None:
+            # On a connection of ours, as the caller's may see the tables as they once were.
+            with self.runtime.job_database.read() as connection:
+                self._check_claim_and_stop(connection)
+
+    def _check_claim_and_stop(self, connection: Connection) -> None:
+        self._require_the_claim(connection)
+        self._was_asked_to_stop = self._stop_applies(
+            switches.time_of(connection, switches.STOP, self.job_id)
+        )
+
+    def _note_saved(self, cursor: str) -> None:
+        self._cursor, self.has_record = cursor, True
+        self.stop_if_asked()
+        if self._conditions.is_stopping():
+            self._interrupt(HandedBack)
+
+    def note_progress(self, done: float, of: float | None) -> None:
+        super().note_progress(done, of)
+        self.stop_if_asked()
+
+    def is_asked_to_stop(self) -> bool:
+        stops = self._conditions.switches.current().stops
+        return self._was_asked_to_stop or bool(stops and self._stop_applies(stops.get(self.job_id)))
+
+    def stop_if_asked(self) -> None:
+        if self.is_asked_to_stop():
+            self._interrupt(Cancelled)
+
+    def _stop_applies(self, asked_at: float | None) -> bool:
+        """A replay overrules a request to stop that came before it."""
+        claim = self._claim
+        return asked_at is not None and not (claim.is_replay and asked_at < claim.queued_at)
+
+    def _interrupt(self, kind: type[Interrupted]) -> None:
+        self.interruption = kind
+        raise kind
+
+
+def tracker_in(runtime: Runtime) -> StoredTracker | None:
+    """That of the job which is running here, if it came from that shop's queue."""
+    tracker = job._tracker if (job := current_run().job) else None
+    return tracker if isinstance(tracker, StoredTracker) and tracker.runtime is runtime else None
+
+
+def _has_a_fresh_start_left(record: Any) -> bool:
+    is_young = record.moment - record.first_resumed_at < _FRESH_STARTS_FOR
+    return bool(is_young and record.fresh_starts < _MOST_FRESH_STARTS)
+
+
+def _digest(cursor: str | None) -> str | None:
+    return cursor and hashlib.sha256(cursor.encode()).hexdigest()

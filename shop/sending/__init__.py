@@ -1,0 +1,1 @@
+"""`shop.actor`, and what its `send` does."""

@@ -1,0 +1,195 @@
+"""What `send` does: check the job, then queue it, tie it to a transaction, or run it at once."""
+
+import time
+from collections.abc import Iterable, Iterator, Mapping, Sequence
+from functools import partial
+from typing import Any
+
+from dramatiq import Message
+from sqlalchemy import Connection
+from sqlalchemy.exc import DBAPIError
+from sqlalchemy.orm import Session
+
+from shop.batches.open_batch import OpenBatch
+from shop.brokers import codec
+from shop.brokers.claims import Outgoing
+from shop.brokers.sql import inserting
+from shop.db.after_commit import after_commit
+from shop.db.deadlines import waiting_at_most
+from shop.errors import InvalidJob
+from shop.host.runtime import Runtime, current_runtime, stand_ins
+from shop.host.switches import Switches
+from shop.host.transactions import change_jobs, joining, owner_for
+from shop.jobs.declaration import DeclaredActor
+from shop.jobs.job import open_batch
+from shop.limits.keys import UniqueKey, lane_and_keys
+from shop.records.cancelling import REPLACED_REASON, cancel_equals
+from shop.sending.at_once import run_at_once
+
+_CHUNK_JOBS = 1000
+_CHUNK_BYTES = 2**20
+# How long a send waits for each answer of the database.
+_PATIENCE = 10.0
+_SECONDS_FOR_A_MB = 2.0
+
+
+def has_queue(runtime: Runtime, queue: str) -> bool:
+    return bool(stand_ins) or runtime.is_queued(queue)
+
+
+class Sender:
+    """Sends one actor's jobs in the current shop, in the given transaction or the enclosing one."""
+
+    def __init__(self, actor: DeclaredActor[Any, Any], using: object = None) -> None:
+        self._actor = actor
+        self._runtime = runtime = current_runtime()
+        self._owner = owner_for(runtime, using)
+        self._queue = runtime.queues.named(actor.queue_name)
+        self._queued = has_queue(runtime, actor.queue_name)
+        self._batch: OpenBatch | None = open_batch.get()
+        if self._batch and self._batch.runtime is not runtime:
+            self._batch = None
+        if self._batch:
+            self._queued = self._batch.is_stored
+            if using is None and self._batch.owner is not None:
+                self._owner = self._batch.owner
+            self._batch.check_owner(self._owner)
+        self._hooks = runtime.host_middleware
+        self._unannounced: list[tuple[Message[Any], int | None]] = []
+        self._check_allowed()
+        self._flow = actor.flow_in(runtime) if self._queued else None
+        self._is_kept = actor.keep_in(runtime.config) > 0
+
+    def _switches_by_the_callers_connection(self) -> Switches | None:
+        """So that a send in a transaction needs no second connection."""
+        runtime = self._runtime
+        if not (self._owner and self._queued) or stand_ins or runtime.database.is_sqlite:
+            return None
+        with waiting_at_most(_PATIENCE), joining(runtime.database, self._owner) as connection:
+            return runtime.switch_cache.current(on=connection)
+
+    def _check_allowed(self) -> None:
+        actor, modules = self._actor, self._runtime.modules
+        switches = self._switches_by_the_callers_connection()
+        if self._queued:
+            _ = self._runtime.checked_queues
+        owner = modules.owner_of(actor.python_module)
+        if (owner or self._queued) and (
+            why := modules.refusal(actor.actor_name, actor.python_module, switches)
+        ):
+            if owner:
+                remedy = f"Run `shop module enable {owner}`"
+            elif actor.python_module == "__main__":
+                remedy = "A worker cannot import a script: move the actor to a module, and list it"
+            else:
+                remedy = f'Add "{actor.python_module}" to SHOP_MODULES, so that workers have it too'
+            raise InvalidJob(f"A job of {actor.actor_name} cannot be sent: {why}. {remedy}.")
+
+    def prepare(
+        self, args: Sequence[Any], kwargs: Mapping[str, Any], delay: float = 0, at: float = 0
+    ) -> Outgoing:
+        actor, job_id, sent_at = self._actor, codec.new_id(), int(time.time() * 1000)
+        options: dict[str, Any] = {}
+        if self._hooks.middleware:
+            message: Message[Any] = Message(
+                actor.queue_name,
+                actor.actor_name,
+                tuple(args),
+                dict(kwargs),
+                options,
+                job_id,
+                sent_at,
+            )
+            milliseconds = round(max(delay, at - sent_at / 1000) * 1000) or None
+            self._hooks.before_enqueue(message, milliseconds)
+            self._unannounced.append((message, milliseconds))
+            kwargs = message.kwargs
+        call = actor.arguments.dump(args, kwargs)
+        names = actor.arguments.stored_names
+        body = codec.encode(
+            codec.Envelope(
+                actor.queue_name, actor.actor_name, *call, job_id, options, sent_at, names
+            )
+        )
+        job = Outgoing(job_id, body, delay, "", None, actor.actor_name, at, self._is_kept)
+        if self._flow:
+            job = job._replace(**lane_and_keys(actor, call))
+        return job._replace(batch_id=self._batch.id_for_a_job()) if self._batch else job
+
+    def send_all(self, jobs: Iterable[Outgoing]) -> int:
+        count = 0
+        try:
+            for chunk in _chunks(jobs, _CHUNK_JOBS if self._queued else 1):
+                self.send(chunk)
+                count += len(chunk)
+        except Exception as error:
+            error.add_note(f"send_many had sent the first {count} jobs by then.")
+            raise
+        return count
+
+    def send(self, jobs: Sequence[Outgoing], replace: bool = False) -> None:
+        if self._queued:
+            with waiting_at_most(_PATIENCE + _SECONDS_FOR_A_MB * len(jobs[-1].body) / 2**20):
+                self._store(jobs, replace)
+            return self._announce()
+        self._announce()
+        for job in jobs:
+            run = partial(run_at_once, self._runtime, self._actor, job.body)
+            if self._batch:
+                run = partial(run, self._batch.id, self._batch.count)
+            if self._owner is None:
+                run()
+            else:
+                after_commit(self._owner, run)
+        if self._batch:
+            self._batch.note_owner(self._owner)
+
+    def _store(self, jobs: Sequence[Outgoing], replace: bool) -> None:
+        runtime, queue, owner = self._runtime, self._queue, self._owner
+
+        def store(connection: Connection) -> None:
+            if self._batch:
+                self._batch.admit(connection)
+            if replace:
+                sent = codec.decode(jobs[0].body)
+                key = UniqueKey.of_call(self._actor, (sent.args, sent.kwargs))
+                cancel_equals(runtime, connection, key, REPLACED_REASON)
+            inserting.insert(connection, queue.row_name, jobs)
+
+        if owner or replace or stand_ins or self._batch:
+            change_jobs(runtime, owner, store)
+            if self._batch:
+                self._batch.note_owner(owner)
+            if jobs[0].is_due and not stand_ins:
+                self._wake_workers()
+            return
+        try:
+            runtime.queues.send(queue, jobs)
+        except DBAPIError as error:
+            raise runtime.database.unavailable(error) from error
+
+    def _wake_workers(self) -> None:
+        queues, queue = self._runtime.queues, self._queue
+        if self._owner is None:
+            queues.wake_workers(queue)
+        # To follow a Connection's commit we must make it ourselves. A wake-up is not worth that.
+        elif isinstance(self._owner, Session):
+            after_commit(self._owner, partial(queues.wake_workers, queue))
+
+    def _announce(self) -> None:
+        for message, delay in self._unannounced:
+            self._hooks.notify("after_enqueue", message, delay)
+        self._unannounced.clear()
+
+
+def _chunks(jobs: Iterable[Outgoing], most: int) -> Iterator[list[Outgoing]]:
+    chunk: list[Outgoing] = []
+    size = 0
+    for job in jobs:
+        chunk.append(job)
+        size += len(job.body)
+        if len(chunk) >= most or size >= _CHUNK_BYTES:
+            yield chunk
+            chunk, size = [], 0
+    if chunk:
+        yield chunk

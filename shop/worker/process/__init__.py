@@ -1,0 +1,1 @@
+"""A worker as a process: its parent, children, signals, probe and log."""
