@@ -14,9 +14,8 @@ from benchmarks import jobs
 from benchmarks.harness import NAMES, bench_site, memory_until_exit, numbers, seconds_for
 from shop.catalog import Combination, Product
 from shop.db.tables import failed_jobs
-from shop.failed.store import Failure
+from shop.jobs.outcomes import STATES, Failure
 from shop.records.listing import JobFilter, list_jobs
-from shop.records.store import STATES
 from tests.support.mocks import smtp_server
 from tests.support.servers import DATABASES
 

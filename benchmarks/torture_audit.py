@@ -10,8 +10,7 @@ from itertools import combinations
 from typing import NamedTuple
 
 from benchmarks.torture_jobs import BATCH, STEPS, key_in, kind_of
-from shop.failed.store import KILLED_REASON
-from shop.jobs.reasons import GENERIC_REASON
+from shop.jobs.reasons import GENERIC_REASON, KILLED_REASON
 
 
 class FailedJob(NamedTuple):

@@ -6,17 +6,18 @@ from benchmarks.torture_jobs import key_in, this_thread
 from shop.brokers import rabbitmq, redis
 from shop.brokers.sql import table
 from shop.db.tables import jobs
-from shop.jobs.delivery import RELEASED
-from shop.worker import failure_writer, settling, sql_source, threads
+from shop.jobs.outcomes import RELEASED
+from shop.middleware.chain import Chain
+from shop.worker import failure_writer, settling, sql_source
 from tests.support.jobs import note
 
-_attempt, _settle, _recover = threads.attempt, settling.settle, table.recover
+_attempt, _settle, _recover = Chain.attempt, settling.settle, table.recover
 
 
-def _attempt_under_its_claim(runtime, delivery, conditions):
+def _attempt_under_its_claim(chain, delivery):
     claim = delivery.claim
     this_thread.claim = {"token": claim.token, "replay": claim.origin if claim.is_replay else None}
-    return _attempt(runtime, delivery, conditions)
+    return _attempt(chain, delivery)
 
 
 def _note_claims(event, claims, **more):
@@ -25,10 +26,10 @@ def _note_claims(event, claims, **more):
         note(event, keyed, **more)
 
 
-def _settle_and_note(database, deliveries):
+def _settle_and_note(runtime, database, deliveries):
     """A claim that turns out to be lost leaves with the outcome RELEASED."""
     before = {each: each.outcome for each in deliveries}
-    later = _settle(database, deliveries)
+    later = _settle(runtime, database, deliveries)
     tried = [each for each in deliveries if each.called_at and each not in later]
     ours = [each for each in tried if each.outcome is before[each] and not each.is_tried_apart]
     _note_claims("settled", [each.claim for each in ours if each.outcome is not RELEASED])
@@ -59,7 +60,7 @@ def _watch(subscription):
     subscription.take, subscription.acknowledge = take_and_note, acknowledge_and_note
 
 
-threads.attempt = _attempt_under_its_claim
+Chain.attempt = _attempt_under_its_claim
 sql_source.settle = failure_writer.settle = _settle_and_note
 table.recover = _recover_and_note
 _watch(redis.RedisSubscription)

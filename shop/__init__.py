@@ -4,7 +4,8 @@ from importlib import import_module
 from types import ModuleType
 
 from shop import mail, transfers
-from shop.actors import purge as _purge  # noqa: F401 (declares the built-in tasks)
+from shop import purge as _purge  # noqa: F401 (declares the built-in tasks)
+from shop import steps as _steps  # noqa: F401 (lists what happens when a job ends)
 from shop.actors.forget.erasing import forget
 from shop.actors.notify import notify
 from shop.admin.rights import Admin
@@ -19,7 +20,7 @@ from shop.host.settings import set_setting, setting
 from shop.host.tracing import Tracing
 from shop.host.transactions import transaction
 from shop.jobs.job import Job, current_job
-from shop.records.commands import cancel_job
+from shop.records.cancelling import cancel_job
 from shop.records.finding import JobRecord, find_job
 from shop.schedule.tasks import recurring
 from shop.sending.actors import actor

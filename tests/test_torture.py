@@ -2,8 +2,7 @@ import pytest
 
 from benchmarks.torture import SETTINGS, Torture
 from benchmarks.torture_audit import Evidence, FailedJob, failed_jobs_in, had_to_fail
-from shop.failed.store import KILLED_REASON
-from shop.jobs.reasons import GENERIC_REASON
+from shop.jobs.reasons import GENERIC_REASON, KILLED_REASON
 from tests.support.servers import BACKENDS
 
 

@@ -17,9 +17,9 @@ from shop.health.statistics import Measures, read_measures
 from shop.host import registry, switches
 from shop.host.presence import live_workers
 from shop.host.runtime import current_runtime
+from shop.jobs import outcomes
 from shop.limits.waits import waits_for
-from shop.records import store
-from shop.records.commands import cancel_by_ids, make_due
+from shop.records.cancelling import cancel_by_ids, make_due
 from shop.records.finding import find_job, history_of, plain_id
 from shop.records.listing import JobFilter, count_in_brokers, list_jobs
 
@@ -37,14 +37,14 @@ def job_list() -> str:
         name: request.args.get(name, "").strip() or None for name in ("actor", "queue", "search")
     }
     state = request.args.get("state", "")
-    wanted = JobFilter(state if state in store.STATES else store.WAITING, **given)
+    wanted = JobFilter(state if state in outcomes.STATES else outcomes.WAITING, **given)
     in_brokers = None
     with suppress(Unavailable):
         in_brokers = sum(count_in_brokers(runtime, wanted).values())
     return render(
         "job_list.html",
         wanted=wanted,
-        states=store.STATES,
+        states=outcomes.STATES,
         page=page,
         jobs=list_jobs(runtime, wanted, page.most, page.skip),
         in_brokers=in_brokers,
@@ -59,7 +59,7 @@ def job(job_id: str) -> Any:
     if (found := find_job(job_id)) is None:
         return render("job.html", job=None), 404
     failures = (
-        list_failed(runtime, _failures_of(found.id), 1) if found.state == store.FAILED else []
+        list_failed(runtime, _failures_of(found.id), 1) if found.state == outcomes.FAILED else []
     )
     return render(
         "job.html",

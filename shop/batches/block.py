@@ -11,6 +11,7 @@ import sqlalchemy as sa
 from dramatiq import Message
 
 from shop.batches import rows
+from shop.batches.cancelling import cancel_members, give_up_batch
 from shop.batches.open_batch import OpenBatch
 from shop.brokers.claims import Outgoing
 from shop.brokers.codec import SMALL_BYTES, decode, new_id
@@ -19,13 +20,12 @@ from shop.db.after_commit import after_commit, after_transaction
 from shop.db.dialects import count_some
 from shop.errors import InvalidJob
 from shop.host import registry
+from shop.host.run import open_batch
 from shop.host.runtime import Runtime, current_runtime
 from shop.host.transactions import change_jobs, owner_for
-from shop.jobs.job import open_batch
+from shop.jobs.outcomes import CANCELLED, DONE, FAILED, RUNNING
 from shop.limits.keys import key_of_call
-from shop.records.cancelling import cancel_members, give_up_batch
 from shop.records.finding import plain_id, reading_jobs
-from shop.records.store import CANCELLED, DONE, FAILED, RUNNING
 from shop.records.tracking import StoredTracker, tracker_in
 from shop.sending.at_once import run_at_once
 from shop.sending.sender import Sender, has_queue

@@ -12,7 +12,7 @@ from shop.db.after_commit import after_commit
 from shop.errors import InvalidJob
 from shop.host.runtime import Runtime
 from shop.host.transactions import Owner
-from shop.records.store import CANCELLED
+from shop.jobs.outcomes import CANCELLED
 
 
 @dataclass(eq=False)
@@ -66,6 +66,9 @@ class OpenBatch:
     def note_made(self) -> None:
         self.note_owner(self.owner)
         self._made_in = self._last and self._last[1]
+
+    def give_to(self, connection: Connection, job_id: str) -> None:
+        rows.give_to(connection, self.id, job_id)
 
     def note_given_away(self, owner: Owner | None) -> None:
         """A checkpoint in that transaction has given it to its job."""

@@ -17,11 +17,14 @@ from shop.brokers.codec import decode
 from shop.brokers.sql import inserting
 from shop.db.dialects import greater, insert_missing, now
 from shop.db.tables import batches, job_records, jobs
-from shop.records.store import CANCELLED, DAY, DONE, RUNNING
+from shop.jobs.outcomes import CANCELLED, DONE, RUNNING
+from shop.records.store import DAY
 
 OPEN = "open"
 _b = batches.c
 has_jobs = sa.exists().where(jobs.c.batch_id == _b.id)
+# A failed job can be replayed for 30 days, and then corrects its batch's counts.
+LONG_OVER = _b.state.in_((DONE, CANCELLED)) & (_b.ended_at < now() - 31 * DAY) & ~has_jobs
 
 
 class Then(NamedTuple):

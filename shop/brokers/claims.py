@@ -6,6 +6,8 @@ from collections.abc import Sequence
 from dataclasses import dataclass, field
 from typing import NamedTuple, Protocol
 
+from shop.brokers.codec import job_id_in
+
 # A job that was held in this many crashes is next tried alone. Only a crash there fails it.
 SUSPECT_CRASHES = 2
 MAX_CRASHES = 3
@@ -73,6 +75,13 @@ class Claim:
     is_probe: bool = False
     # What the broker needs for the acknowledgement.
     receipt: object = None
+    # Its id, if that is known already. A cancel does not fetch the body.
+    known_id: str = ""
+
+    @property
+    def job_id(self) -> str:
+        self.known_id = self.known_id or job_id_in(self.body)
+        return self.known_id
 
     @property
     def is_replay(self) -> bool:

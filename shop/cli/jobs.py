@@ -12,13 +12,13 @@ from shop.cli import options, output
 from shop.cli.root import cli, the_shop
 from shop.errors import Unavailable
 from shop.failed.listing import Selection, list_failed, numbers_of
+from shop.jobs.outcomes import DELAYED, FAILED, STATES, Attempt
 from shop.jobs.values import as_json
 from shop.limits.waits import waits_for
 from shop.records import finding
-from shop.records.commands import cancel_by_ids, make_due
+from shop.records.cancelling import cancel_by_ids, make_due
 from shop.records.finding import JobRecord, find_job, plain_id
 from shop.records.listing import JobFilter, count_in_brokers, list_jobs, matching_rows
-from shop.records.store import DELAYED, FAILED, STATES, Attempt
 
 _NOT_FOUND = (
     "It has ended and was not kept, or it is in Redis or RabbitMQ. "

@@ -20,8 +20,8 @@ from shop.cli.options import EXISTING_FILE, column_pairs, format_option
 from shop.cli.output import print_json, print_list, print_table, say
 from shop.cli.root import cli, the_shop
 from shop.errors import ShopError, summary_of
+from shop.host.scope import in_job_context
 from shop.jobs.reasons import shown_reason
-from shop.jobs.runner import in_job_context
 
 _MARKS = {".": ".", "point": ".", "dot": ".", ",": ",", "comma": ","}
 _background = click.option("--background", is_flag=True, help="Queue it for a worker.")

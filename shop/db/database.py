@@ -29,6 +29,8 @@ T = TypeVar("T")
 
 # How long a writer waits for SQLite's lock. It outlasts the apply step of the largest import.
 LOCK_WAIT = 120.0
+# For a worker's own steps, which it takes again at its next turn.
+SHORT_LOCK_WAIT = 1.0
 
 
 class Database:

@@ -11,11 +11,10 @@ import sqlalchemy as sa
 from shop.db.dialects import as_bytes, distinct_values, storable
 from shop.db.tables import failed_jobs
 from shop.errors import Unreadable
-from shop.failed.store import UNREADABLE_PREFIX
 from shop.host import registry
 from shop.host.runtime import Runtime
-from shop.jobs.reading import AllowedJob, read_job
-from shop.jobs.runner import check_arguments
+from shop.jobs.reading import read_again
+from shop.jobs.reasons import UNREADABLE_PREFIX
 from shop.records.searching import matching
 
 # Pages count this far, and say "more than" beyond it.
@@ -67,13 +66,6 @@ class FailedRow:
     job_id: str
     # Its `on_failure` job was sent.
     handled: bool
-
-
-def read_again(runtime: Runtime, queue: str, body: bytes) -> AllowedJob:
-    runtime.modules.load()
-    job = read_job(runtime, runtime.queues.named(queue), body)
-    check_arguments(runtime, job)
-    return job
 
 
 def list_failed(runtime: Runtime, selection: Selection, most: int) -> list[FailedRow]:

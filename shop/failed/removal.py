@@ -1,15 +1,18 @@
 """Deleting failed jobs for good. One that is being replayed is left alone."""
 
+from functools import partial
+
 import sqlalchemy as sa
 
+from shop.brokers.claims import Claim
 from shop.db.database import Database
 from shop.db.dialects import delete_by_id, read_clock
-from shop.db.tables import failed_jobs, job_records, jobs, key_holders
+from shop.db.tables import failed_jobs, jobs, key_holders
 from shop.failed.listing import CHUNK, Selection, chunks_of
 from shop.failed.replay import not_running
 from shop.host.runtime import Runtime
-from shop.limits import blocking
-from shop.records.cancelling import give_up_batches_of
+from shop.jobs.ending import Ending, end_jobs
+from shop.jobs.outcomes import CANCELLED, Entry, Outcome
 
 KEPT_DAYS = 30
 
@@ -30,16 +33,8 @@ def delete_failed(runtime: Runtime, ids: list[int], database: Database | None = 
         return job_ids
 
     job_ids = (database or runtime.failure_database).atomically(delete)
-    # Their records hold exceptions too. If this is cut, the purge and the sweep finish it.
-    not_queued = ~sa.exists().where(jobs.c.job_id == job_records.c.job_id)
-    records = sa.delete(job_records).where(job_records.c.job_id.in_(job_ids), not_queued)
-
-    def forget(connection: sa.Connection) -> None:
-        connection.execute(records)
-        blocking.wake_next_in_order(connection, blocking.let_go_of_keys(connection, job_ids))
-        give_up_batches_of(runtime, connection, job_ids)
-
-    runtime.database.atomically(forget)
+    # If this is cut, the purge of records and the sweeps finish it.
+    runtime.database.atomically(partial(_end, runtime, job_ids))
     return len(job_ids)
 
 
@@ -57,3 +52,14 @@ def purge(runtime: Runtime, days: float = KEPT_DAYS, dry_run: bool = False) -> i
     return sum(
         delete_failed(runtime, ids[start : start + CHUNK]) for start in range(0, len(ids), CHUNK)
     )
+
+
+def _end(runtime: Runtime, job_ids: list[str], connection: sa.Connection) -> None:
+    # A broker may have delivered a job twice, and the copy is still to run.
+    queued = set(connection.scalars(sa.select(jobs.c.job_id).where(jobs.c.job_id.in_(job_ids))))
+    endings = [
+        Ending(Claim(b"", 0, known_id=id), Outcome(CANCELLED, Entry(id, "", "", {}, CANCELLED)))
+        for id in job_ids
+        if id not in queued
+    ]
+    end_jobs(runtime, endings, connection)

@@ -17,20 +17,17 @@ from shop.db.dialects import as_bytes, delete_by_id, now
 from shop.db.leases import heartbeat, new_token
 from shop.db.tables import failed_jobs
 from shop.errors import Unreadable, summary_of
-from shop.failed.failures import failure_of
-from shop.failed.listing import Selection, chunks_of, read_again, was_handled
-from shop.failed.store import Failure, lease_on
+from shop.failed.listing import Selection, chunks_of, was_handled
+from shop.failed.store import lease_on, row_of
 from shop.host.runtime import Runtime
-from shop.jobs.job import Run
-from shop.jobs.reading import AllowedJob
-from shop.jobs.runner import run_job
+from shop.jobs.outcomes import FAILED, WAITING, Failure
+from shop.jobs.reading import AllowedJob, read_again
 from shop.jobs.subjects import mark_subject
-from shop.limits import blocking
 from shop.limits.keys import lane_columns
+from shop.middleware.dead_letters import failure_of
 from shop.records import checkpoints
-from shop.records.store import DONE, FAILED, WAITING, write_entries
-from shop.records.tracking import Conditions, StoredTracker
-from shop.sending.at_once import run_failure_handler
+from shop.records.tracking import StoredTracker, WorkerState
+from shop.sending.at_once import run_and_end
 
 log = logging.getLogger("shop.failed")
 
@@ -147,7 +144,7 @@ def _run_again(runtime: Runtime, number: int, mark: str) -> Replay:
         job = read_again(runtime, queue, body)
         with heartbeat(lease.renew, terms.renew_every):
             if failure := _run_from_its_cursor(runtime, job, body, mark):
-                changes = {**failure.as_row(), "attempts": _c.attempts + 1}
+                changes = {**row_of(failure), "attempts": _c.attempts + 1}
                 if job.declared.on_failure:
                     changes["handled"] = 1
         has_succeeded = failure is None
@@ -164,21 +161,11 @@ def _run_from_its_cursor(
     claim = Claim(
         body, new_token(), origin=REPLAY_PREFIX + mark, queued_at=runtime.database.clock()
     )
-    tracker = StoredTracker(runtime, job, claim, Conditions(runtime.switch_cache))
+    tracker = StoredTracker(runtime, job, claim, WorkerState(runtime.switch_cache))
     tracker.resume()
-    failure = None
     try:
-        result = run_job(runtime, job, Run(job, replayed=True, queued_at=claim.queued_at))
-        entry = tracker.last_entry(job, DONE, result)
+        run_and_end(runtime, job, claim, tracker)
     except Exception as error:
         log.warning("Job %s failed again: %s", job, summary_of(error))
-        failure = failure_of(job, error)
-        entry = tracker.entry_of_failure("failed", failure.reason, failure.exception)
-        run_failure_handler(runtime, job, body)
-    with runtime.database.write() as connection:
-        write_entries(connection, [entry] if entry else [])
-        if failure is None:
-            blocking.wake_next_in_order(connection, blocking.let_go_of_keys(connection, [job.id]))
-            for batch_id in rows.left_open_by(connection, [job.id]):
-                rows.seal(connection, batch_id)
-    return failure
+        return failure_of(job, error)
+    return None

@@ -14,8 +14,8 @@ from shop.db.dialects import read_clock
 from shop.db.tables import failed_jobs
 from shop.failed.listing import Selection
 from shop.failed.replay import Replay, replay_jobs
-from shop.failed.store import UNREADABLE_PREFIX
 from shop.host.runtime import Runtime
+from shop.jobs.reasons import UNREADABLE_PREFIX
 
 log = logging.getLogger("shop.failed")
 

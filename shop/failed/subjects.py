@@ -10,9 +10,9 @@ from shop.brokers.codec import decode
 from shop.brokers.sql.counting import stored_bodies
 from shop.db.tables import failed_jobs, jobs
 from shop.errors import Unreadable
-from shop.failed.failures import subject_of
-from shop.failed.listing import read_again
 from shop.host.runtime import Runtime
+from shop.jobs.reading import read_again
+from shop.middleware.dead_letters import subject_of
 
 _c = failed_jobs.c
 

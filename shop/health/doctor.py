@@ -34,8 +34,7 @@ from shop.health.stats import Stats, gather_stats
 from shop.host import registry, switches
 from shop.host.presence import was_served
 from shop.host.runtime import Runtime
-from shop.jobs.reading import read_job
-from shop.jobs.runner import check_arguments
+from shop.jobs.reading import check_arguments, read_job
 from shop.limits.waits import blockages
 from shop.schedule.status import note_tasks
 from shop.schedule.tasks import tasks_of

@@ -12,7 +12,7 @@ from shop.db.tables import BUCKETS, actor_minutes
 
 _c = actor_minutes.c
 _TOTALS = 0
-_KEPT_MINUTES = 7 * 24 * 60
+OLD_MINUTES = (_c.minute > _TOTALS) & (_c.minute < now() / 60 - 7 * 24 * 60)
 OUTCOMES = ("done", "retried", "failed")
 
 
@@ -105,8 +105,3 @@ def recent_activity(connection: sa.Connection, hours: int) -> list[tuple[int, in
     rows = connection.execute(query.where(_c.minute >= first * 60).group_by(hour))
     counts = {int(hour): (int(done), int(failed)) for hour, done, failed in rows}
     return [(hour * 3600, *counts.get(hour, (0, 0))) for hour in range(first, first + hours)]
-
-
-def purge_minutes(connection: sa.Connection) -> None:
-    old = (_c.minute > _TOTALS) & (_c.minute < now() / 60 - _KEPT_MINUTES)
-    connection.execute(sa.delete(actor_minutes).where(old))

@@ -4,8 +4,8 @@ from collections.abc import Callable
 from typing import Any, NamedTuple, TypeVar
 
 from shop.errors import ConfigurationError
+from shop.host.functions import refuse_unless_it_ran, require_plain_function
 from shop.host.runtime import current_runtime
-from shop.jobs.declaration import refuse_unless_it_ran, require_plain_function
 
 E = TypeVar("E")
 F = TypeVar("F", bound=Callable[[Any], object])

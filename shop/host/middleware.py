@@ -9,13 +9,13 @@ import atexit
 import logging
 import os
 import threading
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from typing import Any
 
 import dramatiq
 from dramatiq import middleware as stock
 
-from shop.errors import ConfigurationError, Refused, summary_of
+from shop.errors import ConfigurationError, summary_of
 from shop.host import registry
 
 log = logging.getLogger("shop.middleware")
@@ -94,24 +94,6 @@ class HostMiddleware(ShopBroker):
         for each in self.middleware:
             each.before_enqueue(self, message, delay)  # type: ignore[arg-type]
 
-    def process(self, message: dramatiq.Message[Any], call: Callable[..., object]) -> object:
-        """Call the actor between the process hooks. Raises whatever fails the attempt."""
-        proxy = dramatiq.MessageProxy(message)
-        try:
-            for each in self.middleware:
-                each.before_process_message(self, proxy)
-                _refuse_if_failed(proxy)
-            result = call(message.args, message.kwargs)
-        except BaseException as error:
-            proxy.stuff_exception(error)
-            self.notify("after_process_message", proxy, exception=error)
-            if isinstance(error, stock.SkipMessage):
-                _refuse_if_failed(proxy)
-            raise
-        self.notify("after_process_message", proxy, result=result)
-        _refuse_if_failed(proxy)
-        return result
-
     def notify(self, hook: str, *args: Any, **kwargs: Any) -> None:
         """For the hooks that can refuse nothing. As in Dramatiq, `after` ones go last to first."""
         for each in self.middleware[:: -1 if hook.startswith("after") else 1]:
@@ -144,8 +126,3 @@ class HostMiddleware(ShopBroker):
             atexit.unregister(self.shut_down)
             self.notify("before_worker_shutdown", None)
             self.notify("after_worker_shutdown", None)
-
-
-def _refuse_if_failed(proxy: dramatiq.MessageProxy) -> None:
-    if proxy.failed:
-        raise Refused("A middleware marked the job as failed.")

@@ -19,7 +19,6 @@ from shop.host.module_files import declaring_files
 from shop.host.registry import Declared
 from shop.host.switch_cache import SwitchCache
 from shop.host.switches import Switches
-from shop.jobs.declaration import DeclaredActor
 
 T = TypeVar("T")
 log = logging.getLogger("shop.modules")
@@ -158,6 +157,6 @@ def _warn_of_plain_actors(module: ModuleType) -> None:
     for name, value in list(getattr(module, "__dict__", {}).items()):
         # `type`, since `isinstance` would wake lazy proxies such as `flask.request`.
         kind = type(value)
-        is_plain = issubclass(kind, dramatiq.Actor) and not issubclass(kind, DeclaredActor)
+        is_plain = issubclass(kind, dramatiq.Actor) and not kind.__module__.startswith("shop.")
         if is_plain and value.fn.__module__ == module.__name__:
             log.warning("%s.%s %s", module.__name__, name, _PLAIN_ACTOR)

@@ -14,6 +14,8 @@ import sqlalchemy as sa
 from shop.db.dialects import now, upsert
 from shop.db.tables import workers
 
+LONG_GONE_WORKERS = workers.c.alive_until < now() - 7 * 86400
+
 
 class RunningJob(NamedTuple):
     id: str
@@ -74,7 +76,3 @@ def _worker_of(row: sa.RowMapping) -> WorkerInfo:
 def was_served(connection: sa.Connection, queue: str, within: float) -> bool:
     recent = sa.select(workers.c.queues).where(workers.c.alive_until > now() - within).distinct()
     return any(queue in queues.split(",") for queues in connection.scalars(recent))
-
-
-def purge_presence(connection: sa.Connection) -> None:
-    connection.execute(sa.delete(workers).where(workers.c.alive_until < now() - 7 * 86400))

@@ -1,14 +1,17 @@
 """What the decorators have recorded in this process, for whichever shop uses it."""
 
 from collections.abc import Callable
-from typing import TYPE_CHECKING, Any, Generic, NamedTuple, TypeVar
+from typing import TYPE_CHECKING, Any, Generic, NamedTuple, TypeAlias, TypeVar
 
 from shop.errors import ConfigurationError
-from shop.jobs.declaration import DeclaredActor, dotted_path
+from shop.host.functions import dotted_path
 
 if TYPE_CHECKING:
     import click
 
+    from shop.jobs.declaration import DeclaredActor
+
+AnyActor: TypeAlias = "DeclaredActor[Any, Any]"
 T = TypeVar("T")
 F = TypeVar("F", bound=Callable[[], object])
 
@@ -37,8 +40,8 @@ class Register(dict[str, Declared[T]]):
         self[name] = entry
 
 
-class Actors(Register[DeclaredActor[Any, Any]]):
-    def add(self, name: str, value: DeclaredActor[Any, Any], function: Callable[..., Any]) -> None:
+class Actors(Register[AnyActor]):
+    def add(self, name: str, value: AnyActor, function: Callable[..., Any]) -> None:
         for each in (name, *value.aliases):
             if (other := self.named(each)) and other.value.actor_name != name:
                 raise ConfigurationError(
@@ -47,7 +50,7 @@ class Actors(Register[DeclaredActor[Any, Any]]):
                 )
         super().add(name, value, function)
 
-    def named(self, name: str) -> Declared[DeclaredActor[Any, Any]] | None:
+    def named(self, name: str) -> Declared[AnyActor] | None:
         """By the name that a stored job carries, which may be a former one."""
         return self.get(name) or next(
             (each for each in list(self.values()) if name in each.value.aliases), None

@@ -4,9 +4,10 @@ import secrets
 import sys
 from contextlib import suppress
 from functools import cache
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
-from shop.jobs.job import Job
+if TYPE_CHECKING:
+    from shop.jobs.job import Job
 
 # The `extra` of a log line whose failure has its event already. SDK 2 would make a second.
 REPORTED = {"shop_is_reported": True}
@@ -17,7 +18,7 @@ def _sdk() -> Any:
     return sdk if sdk and hasattr(sdk, "new_scope") and sdk.is_initialized() else None
 
 
-def report(job: Job | None, failure: BaseException | str) -> None:
+def report(job: "Job | None", failure: BaseException | str) -> None:
     """A text stands for a failure that had no exception, such as a crash."""
     if (sdk := _sdk()) is None:
         return

@@ -13,7 +13,7 @@ from typing import Any
 from sqlalchemy import Pool, event
 from sqlalchemy.orm import Session, scoped_session
 
-from shop.jobs.job import Run, running
+from shop.host.run import Run, running
 
 TakenSessions = list[tuple[scoped_session[Any], Session]]
 

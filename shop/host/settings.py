@@ -9,9 +9,9 @@ from flask import has_request_context, request
 from shop.db.dialects import upsert
 from shop.db.tables import NAME_LENGTH, settings
 from shop.errors import ConfigurationError, SchemaError
+from shop.host.run import running
 from shop.host.runtime import Runtime, current_runtime
 from shop.host.transactions import transaction
-from shop.jobs.job import running
 
 T = TypeVar("T")
 

@@ -9,7 +9,7 @@ import dramatiq
 
 from shop.config import VERSION
 from shop.errors import Interrupted, RetryLater, Snooze, missing_extra
-from shop.jobs.job import current_run
+from shop.host.run import current_run
 
 _OPTION = "trace_context"
 

@@ -1,45 +1,21 @@
-"""A claimed job on its way through a worker, and the outcomes that it can leave with."""
+"""A claimed job on its way through a worker. It is the message that our middleware get."""
 
-from collections.abc import Callable, Mapping
+import time
+from collections.abc import Callable
 from dataclasses import dataclass
-from types import MappingProxyType
-from typing import Any, NamedTuple
+from typing import TYPE_CHECKING
 
-from shop.brokers.claims import Claim, Outgoing
-from shop.brokers.codec import job_id_in
+from dramatiq import MessageProxy
+
+from shop.brokers.claims import Claim
 from shop.brokers.dsn import Queue
-from shop.failed.store import Failure
+from shop.host.scope import Scope
+from shop.jobs.ending import Ending
+from shop.jobs.outcomes import RELEASED, Outcome
 from shop.jobs.reading import AllowedJob
-from shop.records.store import Entry
-from shop.records.tracking import StoredTracker
 
-
-class Done:
-    pass
-
-
-class Dropped:
-    """It was cancelled."""
-
-
-class Released:
-    """It was not started, and keeps its place in the queue."""
-
-
-class Retry(NamedTuple):
-    """It waits in the table, for `delay` seconds or in its present place.
-
-    `changes` are for its row, such as the count of attempts.
-    """
-
-    delay: float | None
-    changes: Mapping[str, Any] = MappingProxyType({})
-
-
-Outcome = Done | Dropped | Released | Retry | Failure
-DONE = Done()
-CANCELLED = Dropped()
-RELEASED = Released()
+if TYPE_CHECKING:
+    from shop.records.tracking import StoredTracker
 
 
 @dataclass(slots=True, eq=False, repr=False)
@@ -55,45 +31,28 @@ class Delivery:
     # Zero if its actor was not reached. Taking its record over comes before, and may be slow.
     called_at: float = 0
     ended_at: float = 0
-    # Once it has passed the allow-list.
-    job: AllowedJob | None = None
-    tracker: StoredTracker | None = None
-    error: BaseException | None = None
-    outcome: Outcome | None = None
-    # What else its settling writes: its record, a hold on its actor for that many seconds, and
-    # its `on_failure` job with that job's queue.
-    entry: Entry | None = None
-    hold_for: float | None = None
-    follow_up: tuple[Queue, Outgoing] | None = None
+    outcome: Outcome = RELEASED
     # A child process has had it, and has usually settled it.
     is_tried_apart: bool = False
 
-    @property
-    def needs_only_removal(self) -> bool:
-        """Nothing follows from its end, so it need only be deleted or acknowledged."""
-        return self.entry is None and self.is_done_with_no_dependants
-
-    @property
-    def is_done_with_no_dependants(self) -> bool:
-        """No other job waits for its end."""
-        claim = self.claim
-        return self.outcome is DONE and not (
-            self.may_leave_a_batch
-            or claim.is_probe
-            or claim.order_key
-            or claim.limit_key
-            or claim.batch_id
-        )
-
-    @property
-    def may_leave_a_batch(self) -> bool:
-        """It has ended for good, and has made a checkpoint, perhaps inside a batch."""
-        return bool(self.tracker and self.tracker.has_record and self.outcome in (DONE, CANCELLED))
+    # The middleware fill in the rest. With no `job`, the allow-list has not passed it.
+    job: AllowedJob | None = None
+    tracker: "StoredTracker | None" = None
+    scope: Scope | None = None
+    message: MessageProxy | None = None
+    error: BaseException | None = None
+    # As in Dramatiq: no retry is left.
+    failed: bool = False
+    # It becomes the outcome, unless the worker has given the job up meanwhile.
+    decision: Outcome | None = None
 
     def end(self, outcome: Outcome) -> None:
-        self.outcome = outcome
+        self.outcome, self.ended_at = outcome, time.monotonic()
         self.report(self)
+
+    def ending(self) -> Ending:
+        return Ending(self.claim, self.outcome, bool(self.called_at))
 
     def __str__(self) -> str:
         """All that a log may say of it."""
-        return str(self.job or f"{job_id_in(self.claim.body)} on {self.queue.name}")
+        return str(self.job or f"{self.claim.job_id} on {self.queue.name}")

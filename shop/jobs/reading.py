@@ -9,6 +9,7 @@ from shop.db.dialects import storable
 from shop.errors import Unreadable
 from shop.host import registry
 from shop.host.runtime import Runtime
+from shop.host.scope import in_job_context
 from shop.jobs.declaration import DeclaredActor
 from shop.jobs.job import Job, Tracking
 from shop.jobs.signatures import Call
@@ -69,3 +70,23 @@ def read_job(runtime: Runtime, queue: Queue, body: bytes, attempt: int = 1) -> A
         raise Unreadable(refusal)
     envelope = entry.value.arguments.as_declared_now(envelope)
     return AllowedJob(codec.job_id_in(body), name, queue.name, attempt, entry.value, envelope)
+
+
+def check_arguments(runtime: Runtime, job: AllowedJob) -> None:
+    """Raises `Unreadable` if they do not fit. An error that may pass is left to the job's run."""
+    try:
+        if job.declared.arguments.are_plain(job.envelope.args, job.envelope.kwargs):
+            job.load_arguments()
+        else:
+            in_job_context(runtime, job.load_arguments)
+    except Unreadable:
+        raise
+    except Exception:
+        return
+
+
+def read_again(runtime: Runtime, queue: str, body: bytes) -> AllowedJob:
+    runtime.modules.load()
+    job = read_job(runtime, runtime.queues.named(queue), body)
+    check_arguments(runtime, job)
+    return job

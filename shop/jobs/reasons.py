@@ -1,12 +1,22 @@
-"""What is kept of an exception, and the part of it that an administrator may see."""
+"""Why a job has failed: what is kept of an exception, and what an administrator may see."""
 
 import traceback
 from collections.abc import Callable
 
+from shop.brokers.claims import MAX_CRASHES, MAX_CUTS
 from shop.db.dialects import storable
 from shop.errors import UserFacingError, chain_of, summary_of
 
 GENERIC_REASON = "The job failed unexpectedly. The details are on the server."
+KILLED_REASON = (
+    f"The job killed its worker: a worker died {MAX_CRASHES} times while holding it, the last "
+    "time with nothing else running. It may need too much memory, or crash the process."
+)
+CUT_REASON = (
+    f"The job was cut short {MAX_CUTS} times, as its worker had to stop within --stop-timeout. "
+    "Raise that timeout, or split the job."
+)
+UNREADABLE_PREFIX = "Unreadable job: "
 REASON_LENGTH = 2000
 EXCEPTION_BYTES = 64_000
 

@@ -15,9 +15,9 @@ from sqlalchemy import Connection
 from shop.errors import InvalidJob
 from shop.host import switches
 from shop.host.runtime import Runtime
+from shop.host.scope import in_job_context
 from shop.jobs.declaration import DeclaredActor
 from shop.jobs.reading import AllowedJob
-from shop.jobs.runner import in_job_context
 from shop.jobs.signatures import Call
 from shop.limits import blocking
 from shop.limits.spelling import spelling_of

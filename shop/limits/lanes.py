@@ -10,6 +10,7 @@ from sqlalchemy import Connection
 from shop.brokers.claims import Claim
 from shop.brokers.dsn import Queue
 from shop.brokers.sql.polling import first_due
+from shop.db.database import SHORT_LOCK_WAIT
 from shop.db.tables import jobs
 from shop.host import registry
 from shop.host.runtime import Runtime
@@ -20,7 +21,6 @@ from shop.limits.admission import AGAIN_SOON, Admission, claim_lane, lock, repor
 from shop.limits.keys import Actor
 from shop.limits.merging import without_equals
 from shop.limits.rekeying import Rekeying, rekey_some
-from shop.worker.source import SHORT_LOCK_WAIT
 
 # A job is under way this long after its run began, unless it has ended sooner.
 _UNDER_WAY = 0.04

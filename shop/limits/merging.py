@@ -1,4 +1,4 @@
-"""Letting a `unique` job that was claimed stand for its equals.
+"""Equal jobs: one that is claimed stands for the others, and a sender can cancel them all.
 
 Only committed rows are seen, and they go before the run begins. So the run follows the
 commit of every job that it stands for.
@@ -17,12 +17,14 @@ from shop.db.dialects import on_index, update_by_id
 from shop.db.tables import job_records, jobs
 from shop.errors import Unreadable
 from shop.host.runtime import Runtime
-from shop.jobs.reading import read_job
-from shop.jobs.runner import check_arguments
+from shop.jobs.reading import check_arguments, read_job
 from shop.limits.admission import AGAIN_SOON, Admission, forget_starts
+from shop.limits.keys import UniqueKey
 from shop.records import checkpoints
-from shop.records.cancelling import ABSORBED_REASON, cancel_locked, is_asked_to_stop
+from shop.records.cancelling import cancel_locked, cancel_waiting, is_asked_to_stop
 
+REPLACED_REASON = "A later job has replaced it."
+ABSORBED_REASON = "An equal job ran in its place."
 MOST_MERGED = 500
 _c, _r = jobs.c, job_records.c
 _its_record = sa.exists().where(_r.job_id == _c.job_id)
@@ -125,3 +127,10 @@ def _inherit(connection: sa.Connection, queue: Queue, claim: Claim, rows: list[A
             worst["cuts"],
         )
         connection.execute(update_by_id(jobs).where(_c.id == claim.row_id).values(worst))
+
+
+def cancel_equals(runtime: Runtime, connection: sa.Connection, key: UniqueKey, reason: str) -> int:
+    digests = key.among_queued_jobs(runtime, connection)
+    # Read first and locked by id: on MySQL, a lock through this index would stop other senders.
+    equals = sa.select(_c.id).where(_c.unique_key.in_(digests), _c.state <= table.WAITING)
+    return len(cancel_waiting(runtime, connection, list(connection.scalars(equals)), reason))

@@ -20,9 +20,9 @@ from shop.db.bulk import update_rows_on
 from shop.db.dialects import as_bytes, now, on_index, update_by_id
 from shop.db.tables import failed_jobs, jobs, key_holders, starts
 from shop.errors import Unavailable
-from shop.failed.listing import read_again
-from shop.failed.store import KILLED_REASON
 from shop.host.runtime import Runtime
+from shop.jobs.reading import read_again
+from shop.jobs.reasons import KILLED_REASON
 from shop.limits import blocking
 from shop.limits.keys import NO_KEYS, Actor, lane_columns
 from shop.records.finding import body_of

@@ -1,52 +1,135 @@
-"""Whether a job that has failed gets another attempt, and when."""
+"""A job that has raised, snoozed or been cut short goes back to the queue, while it may."""
 
-import random
-from dataclasses import dataclass
+import logging
+from typing import Any
 
-from shop.db.outages import is_an_outage
-from shop.errors import Hold, RetryLater, Snooze, UnrecoverableError
+from dramatiq import Middleware
 
-JITTER = 0.1
-# A `Retry-After` from somebody else's server cannot hide a job for longer.
-_LONGEST_WAIT = 7 * 86400
-# For a wait that no count of attempts bounds.
-_SHORTEST_REPEAT = 0.05
-_SNOOZE_FOR = 86400
-_LONGEST_AFTER_AN_OUTAGE = 300
+from shop.brokers.claims import MAX_CUTS
+from shop.brokers.sql.table import AFRESH
+from shop.errors import Hold, Snooze, Unavailable, summary_of
+from shop.host.runtime import Runtime
+from shop.jobs.delivery import Delivery
+from shop.jobs.outcomes import Outcome, retry
+from shop.jobs.reasons import CUT_REASON, GENERIC_REASON, full_exception, shown_reason
+from shop.jobs.retry_policy import RetryPolicy
+from shop.middleware.checkpoints import cancelled
+from shop.middleware.dead_letters import (
+    announce_failure,
+    failed_with_no_error,
+    is_unreadable,
+    log_details,
+)
+from shop.records.cancelling import CANCELLED_REASON
+from shop.records.tracking import StoredTracker
+
+log = logging.getLogger("shop.worker")
+
+_AFTER_AN_OUTAGE = 1.0
+# For a job that no retry policy could be asked about.
+_MOST_FALSE_STARTS = 4
+# By then the process that could not interrupt a job has ended, and the job with it.
+_UNTIL_EXIT = 3.0
 
 
-@dataclass(frozen=True)
-class RetryPolicy:
-    waits: tuple[float, ...]
-    # The last wait repeats until that long after the first attempt.
-    retry_for: float | None = None
+class Retries(Middleware):
+    def __init__(self, runtime: Runtime) -> None:
+        self._config = runtime.config
 
-    def seconds_after(
-        self, failures: int, error: BaseException, trying_for: float = 0
-    ) -> float | None:
-        """The wait before the next attempt, or None when none is left."""
-        if isinstance(error, UnrecoverableError) or not self.waits:
+    def after_process_message(
+        self,
+        broker: Any,
+        message: Any,
+        *,
+        result: Any = None,
+        exception: BaseException | None = None,
+    ) -> None:
+        if exception is not None and not message.decision:
+            message.decision = self.retry_for(message, exception)
+            message.failed = message.decision is None
+
+    def retry_for(self, delivery: Delivery, error: BaseException) -> Outcome | None:
+        """None if no attempt is left."""
+        job, tracker = delivery.job, delivery.tracker
+        if is_unreadable(delivery, error):
             return None
-        is_extra = failures > len(self.waits)
-        if is_extra and trying_for >= (self.retry_for or 0):
+        if not (job and tracker):
+            return not_attempted(delivery, error)
+        if isinstance(error, Unavailable) and not delivery.called_at:
+            return retry(_AFTER_AN_OUTAGE)
+        choices = (
+            job.declared.retry_delays,
+            delivery.queue.retry_delays,
+            self._config.retry_delays,
+        )
+        policy = RetryPolicy(next(e for e in choices if e is not None), job.declared.retry_for)
+        if isinstance(error, Snooze):
+            return _snoozed(delivery, tracker, policy, error)
+        if (wait := policy.seconds_after_an_outage(error, tracker.seconds_trying())) is not None:
+            log.warning(
+                "Job %s met an outage of the database. It goes on in %.0f s.", delivery, wait
+            )
+            entry = tracker.entry("met an outage", exception=full_exception(error))
+            return retry(wait, entry, has_record=1)
+        changes = _reset_counts_if_further(delivery)
+        count = delivery.claim.attempts + 1
+        if (wait := policy.seconds_after(count, error, tracker.seconds_trying())) is None:
             return None
-        if isinstance(error, RetryLater):
-            wait = min(error.seconds, _LONGEST_WAIT)
-        else:
-            wait = self.waits[:failures][-1] * random.uniform(1 - JITTER, 1 + JITTER)
-        return max(wait, _SHORTEST_REPEAT) if is_extra else wait
+        if tracker.is_asked_to_stop():
+            return cancelled(delivery, CANCELLED_REASON)
+        text = "Job %s failed at attempt %d: %s. Retrying in %.1f s."
+        log.warning(
+            text, delivery, count, summary_of(error), wait, **log_details(self._config, error)
+        )
+        entry = tracker.entry_of_failure("failed", shown_reason(error), full_exception(error))
+        return retry(wait, entry, **changes | {"attempts": count})
 
-    def seconds_after_an_outage(self, error: BaseException, trying_for: float) -> float | None:
-        """None if the error counts as the job's own. After a day all do: it may be the cause."""
-        if isinstance(error, UnrecoverableError) or not is_an_outage(error):
-            return None
-        if trying_for >= max(self.retry_for or 0, _SNOOZE_FOR):
-            return None
-        return min(max(1, trying_for / 10), _LONGEST_AFTER_AN_OUTAGE)
 
-    def seconds_to_snooze(self, snooze: Snooze, trying_for: float) -> float | None:
-        """None for a job that has snoozed for too long."""
-        longest = snooze.at_most if isinstance(snooze, Hold) else self.retry_for or _SNOOZE_FOR
-        if trying_for >= longest:
-            return None
-        return min(max(snooze.seconds, _SHORTEST_REPEAT), _LONGEST_WAIT)
+def _snoozed(
+    delivery: Delivery, tracker: StoredTracker, policy: RetryPolicy, snooze: Snooze
+) -> Outcome | None:
+    if (wait := policy.seconds_to_snooze(snooze, tracker.seconds_trying())) is None:
+        return None
+    if tracker.is_asked_to_stop():
+        return cancelled(delivery, CANCELLED_REASON)
+    if snooze.whole_actor:
+        log.warning(
+            "Job %s snoozes for %g s, and holds back its actor's other jobs.", delivery, wait
+        )
+    else:
+        log.info("Job %s snoozes for %g s.", delivery, wait)
+    return retry(0 if isinstance(snooze, Hold) else wait, tracker.entry("snoozed"), has_record=1)
+
+
+def _reset_counts_if_further(delivery: Delivery) -> dict[str, Any]:
+    """Gives the changes to the job's row. One whose cursor has moved starts its counts afresh."""
+    if delivery.tracker and delivery.tracker.starts_afresh:
+        delivery.tracker.count_afresh()
+        return {**AFRESH}
+    return {"has_record": 1}
+
+
+def cut_short(delivery: Delivery, is_still_running: bool) -> Outcome:
+    """For a job that its worker could wait for no longer. That is no attempt and no crash."""
+    changes = _reset_counts_if_further(delivery)
+    cuts = delivery.claim.cuts + 1
+    if cuts >= MAX_CUTS:
+        announce_failure(delivery, f"was cut short {cuts} times, and has failed")
+        return failed_with_no_error(delivery, CUT_REASON)
+    log.warning("Job %s was cut short, and will run again.", delivery)
+    changes["cuts"] = cuts
+    # A thread that still runs may have its record locked.
+    if is_still_running:
+        return retry(_UNTIL_EXIT, **changes)
+    entry = delivery.tracker.entry_of_failure("cut short", None, None) if delivery.tracker else None
+    return retry(None, entry, **changes)
+
+
+def not_attempted(delivery: Delivery, cause: BaseException | str) -> Outcome:
+    """For a job that could not even be attempted. It is neither dropped nor looped."""
+    if not isinstance(cause, str):
+        log.error("Job %s could not be handled: %s", delivery, summary_of(cause))
+    attempts = delivery.claim.attempts + 1
+    if attempts < _MOST_FALSE_STARTS:
+        return retry(30, attempts=attempts, has_record=1)
+    return failed_with_no_error(delivery, cause if isinstance(cause, str) else GENERIC_REASON)

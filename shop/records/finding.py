@@ -10,16 +10,18 @@ from uuid import UUID
 
 import sqlalchemy as sa
 
+from shop.brokers.codec import SMALL_BYTES
 from shop.brokers.sql import table
 from shop.db.dialects import as_bytes, now
 from shop.db.tables import failed_jobs, job_records, jobs
-from shop.errors import SchemaError
+from shop.errors import SchemaError, Unreadable
 from shop.host.runtime import Runtime, current_runtime
 from shop.host.transactions import reading
+from shop.jobs import outcomes
+from shop.jobs.outcomes import Attempt
+from shop.jobs.reading import check_arguments, read_job
 from shop.jobs.values import load_value
-from shop.records import store
-from shop.records.cancelling import describe_row
-from shop.records.store import Attempt, history_from
+from shop.records.store import history_from
 
 _c, _f, _r = jobs.c, failed_jobs.c, job_records.c
 
@@ -27,11 +29,13 @@ _c, _f, _r = jobs.c, failed_jobs.c, job_records.c
 _is_running = _c.state.in_(table.RUNNING) & (_c.lease_until > now())
 _is_delayed = (_c.state <= table.WAITING) & (_c.available_at > now())
 IN_STATE = {
-    store.RUNNING: _is_running,
-    store.DELAYED: _is_delayed,
-    store.WAITING: (_c.available_at <= now()) & ~_is_running,
+    outcomes.RUNNING: _is_running,
+    outcomes.DELAYED: _is_delayed,
+    outcomes.WAITING: (_c.available_at <= now()) & ~_is_running,
 }
-_state = sa.case((_is_running, store.RUNNING), (_is_delayed, store.DELAYED), else_=store.WAITING)
+_state = sa.case(
+    (_is_running, outcomes.RUNNING), (_is_delayed, outcomes.DELAYED), else_=outcomes.WAITING
+)
 QUEUED = sa.select(
     *(_c.id, _c.job_id, _c.actor, _c.queue, _c.attempts, _c.available_at, _c.progress, _c.batch_id),
     _state.label("shown_state"),
@@ -121,7 +125,7 @@ def _look_for(runtime: Runtime, job_id: str) -> JobRecord | None:
 def queued_job(runtime: Runtime, connection: sa.Connection, row: Any) -> JobRecord:
     queue, description = describe_row(runtime, connection, row)
     reason, progress, batch_id = _last_known(connection, row.job_id)
-    is_running = row.shown_state == store.RUNNING
+    is_running = row.shown_state == outcomes.RUNNING
     return JobRecord(
         *(row.job_id, row.actor, queue, description, row.shown_state),
         attempts=row.attempts + is_running,
@@ -139,7 +143,9 @@ def failed_job(connection: sa.Connection, row: Any) -> JobRecord:
     _, text, batch_id = _last_known(connection, row.job_id)
     progress, batch_id = _progress_from(text), row.batch_id or batch_id
     names = (row.job_id, row.actor, row.queue, row.description)
-    return JobRecord(*names, store.FAILED, row.attempts, None, progress, None, row.reason, batch_id)
+    return JobRecord(
+        *names, outcomes.FAILED, row.attempts, None, progress, None, row.reason, batch_id
+    )
 
 
 def ended_job(row: Any, result: Any = None) -> JobRecord:
@@ -187,3 +193,17 @@ def body_of(runtime: Runtime, job_id: str) -> bytes | None:
             if (body := connection.scalar(query)) is not None:
                 return body
     return None
+
+
+def describe_row(runtime: Runtime, connection: sa.Connection, row: Any) -> tuple[str, str]:
+    """Its queue's name and its description, as far as its body can be read."""
+    small = (_c.id == row.id) & (sa.func.length(_c.body) <= SMALL_BYTES)
+    body = connection.scalar(sa.select(as_bytes(_c.body)).where(small))
+    queues = {each.row_name: each for each in runtime.checked_queues.values()}
+    if (queue := queues.get(row.queue)) is None:
+        return row.queue, row.actor
+    with suppress(Unreadable):
+        job = read_job(runtime, queue, body or b"")
+        check_arguments(runtime, job)
+        return queue.name, job.description
+    return queue.name, row.actor

@@ -14,16 +14,17 @@ from shop.db.dialects import count_some, distinct_values, now, on_index, storabl
 from shop.db.tables import failed_jobs, job_records, jobs
 from shop.host import registry
 from shop.host.runtime import Runtime
-from shop.records import finding, store
+from shop.jobs import outcomes
+from shop.records import finding
 from shop.records.finding import JobRecord
 
 _CHUNK = 500
 _c, _f, _r = jobs.c, failed_jobs.c, job_records.c
 _ROW_STATES = {
     None: (*table.UNSTARTED, *table.RUNNING),
-    store.WAITING: (*table.UNSTARTED, *table.RUNNING),
-    store.DELAYED: table.UNSTARTED,
-    store.RUNNING: table.RUNNING,
+    outcomes.WAITING: (*table.UNSTARTED, *table.RUNNING),
+    outcomes.DELAYED: table.UNSTARTED,
+    outcomes.RUNNING: table.RUNNING,
 }
 
 
@@ -64,11 +65,11 @@ def list_jobs(runtime: Runtime, wanted: JobFilter, most: int, skip: int = 0) -> 
     with finding.reading_jobs(runtime) as connection:
         if wanted.state in _ROW_STATES:
             found += _queued(runtime, connection, wanted, most)
-        if wanted.state in (store.WAITING, store.DELAYED):
+        if wanted.state in (outcomes.WAITING, outcomes.DELAYED):
             return [job() for _, job in found[skip:]]
         found += _ended(connection, wanted, most)
         for database in (
-            runtime.failed_job_databases if wanted.state in (None, store.FAILED) else ()
+            runtime.failed_job_databases if wanted.state in (None, outcomes.FAILED) else ()
         ):
             query = finding.FAILED.where(*wanted.on_ended(_f)).order_by(_f.id.desc()).limit(most)
             with database.read() as other:
@@ -89,7 +90,7 @@ def _queued(
         rows = list(connection.execute(on_index(query, jobs, index)))
     else:
         rows = list(_heads_of_lanes(runtime, connection, wanted, most))
-    if wanted.state in (store.WAITING, store.DELAYED):
+    if wanted.state in (outcomes.WAITING, outcomes.DELAYED):
         rows.sort(key=lambda row: (row.available_at, row.id))
     else:
         rows.sort(key=lambda row: -row.id)
@@ -145,7 +146,7 @@ def _ended(
     connection: sa.Connection, wanted: JobFilter, most: int
 ) -> Iterator[tuple[float, Callable[[], JobRecord]]]:
     query = finding.ENDED.where(*wanted.on_ended(_r)).order_by(_r.ended_at.desc()).limit(most)
-    for state in (store.DONE, store.CANCELLED, store.FAILED):
+    for state in (outcomes.DONE, outcomes.CANCELLED, outcomes.FAILED):
         if wanted.state not in (None, state):
             continue
         groups = [query]
@@ -159,13 +160,13 @@ def _ended(
 
 def count_kept(connection: sa.Connection, queue: str, cap: int) -> int:
     """Of the jobs that are done."""
-    done = (_r.state == store.DONE, _r.queue == queue, _r.ended_at > 0, _r.expires_at > now())
+    done = (_r.state == outcomes.DONE, _r.queue == queue, _r.ended_at > 0, _r.expires_at > now())
     return count_some(connection, sa.select(_r.state).where(*done), cap)
 
 
 def count_in_brokers(runtime: Runtime, wanted: JobFilter) -> dict[Queue, int]:
     """Jobs that the filter might match, and that can only be counted."""
-    if wanted.state not in (None, store.WAITING):
+    if wanted.state not in (None, outcomes.WAITING):
         return {}
     queues = runtime.queues_named([wanted.queue] if wanted.queue else [*runtime.all_queues()])
     if known := registry.actors.get(wanted.actor or ""):

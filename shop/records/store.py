@@ -6,33 +6,23 @@ the queue or among the failed jobs, and afterwards for as long as its actor keep
 
 import json
 from collections.abc import Sequence
-from dataclasses import dataclass
-from typing import Any, NamedTuple
+from typing import Any
 
 import sqlalchemy as sa
 
 from shop.db.bulk import insert_missing_rows
 from shop.db.dialects import read_clock, upsert
 from shop.db.tables import job_records
+from shop.host.runtime import Runtime
+from shop.jobs.ending import Ending
+from shop.jobs.outcomes import Attempt, Entry
 
-WAITING, DELAYED, RUNNING = "waiting", "delayed", "running"
-DONE, FAILED, CANCELLED = "done", "failed", "cancelled"
-STATES = (WAITING, DELAYED, RUNNING, DONE, FAILED, CANCELLED)
 # After this long the purge looks whether a record that is not kept is still needed.
 DAY = 86400
 _MOST_ATTEMPTS = 20
 _EXCEPTION_LENGTH = 8000
 
 _c = job_records.c
-
-
-class Attempt(NamedTuple):
-    # None for one whose worker crashed.
-    started_at: float | None
-    ended_at: float | None
-    outcome: str
-    reason: str | None = None
-    exception: str | None = None
 
 
 def history_from(text: str | None) -> list[Attempt]:
@@ -48,32 +38,8 @@ def history_text(history: Sequence[Attempt]) -> str:
     )
 
 
-@dataclass(slots=True)
-class Entry:
-    """What is to be written to one job's record."""
-
-    job_id: str
-    queue: str
-    actor: str
-    # By column. The others stay as they are.
-    values: dict[str, Any]
-    # DONE or CANCELLED. FAILED too with no queue, where no failed job tells of it.
-    state: str | None = None
-    # Seconds.
-    keep: float = 0
-    trying_for: float = 0
-    exists: bool = True
-    # A broker may deliver it once more, and it must then be known to have ended.
-    may_come_again: bool = False
-    # To be added to its history.
-    attempts: Sequence[Attempt] = ()
-
-    @property
-    def is_added_to(self) -> bool:
-        return bool(self.attempts and (self.state is None or self.keep))
-
-
-def write_entries(connection: sa.Connection, entries: Sequence[Entry]) -> None:
+def write_records(_runtime: Runtime, connection: sa.Connection, endings: Sequence[Ending]) -> None:
+    entries = [each.outcome.entry for each in endings if each.outcome.entry]
     if not entries:
         return
     moment = read_clock(connection)

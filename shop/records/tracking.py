@@ -7,26 +7,28 @@ import time
 from collections.abc import Callable
 from dataclasses import dataclass
 from functools import partial
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 from sqlalchemy import Connection
 
-from shop.batches import rows
-from shop.batches.open_batch import OpenBatch
 from shop.brokers.claims import REPLAY_PREFIX, WATCHED, Claim
 from shop.brokers.sql import table
 from shop.db.after_commit import after_commit
 from shop.errors import Cancelled, HandedBack, Interrupted, LostJob
 from shop.host import switches
+from shop.host.run import current_run
 from shop.host.runtime import Runtime, stand_ins
 from shop.host.switch_cache import SwitchCache
 from shop.host.transactions import Owner, change_jobs, owner_for, refuse_on_the_loop
-from shop.jobs.job import current_run
 from shop.jobs.options import is_number
+from shop.jobs.outcomes import DONE, Attempt, Entry
 from shop.jobs.reading import AllowedJob
 from shop.jobs.values import Unstorable, dump_value, load_value
 from shop.records import checkpoints
-from shop.records.store import DONE, Attempt, Entry, history_from
+from shop.records.store import history_from
+
+if TYPE_CHECKING:
+    from shop.batches.open_batch import OpenBatch
 
 log = logging.getLogger("shop.worker")
 
@@ -148,7 +150,7 @@ class Tracker:
 
 
 @dataclass(frozen=True)
-class Conditions:
+class WorkerState:
     """What a job needs to know of the worker that runs it."""
 
     switches: SwitchCache
@@ -164,11 +166,11 @@ class StoredTracker(Tracker):
     _was_asked_to_stop = False
 
     def __init__(
-        self, runtime: Runtime, job: AllowedJob, claim: Claim, conditions: Conditions
+        self, runtime: Runtime, job: AllowedJob, claim: Claim, worker: WorkerState
     ) -> None:
         super().__init__(runtime, job)
         self._claim = claim
-        self._conditions = conditions
+        self._worker = worker
         self.batch_id = claim.batch_id
         # The block of `shop.batch()` that the job is in, and those that this run has ended.
         self.open_batch: OpenBatch | None = None
@@ -187,6 +189,11 @@ class StoredTracker(Tracker):
     @property
     def _columns(self) -> dict[str, str]:
         return dict(zip(("job_id", "queue", "actor"), self._names, strict=True))
+
+    def last_entry(self, *arguments: Any, **options: Any) -> Entry | None:
+        if entry := super().last_entry(*arguments, **options):
+            entry.may_come_again = self.has_a_cursor and self._claim.origin is not None
+        return entry
 
     def resume(self) -> None:
         """Take the record over. A job that has got further since it failed counts afresh."""
@@ -235,7 +242,7 @@ class StoredTracker(Tracker):
             ):
                 self._interrupt(LostJob)
             if opened and takes_it:
-                rows.give_to(connection, opened.id, self.job_id)
+                opened.give_to(connection, self.job_id)
             if owner is None:
                 self._check_claim_and_stop(connection)
 
@@ -261,7 +268,7 @@ class StoredTracker(Tracker):
     def _note_saved(self, cursor: str) -> None:
         self._cursor, self.has_record = cursor, True
         self.stop_if_asked()
-        if self._conditions.is_stopping():
+        if self._worker.is_stopping():
             self._interrupt(HandedBack)
 
     def note_progress(self, done: float, of: float | None) -> None:
@@ -269,7 +276,7 @@ class StoredTracker(Tracker):
         self.stop_if_asked()
 
     def is_asked_to_stop(self) -> bool:
-        stops = self._conditions.switches.current().stops
+        stops = self._worker.switches.current().stops
         return self._was_asked_to_stop or bool(stops and self._stop_applies(stops.get(self.job_id)))
 
     def stop_if_asked(self) -> None:

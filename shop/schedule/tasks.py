@@ -9,9 +9,10 @@ from typing import Any, NamedTuple, TypeVar
 from shop.config import variable_part
 from shop.db.tables import NAME_LENGTH
 from shop.errors import ConfigurationError
+from shop.host.functions import dotted_path, require_plain_function
 from shop.host.registry import Register
 from shop.host.runtime import Runtime
-from shop.jobs.declaration import DeclaredActor, dotted_path, require_plain_function
+from shop.jobs.declaration import DeclaredActor
 
 F = TypeVar("F", bound=Callable[[], object])
 

@@ -10,14 +10,16 @@ import dramatiq
 from shop.brokers.dsn import MAIN_VARIABLE
 from shop.errors import ConfigurationError, InvalidJob
 from shop.host import registry
+from shop.host.functions import dotted_path, require_plain_function
 from shop.host.middleware import ShopBroker
 from shop.host.runtime import current_runtime
 from shop.host.transactions import change_jobs, owner_for
 from shop.jobs import options as checks
-from shop.jobs.declaration import DeclaredActor, dotted_path, require_plain_function
+from shop.jobs.declaration import DeclaredActor
 from shop.jobs.options import ActorOptions
 from shop.limits.keys import UniqueKey
-from shop.records.cancelling import CANCELLED_REASON, cancel_equals
+from shop.limits.merging import cancel_equals
+from shop.records.cancelling import CANCELLED_REASON
 from shop.sending.sender import Sender, has_queue
 
 P = ParamSpec("P")

@@ -1,4 +1,7 @@
-"""Running a job in the process that sent it, as there is no queue. It has one attempt."""
+"""Running a job in the process that sent or replayed it, as there is no queue.
+
+It has one attempt, and its exception is the caller's.
+"""
 
 import logging
 from collections.abc import Callable
@@ -6,15 +9,17 @@ from functools import partial
 from typing import Any
 
 from shop.brokers import codec
+from shop.brokers.claims import Claim
 from shop.errors import SchemaError, ShopError, summary_of
 from shop.host.event_loop import is_on_the_loop, off_the_loop
 from shop.host.runtime import Runtime
 from shop.jobs.declaration import DeclaredActor
-from shop.jobs.job import Run
+from shop.jobs.delivery import Delivery
+from shop.jobs.ending import Ending, end_jobs
+from shop.jobs.outcomes import DONE, FAILED, Entry, Outcome
 from shop.jobs.reading import AllowedJob
 from shop.jobs.reasons import full_exception, shown_reason
-from shop.jobs.runner import run_job
-from shop.records.store import DONE, FAILED, Entry, write_entries
+from shop.middleware.chain import Chain
 from shop.records.tracking import Tracker
 
 log = logging.getLogger("shop.jobs")
@@ -36,20 +41,46 @@ def run_at_once(
     runtime.modules.load()
     tracker = Tracker(runtime, job)
     tracker.batch_id = batch_id
+    run_and_end(runtime, job, Claim(body, 0), tracker, when_over)
+
+
+def run_and_end(
+    runtime: Runtime,
+    job: AllowedJob,
+    claim: Claim,
+    tracker: Tracker,
+    when_over: Callable[[str], None] = lambda _: None,
+) -> None:
+    delivery = Delivery(claim, runtime.queues.named(job.queue), job=job)
     try:
-        result = run_job(runtime, job, Run(job))
+        result = Chain(runtime, None).run(delivery)
     except Exception as error:
         when_over(FAILED)
-        if tracker.keep:
-            texts = shown_reason(error), full_exception(error)
-            _keep(runtime, tracker.last_entry(job, FAILED, None, *texts))
-        run_failure_handler(runtime, job, body)
+        texts = shown_reason(error), full_exception(error)
+        if claim.is_replay:
+            # It stays among the failed jobs, and keeps its cursor.
+            entry: Entry | None = tracker.entry_of_failure("failed", *texts)
+        else:
+            entry = tracker.last_entry(job, FAILED, None, *texts) if tracker.keep else None
+        _end(runtime, Ending(claim, Outcome(FAILED, entry), has_run=True))
+        _run_on_failure(runtime, job, claim.body)
         raise
     when_over(DONE)
-    _keep(runtime, tracker.last_entry(job, DONE, result))
+    _end(runtime, Ending(claim, Outcome(DONE, tracker.last_entry(job, DONE, result)), has_run=True))
 
 
-def run_failure_handler(runtime: Runtime, job: AllowedJob, body: bytes) -> None:
+def _end(runtime: Runtime, ending: Ending) -> None:
+    """The job has run, and its sender must not be told otherwise. There may be no tables."""
+    try:
+        if ending.outcome.entry:
+            runtime.database.atomically(partial(end_jobs, runtime, [ending]))
+    except SchemaError:
+        return
+    except ShopError as error:
+        log.warning("The record of a job could not be kept: %s", str(error))
+
+
+def _run_on_failure(runtime: Runtime, job: AllowedJob, body: bytes) -> None:
     """Its own error is only logged, as the caller is about to get the first one."""
     if handler := job.declared.on_failure:
         names = handler.queue_name, handler.actor_name, codec.new_id()
@@ -57,14 +88,3 @@ def run_failure_handler(runtime: Runtime, job: AllowedJob, body: bytes) -> None:
             run_at_once(runtime, handler, codec.readdressed(body, *names))
         except Exception as error:
             log.error("The on_failure job of %s failed too: %s", job, summary_of(error))
-
-
-def _keep(runtime: Runtime, entry: Entry | None) -> None:
-    """The job has run, and its sender must not be told otherwise."""
-    try:
-        if entry:
-            runtime.database.atomically(lambda connection: write_entries(connection, [entry]))
-    except SchemaError:
-        return
-    except ShopError as error:
-        log.warning("The record of a job could not be kept: %s", str(error))

@@ -3,28 +3,30 @@
 import time
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from functools import partial
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 from dramatiq import Message
 from sqlalchemy import Connection
 from sqlalchemy.exc import DBAPIError
 from sqlalchemy.orm import Session
 
-from shop.batches.open_batch import OpenBatch
 from shop.brokers import codec
 from shop.brokers.claims import Outgoing
 from shop.brokers.sql import inserting
 from shop.db.after_commit import after_commit
 from shop.db.deadlines import waiting_at_most
 from shop.errors import InvalidJob
+from shop.host.run import open_batch
 from shop.host.runtime import Runtime, current_runtime, stand_ins
 from shop.host.switches import Switches
 from shop.host.transactions import change_jobs, joining, owner_for
 from shop.jobs.declaration import DeclaredActor
-from shop.jobs.job import open_batch
 from shop.limits.keys import UniqueKey, lane_and_keys
-from shop.records.cancelling import REPLACED_REASON, cancel_equals
+from shop.limits.merging import REPLACED_REASON, cancel_equals
 from shop.sending.at_once import run_at_once
+
+if TYPE_CHECKING:
+    from shop.batches.open_batch import OpenBatch
 
 _CHUNK_JOBS = 1000
 _CHUNK_BYTES = 2**20

@@ -10,15 +10,13 @@ from shop.actors.mail.packing import PackedMail
 from shop.brokers.claims import Claim
 from shop.brokers.codec import job_id_in
 from shop.errors import HandedBack, Interrupted
-from shop.failed.store import Failure
 from shop.host.runtime import Runtime
 from shop.host.switch_cache import SwitchCache
-from shop.jobs.delivery import DONE, Delivery
+from shop.jobs.delivery import Delivery
+from shop.jobs.outcomes import DONE, FAILED
 from shop.jobs.subjects import has_a_subject, mark_subject
-from shop.middleware.attempt import attempt
-from shop.middleware.outcomes import add_follow_up
-from shop.records.store import FAILED
-from shop.records.tracking import Conditions
+from shop.middleware.chain import Chain
+from shop.records.tracking import WorkerState
 from shop.sending.actors import Actor
 from shop.testing.stand_in import SentJob, StandInQueue, as_call
 from shop.worker.settling import settle
@@ -123,16 +121,17 @@ class Jobs:
         self._stuck.discard(job_id)
         if tracker and tracker.interruption is HandedBack and not tracker.has_got_further:
             self._stuck.add(job_id)
-        if twice and tracker and delivery.outcome is DONE:
+        if twice and tracker and delivery.outcome.state == DONE:
             claim.has_record = tracker.has_record
-            if (again := self._deliver(runtime, Delivery(claim, queue), False)).outcome is not DONE:
+            if (
+                again := self._deliver(runtime, Delivery(claim, queue), False)
+            ).outcome.state != DONE:
                 raise AssertionError(
                     f"{sent} is not idempotent: its second run raised {again.error!r}"
                 ) from again.error
-        add_follow_up(runtime, delivery)
-        settle(self._queue.database, [delivery])
+        settle(runtime, self._queue.database, [delivery])
         self._queue.notice_new_jobs(runtime)
-        if isinstance(failure := delivery.outcome, Failure):
+        if failure := delivery.outcome.failure:
             self.failed.append(
                 FailedJob(
                     sent, failure.description, failure.reason, claim.attempts + 1, delivery.error
@@ -144,8 +143,8 @@ class Jobs:
         return bool(delivery.called_at)
 
     def _deliver(self, runtime: Runtime, delivery: Delivery, interrupt: bool) -> Delivery:
-        conditions = Conditions(SwitchCache(self._queue.database), lambda: interrupt)
-        delivery.outcome = attempt(runtime, delivery, conditions)
+        state = WorkerState(SwitchCache(self._queue.database), lambda: interrupt)
+        delivery.outcome = Chain(runtime, state).attempt(delivery)
         # Ctrl-C, and pytest's own outcomes, are no failure of the job.
         if delivery.error and not isinstance(delivery.error, Exception | SystemExit | Interrupted):
             raise delivery.error

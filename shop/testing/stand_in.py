@@ -15,8 +15,7 @@ from shop.db.tables import jobs
 from shop.host import registry, switches
 from shop.host.runtime import Runtime
 from shop.jobs.flow import Flow
-from shop.jobs.reading import read_job
-from shop.jobs.runner import check_arguments
+from shop.jobs.reading import check_arguments, read_job
 from shop.limits.admission import claim_lane
 from shop.limits.merging import without_equals
 from shop.testing.database import ScratchDatabase

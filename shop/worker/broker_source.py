@@ -19,11 +19,13 @@ from shop.brokers.codec import MAX_BYTES
 from shop.brokers.dsn import Queue
 from shop.brokers.queues import broker_topic
 from shop.brokers.sql import adopting
+from shop.db.database import SHORT_LOCK_WAIT
 from shop.host.runtime import Runtime
 from shop.jobs.delivery import Delivery
+from shop.jobs.outcomes import SUCCESS
 from shop.worker.buffer import JobBuffer
 from shop.worker.settling import give_up
-from shop.worker.source import SECOND_LOOK, SHORT_LOCK_WAIT, Source
+from shop.worker.source import SECOND_LOOK, Source
 from shop.worker.sql_source import SqlSource
 
 
@@ -81,7 +83,7 @@ class BrokerSource(Source):
             for delivery in forgotten:
                 give_up(delivery)
             self._settled(list(forgotten))
-        done = [each for each in self._ended if each.needs_only_removal and each in self._held]
+        done = [each for each in self._ended if each in self._held and each.outcome is SUCCESS]
         if done:
             with self._connected() as subscription:
                 subscription.acknowledge([each.claim for each in done])

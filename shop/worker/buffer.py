@@ -13,7 +13,8 @@ from dataclasses import dataclass, field
 from typing import Protocol
 
 from shop.brokers.dsn import Queue
-from shop.jobs.delivery import RELEASED, Delivery
+from shop.jobs.delivery import Delivery
+from shop.jobs.outcomes import RELEASED
 from shop.worker.pace import Pace
 
 # How long "there was nothing to take" lets later queues go first.
@@ -83,8 +84,8 @@ class JobBuffer:
 
     # The job threads' side.
 
-    def take(self) -> Delivery | None:
-        """Waits for the next job to start. None once the buffer is closed."""
+    def take(self, timeout: float | None = None) -> Delivery | None:
+        """Waits for the next job to start. None once the buffer is closed, or after the timeout."""
         while not self.closed:
             for waiting in self._deques:
                 while waiting:
@@ -101,8 +102,8 @@ class JobBuffer:
             for source in self._sources:
                 source.wake()
             with self._arrival:
-                if not (self.has_waiting or self.closed):
-                    self._arrival.wait()
+                if not (self.has_waiting or self.closed or self._arrival.wait(timeout)):
+                    break
         return None
 
     # The sources' side.

@@ -22,8 +22,11 @@ from shop.health import alerts
 from shop.host import sentry
 from shop.host.runtime import Runtime
 from shop.host.sessions import find_scoped_sessions
-from shop.jobs.delivery import DONE, Delivery
-from shop.records.tracking import Conditions
+from shop.jobs.delivery import Delivery
+from shop.jobs.outcomes import DONE
+from shop.limits.lanes import LaneLimits
+from shop.middleware.chain import Chain
+from shop.records.tracking import WorkerState
 from shop.schedule.scheduler import Scheduler
 from shop.worker.broker_source import BrokerSource
 from shop.worker.buffer import JobBuffer
@@ -61,9 +64,9 @@ class Worker:
         self._scheduler = Scheduler(runtime, options.reset) if SCHEDULER in options.queues else None
         self._buffer = JobBuffer(self._queues, options.threads, options.limit)
         self._buffer.on_settled = self._note_settled
-        conditions = Conditions(runtime.switch_cache, lambda: self._buffer.closed, options.reset)
+        state = WorkerState(runtime.switch_cache, lambda: self._buffer.closed, options.reset)
         self._threads = [
-            JobThread(runtime, self._buffer, conditions) for _ in range(options.threads)
+            JobThread(runtime, self._buffer, Chain(runtime, state)) for _ in range(options.threads)
         ]
         self._trials = Trials(launch.command, {"options": asdict(options)})
         self._stop = Stop(self._buffer, options.stop_timeout)
@@ -193,7 +196,7 @@ class Worker:
         runtime, queues, buffer, launch = self._runtime, self._queues, self._buffer, self._launch
         if launch.parent and launch.is_trial:
             return [TrialSource(runtime, queues[0], buffer, self._trials, launch.parent)]
-        rows = SqlSource(runtime, queues, buffer, self._trials)
+        rows = SqlSource(runtime, queues, buffer, self._trials, LaneLimits(runtime))
         return [
             rows,
             *(BrokerSource(runtime, each, buffer, rows) for each in queues if each.server),
@@ -216,7 +219,7 @@ class Worker:
         self._tally.count(deliveries)
         if log.isEnabledFor(logging.DEBUG):
             for each in deliveries:
-                if each.outcome is DONE:
+                if each.outcome.state == DONE:
                     log.debug("Job %s is done, in %.3f s.", each, each.ended_at - each.started_at)
         self._heed_memory_limit()
         if self._buffer.closed or self._options.limit:

@@ -8,22 +8,24 @@ import time
 from collections.abc import Callable, Sequence
 from contextlib import suppress
 
-from shop.db.database import Database
+from shop.brokers.sql.table import renew_leases
 from shop.db.deadlines import BACKGROUND_PATIENCE, patience
 from shop.errors import Unavailable
+from shop.host.runtime import Runtime
 from shop.jobs.delivery import Delivery
-from shop.worker.settling import renew_leases, settle
+from shop.worker.settling import settle
 from shop.worker.source import PAUSE_AFTER_FAILURE, SILENCE
 
 
 class FailedJobWriter:
     def __init__(
-        self, database: Database, deliveries: Sequence[Delivery], when_over: Callable[[], None]
+        self, runtime: Runtime, deliveries: Sequence[Delivery], when_over: Callable[[], None]
     ) -> None:
         self.deliveries = deliveries
         # Those that it has left unwritten, as their batch is locked.
         self.put_off: list[Delivery] = []
-        self._database = database
+        self._runtime = runtime
+        self._database = runtime.worker_database
         self._began = time.monotonic()
         self._error: Exception | None = None
         self._over = False
@@ -41,12 +43,12 @@ class FailedJobWriter:
         patience.set(BACKGROUND_PATIENCE)
         while True:
             try:
-                self.put_off = settle(self._database, self.deliveries)
+                self.put_off = settle(self._runtime, self._database, self.deliveries)
                 break
             except Exception as error:
                 self._error = error
             with suppress(Exception):
-                renew_leases(self._database, self.deliveries)
+                renew_leases(self._database, [(e.queue, e.claim) for e in self.deliveries])
             time.sleep(PAUSE_AFTER_FAILURE)
         self._over = True
         when_over()

@@ -12,6 +12,7 @@ from functools import partial
 
 from sqlalchemy.exc import SQLAlchemyError
 
+from shop.batches.sweep import sweep_batches
 from shop.brokers.codec import new_id
 from shop.db.connections import capacity_of
 from shop.db.leases import heartbeat
@@ -24,8 +25,9 @@ from shop.health.statistics import Measures, add_measures
 from shop.host import presence
 from shop.host.runtime import Runtime
 from shop.host.switch_cache import FRESH_FOR
-from shop.limits.sweep import Sweep
-from shop.records.purge import purge_records
+from shop.limits.strays import move_strays
+from shop.limits.sweep import KeySweep
+from shop.purge import purge_every_minute
 from shop.worker.buffer import JobBuffer
 from shop.worker.stopping import Stop
 from shop.worker.tally import Tally
@@ -68,7 +70,7 @@ class Monitor:
         self._unwritten: dict[str, Measures] = {}
         self._signing = threading.Lock()
         self._known_restart = 0.0
-        self._sweep = Sweep(runtime)
+        self._sweep = KeySweep(runtime)
         self._second_chance = SecondChance(runtime, queues)
 
     @contextmanager
@@ -88,7 +90,7 @@ class Monitor:
             chores.enter_context(heartbeat(self._heed_switches, FRESH_FOR * 0.8, "Reading signals"))
             chores.enter_context(heartbeat(self._show_life, 0.25, "Signing in", at_once=True))
             chores.enter_context(heartbeat(self._free_what_is_stuck, 5, "Looking for stuck jobs"))
-            chores.enter_context(heartbeat(partial(purge_records, runtime), 60, "Purging records"))
+            chores.enter_context(heartbeat(partial(purge_every_minute, runtime), 60, "Purging"))
             if runtime.failure_database is not runtime.database:
                 chores.enter_context(heartbeat(self._forward, 1, "Moving failed jobs on"))
             if alerts.are_wanted(runtime):
@@ -104,6 +106,8 @@ class Monitor:
     def _free_what_is_stuck(self) -> None:
         if self._buffer.queues and self._info.queues and not self._buffer.closed:
             self._sweep.go_on()
+            sweep_batches(self._runtime)
+            move_strays(self._runtime)
             self._second_chance.look()
 
     def _show_life(self) -> None:

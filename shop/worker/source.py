@@ -32,8 +32,6 @@ _START_WITHIN = 0.5
 PAUSE_AFTER_FAILURE = 0.2
 # How long a server may keep us waiting before the log says so.
 SILENCE = 10.0
-# For SQLite's lock. The turn is taken again, so this only bounds one wait.
-SHORT_LOCK_WAIT = 1.0
 _LONGEST_TURN = 300.0
 
 
@@ -105,7 +103,6 @@ class Source(threading.Thread):
 
     def report(self, delivery: Delivery) -> None:
         """From any thread, once the job has its outcome."""
-        delivery.ended_at = time.monotonic()
         self._finished.append(delivery)
         if not self._awake.is_set():
             self._awake.set()

@@ -37,7 +37,6 @@ class SqlBroker(dramatiq.Broker):
     ) -> None:
         source = parse_url(url_or_engine) if isinstance(url_or_engine, str) else url_or_engine
         self._database = Database(source)
-        self._consumers_database = self._database.apart()
         self._terms = LeaseTerms(redeliver_timeout)
         # Set in the child process that tries a suspect.
         self._trial_for: Parent | None = None
@@ -78,7 +77,7 @@ class SqlBroker(dramatiq.Broker):
         self._database.require_schema()
         queue = Queue(queue_name, "sql", queue_name, terms=self._terms)
         return SqlConsumer(
-            self, self._consumers_database, queue, prefetch, timeout / 1000, self._trial_for
+            self, self._database.engine, queue, prefetch, timeout / 1000, self._trial_for
         )
 
     def flush(self, queue_name: str) -> None:

@@ -48,7 +48,7 @@ def main() -> None:
 
 
 def _is_over(consumer: object) -> bool:
-    return isinstance(consumer, SqlConsumer) and consumer.has_had_its_trial and consumer.is_idle
+    return isinstance(consumer, SqlConsumer) and consumer.buffer.is_drained()
 
 
 if __name__ == "__main__":

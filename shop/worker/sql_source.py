@@ -12,16 +12,16 @@ from shop.brokers.claims import SUSPECT_CRASHES
 from shop.brokers.dsn import Queue
 from shop.brokers.sql import table
 from shop.brokers.sql.polling import QueuePoller
-from shop.failed.store import Failure
+from shop.brokers.sql.table import renew_leases
+from shop.db.database import SHORT_LOCK_WAIT
 from shop.host.runtime import Runtime
 from shop.jobs.delivery import Delivery
 from shop.limits.lanes import LaneLimits
-from shop.middleware.outcomes import add_follow_up
 from shop.worker.buffer import Feed, JobBuffer
 from shop.worker.failure_writer import FailedJobWriter
 from shop.worker.process.children import STARTED, Parent
-from shop.worker.settling import renew_leases, settle
-from shop.worker.source import POLL, SECOND_LOOK, SHORT_LOCK_WAIT, SILENCE, Source
+from shop.worker.settling import settle
+from shop.worker.source import POLL, SECOND_LOOK, SILENCE, Source
 from shop.worker.trials import Trials
 
 log = logging.getLogger("shop.worker")
@@ -33,14 +33,19 @@ _BATCH_IS_BUSY_FOR = 0.01
 
 class SqlSource(Source):
     def __init__(
-        self, runtime: Runtime, queues: Sequence[Queue], buffer: JobBuffer, trials: Trials
+        self,
+        runtime: Runtime,
+        queues: Sequence[Queue],
+        buffer: JobBuffer,
+        trials: Trials,
+        lanes: LaneLimits,
     ) -> None:
         super().__init__("the database", buffer)
         self._runtime = runtime
         self._database = runtime.worker_database
         self._feeds = [buffer.add_feed(queue, self) for queue in queues]
         self._poller = QueuePoller([queue.row_name for queue in queues])
-        self._lanes = LaneLimits(runtime)
+        self._lanes = lanes
         self._trials = trials
         self._held: set[Delivery] = set()
         self._adopted: deque[Delivery] = deque()
@@ -88,15 +93,11 @@ class SqlSource(Source):
             if delivery not in self._held:
                 continue
             self._held.remove(delivery)
-            if isinstance(delivery.outcome, Failure):
-                self._unwritten_failures.append(delivery)
-                add_follow_up(self._runtime, delivery)
-            else:
-                self._unwritten.append(delivery)
+            self._write_next(delivery)
         if self._put_off and time.monotonic() >= self._next_try_at:
             self._try_again()
         if self._unwritten:
-            later = settle(self._database, self._unwritten)
+            later = settle(self._runtime, self._database, self._unwritten)
             tried, self._unwritten = self._unwritten, []
             self._note_written(tried, later)
         if self._put_off:
@@ -115,8 +116,10 @@ class SqlSource(Source):
         in_hand = {*self._unwritten, *self._unwritten_failures}
         in_hand.update(self._failure_writer.deliveries if self._failure_writer else ())
         for each in self._put_off.keys() - in_hand:
-            is_a_failure = isinstance(each.outcome, Failure)
-            (self._unwritten_failures if is_a_failure else self._unwritten).append(each)
+            self._write_next(each)
+
+    def _write_next(self, delivery: Delivery) -> None:
+        (self._unwritten_failures if delivery.outcome.failure else self._unwritten).append(delivery)
 
     def _note_written(self, tried: Sequence[Delivery], later: Sequence[Delivery]) -> None:
         written = list(set(tried).difference(later))
@@ -133,7 +136,7 @@ class SqlSource(Source):
             self._note_written(writer.deliveries, writer.put_off)
         if self._failure_writer is None and (batch := self._unwritten_failures[:_FAILURES_AT_ONCE]):
             self._failure_writer = FailedJobWriter(
-                self._database, batch, partial(self.wake, urgent=True)
+                self._runtime, batch, partial(self.wake, urgent=True)
             )
             del self._unwritten_failures[:_FAILURES_AT_ONCE]
 
@@ -155,10 +158,8 @@ class SqlSource(Source):
         moment = time.monotonic()
         if moment - self._renewed_at < self._renew_every:
             return self.come_back_in(self._renewed_at + self._renew_every - moment)
-        renew_leases(
-            self._database,
-            {*self._held, *self._unwritten, *self._unwritten_failures, *self._put_off},
-        )
+        held = {*self._held, *self._unwritten, *self._unwritten_failures, *self._put_off}
+        renew_leases(self._database, [(each.queue, each.claim) for each in held])
         self._renewed_at = moment
 
     def _write_progress(self) -> None:
@@ -272,7 +273,7 @@ class TrialSource(SqlSource):
     def __init__(
         self, runtime: Runtime, queue: Queue, buffer: JobBuffer, trials: Trials, parent: Parent
     ) -> None:
-        super().__init__(runtime, [queue], buffer, trials)
+        super().__init__(runtime, [queue], buffer, trials, LaneLimits(runtime))
         self._parent = parent
         self._has_taken = False
 

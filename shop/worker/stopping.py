@@ -10,7 +10,8 @@ from shop.host import sentry
 from shop.host.runtime import Runtime
 from shop.host.time_limits import TimeLimitReached
 from shop.jobs.delivery import Delivery
-from shop.middleware.outcomes import after_error, cut_short
+from shop.middleware.dead_letters import DeadLetters
+from shop.middleware.retries import Retries, cut_short
 from shop.worker.buffer import JobBuffer
 from shop.worker.threads import JobThread
 from shop.worker.trials import Trials
@@ -85,9 +86,10 @@ class Drain:
             self._cut_short()
         # Last of all, so that a retry cannot start while this process still runs the job.
         for thread in self._threads:
-            if (delivery := thread.blocked_job()) and delivery.outcome is None:
+            if (delivery := thread.blocked_job()) and not delivery.ended_at:
                 sentry.report(delivery.job, error := TimeLimitReached())
-                delivery.end(after_error(self._runtime, delivery, error))
+                again = Retries(self._runtime).retry_for(delivery, error)
+                delivery.end(again or DeadLetters(self._runtime).failure_for(delivery, error))
                 self._stop.exit_code = 1
         self._wait_for_outcomes()
 
@@ -120,7 +122,9 @@ class Drain:
         for thread, delivery in running.items():
             thread.join(max(0, give_up_at - time.monotonic()))
             # One that ended just then has its outcome, and may not have got to report it.
-            delivery.end(delivery.outcome or cut_short(delivery, thread.is_alive()))
+            delivery.end(
+                delivery.outcome if delivery.ended_at else cut_short(delivery, thread.is_alive())
+            )
 
     def _wait_for_outcomes(self) -> None:
         began = time.monotonic()

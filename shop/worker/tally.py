@@ -5,10 +5,10 @@ import time
 from collections import defaultdict
 from collections.abc import Sequence
 
-from shop.failed.store import Failure
 from shop.health.statistics import Measures
 from shop.host.registry import actors
-from shop.jobs.delivery import DONE, Delivery, Retry
+from shop.jobs.delivery import Delivery
+from shop.jobs.outcomes import DONE
 
 
 class Tally:
@@ -31,19 +31,19 @@ class Tally:
         """`epoch` is the time of day at which the monotonic clock was zero."""
         outcome, job = delivery.outcome, delivery.job
         if job is None:
-            if isinstance(outcome, Failure):
+            if failure := outcome.failure:
                 # Anyone who can write to a queue could make up names without end.
-                self._by_actor[outcome.actor if outcome.actor in actors else "unknown"].failed += 1
+                self._by_actor[failure.actor if failure.actor in actors else "unknown"].failed += 1
             return
         measures, seconds = self._by_actor[job.actor], delivery.ended_at - delivery.started_at
-        if outcome is DONE:
+        if outcome.state == DONE:
             measures.done += 1
             measures.failures_in_a_row = 0
             measures.longest_run = max(measures.longest_run, seconds)
-        elif isinstance(outcome, Failure):
+        elif outcome.failure:
             measures.failed += 1
             measures.failures_in_a_row += 1
-        elif isinstance(outcome, Retry) and outcome.changes.get("attempts"):
+        elif outcome.changes.get("attempts"):
             measures.retried += 1
             measures.failures_in_a_row += 1
             measures.retry_in = max(measures.retry_in, outcome.delay or 0)

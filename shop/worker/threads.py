@@ -1,30 +1,26 @@
 """The threads that run jobs."""
 
-import logging
 import threading
 import time
 from contextlib import suppress
 
 from dramatiq.threading import raise_thread_exception
 
-from shop.errors import CutShort, summary_of
+from shop.errors import CutShort
 from shop.host.runtime import Runtime
 from shop.jobs.delivery import Delivery
-from shop.middleware.attempt import attempt
-from shop.middleware.outcomes import not_attempted
-from shop.records.tracking import Conditions
+from shop.middleware.chain import Chain
+from shop.middleware.retries import not_attempted
 from shop.worker.buffer import JobBuffer
-
-log = logging.getLogger("shop.worker")
 
 
 class JobThread(threading.Thread):
-    def __init__(self, runtime: Runtime, buffer: JobBuffer, conditions: Conditions) -> None:
+    def __init__(self, runtime: Runtime, buffer: JobBuffer, chain: Chain) -> None:
         super().__init__(name="shop-job", daemon=True)
         self.current: Delivery | None = None
         self._runtime = runtime
         self._buffer = buffer
-        self._conditions = conditions
+        self._chain = chain
 
     def run(self) -> None:
         self._runtime.host_middleware.boot_thread()
@@ -36,15 +32,14 @@ class JobThread(threading.Thread):
         while (delivery := self._buffer.take()) is not None:
             self.current = delivery
             try:
-                outcome = attempt(self._runtime, delivery, self._conditions)
+                outcome = self._chain.attempt(delivery)
             except CutShort:
                 raise
             except BaseException as error:
-                log.error("Job %s could not be handled: %s", delivery, summary_of(error))
-                outcome = not_attempted(delivery)
+                outcome = not_attempted(delivery, error)
             self.current = delivery.error = None
             # A job that was given up as blocked has its outcome already.
-            if delivery.outcome is None:
+            if not delivery.ended_at:
                 delivery.end(outcome)
             # An idle thread must not keep its last job's arguments.
             del delivery, outcome

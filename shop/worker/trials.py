@@ -12,8 +12,9 @@ from collections.abc import Mapping
 from typing import Any
 
 from shop.brokers.claims import MAX_CRASHES
-from shop.jobs.delivery import RELEASED, Delivery, Outcome, Retry
-from shop.middleware.outcomes import not_attempted
+from shop.jobs.delivery import Delivery
+from shop.jobs.outcomes import RELEASED, Outcome, retry
+from shop.middleware.retries import not_attempted
 from shop.worker.process.children import CUT, ENDED, STARTED, Child, Command
 
 log = logging.getLogger("shop.worker")
@@ -45,7 +46,7 @@ class Trials:
         if len(self) < MOST_TRIALS:
             self._waiting.append(suspect)
         else:
-            suspect.end(Retry(_STEP_BACK))
+            suspect.end(retry(_STEP_BACK))
 
     def advance(self, is_stopping: bool) -> None:
         for suspect, child in list(self._children.items()):
@@ -97,6 +98,6 @@ def _verdict(suspect: Delivery, child: Child, is_stopping: bool) -> Outcome:
         return RELEASED
     if STARTED in words:
         log.error("The process that tried job %s crashed, with the code %d.", suspect, code)
-        return Retry(None, {"deaths": MAX_CRASHES})
+        return retry(None, deaths=MAX_CRASHES)
     log.error("The process for job %s ended before it began, with the code %d.", suspect, code)
     return not_attempted(suspect, _NOT_STARTED)

@@ -14,8 +14,9 @@ from tests.support.site import ROOT
 # Where the reasons come from that a page can show.
 SOURCES = [
     *("actors/mail/*.py", "actors/mailings/*.py", "actors/transfers/**/*.py", "catalog/*.py"),
-    *("actors/notify/__init__.py", "failed/store.py", "steering/waits.py", "schedule/runs.py"),
-    *("jobs/reasons.py", "jobs/cancelling.py", "jobs/time_limits.py", "worker/trials.py"),
+    *("actors/notify/__init__.py", "limits/waits.py", "limits/merging.py", "schedule/runs.py"),
+    *("jobs/reasons.py", "records/cancelling.py", "batches/cancelling.py", "host/time_limits.py"),
+    *("middleware/*.py", "worker/trials.py"),
 ]
 
 

@@ -9,7 +9,6 @@ from flask import Flask
 from sqlalchemy.orm import Session
 
 import shop
-from shop import sending
 from shop.brokers.sql import table
 from shop.db import autocommit, connections
 from shop.db.database import Database
@@ -46,7 +45,7 @@ def test_a_send_to_a_silent_database_raises_our_error(site, monkeypatch, connect
                 monkeypatch.context() as patch,
                 pytest.raises(shop.ShopError, match="no answer within"),
             ):
-                patch.setattr(sending, "_PATIENCE", 1)
+                patch.setattr("shop.sending.sender._PATIENCE", 1)
                 sender.send("during")
         proxy.up()
         work.send("after")

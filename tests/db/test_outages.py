@@ -2,7 +2,7 @@ import pytest
 
 import shop
 from shop.errors import DatabaseDown
-from shop.middleware.retries import RetryPolicy
+from shop.jobs.retry_policy import RetryPolicy
 from tests.support.proxy import Proxy
 from tests.support.site import wait_until
 

@@ -1,6 +1,6 @@
 from prometheus_client.parser import text_string_to_metric_families
 
-from shop.health.statistics import purge_minutes
+from shop.purge import purge_everything_old
 from tests.support.jobs import work
 from tests.support.site import wait_until
 
@@ -23,8 +23,7 @@ def test_each_actor_has_counts_and_histograms_that_outlast_a_purge(sql_site):
     wait_until(lambda: len(site.failed()) == 2)
     worker.stop()
     site.sql("UPDATE shop_actor_minutes SET minute = minute - 20000 WHERE minute > 0")
-    with site.runtime.database.write() as connection:
-        purge_minutes(connection)
+    purge_everything_old()
 
     seen = samples_of(site)
     counts = [seen["shop_jobs_total", "tests.work", each] for each in ("done", "retried", "failed")]

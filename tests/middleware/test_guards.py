@@ -20,7 +20,7 @@ def test_an_actor_that_is_declared_but_not_allowed_does_not_run(site):
 
 def test_a_job_whose_outcome_cannot_be_decided_is_kept(site):
     site.declare("""
-        from shop.middleware.retries import RetryPolicy
+        from shop.jobs.retry_policy import RetryPolicy
         RetryPolicy.seconds_after = None
 
         @shop.actor

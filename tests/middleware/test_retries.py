@@ -1,7 +1,7 @@
 import pytest
 
 from shop import RetryLater, Snooze, UnrecoverableError
-from shop.middleware.retries import JITTER, RetryPolicy
+from shop.jobs.retry_policy import JITTER, RetryPolicy
 
 policy = RetryPolicy((30, 120))
 

@@ -12,10 +12,12 @@ from flask import Flask
 from sqlalchemy.ext.compiler import compiles
 
 import shop
+from shop.batches.sweep import sweep_batches
 from shop.brokers.claims import SUSPECT_CRASHES
 from shop.brokers.codec import job_id_in
 from shop.brokers.sql import table
 from shop.brokers.sql.polling import QueuePoller
+from shop.brokers.sql.table import renew_leases
 from shop.db import dialects, tables
 from shop.db.migrate import migrate
 from shop.db.outages import mark_outages
@@ -27,15 +29,16 @@ from shop.failed.replay import replay_jobs
 from shop.failed.second_chance import SecondChance
 from shop.host import registry, runtime, switches
 from shop.host.switch_cache import SwitchCache
-from shop.jobs.delivery import RELEASED, Delivery
+from shop.jobs.delivery import Delivery
 from shop.limits.lanes import LaneLimits
-from shop.limits.sweep import Sweep
-from shop.middleware import outcomes
-from shop.middleware.attempt import attempt
+from shop.limits.strays import move_strays
+from shop.limits.sweep import KeySweep
+from shop.middleware.chain import Chain
+from shop.middleware.retries import cut_short
+from shop.purge import purge_every_minute
 from shop.records import tracking
-from shop.records.purge import purge_records
 from shop.worker.buffer import JobBuffer
-from shop.worker.settling import renew_leases, settle
+from shop.worker.settling import settle
 
 HOST = "tests.simulation.host"
 REDELIVER_TIMEOUT = 60
@@ -185,26 +188,25 @@ class System:
         if claim.crashes == SUSPECT_CRASHES:
             with self._database.write() as connection:
                 table.claim_for_trial(connection, claim.row_id, claim.token, held.queue.terms)
-        conditions = tracking.Conditions(_AlwaysFresh(self._database), is_stopping)
+        state = tracking.WorkerState(_AlwaysFresh(self._database), is_stopping)
         try:
-            held.outcome = attempt(self._runtime, held, conditions)
+            held.outcome = Chain(self._runtime, state).attempt(held)
         except CutShort:
-            held.outcome = outcomes.cut_short(held, is_still_running=False)
+            held.outcome = cut_short(held, is_still_running=False)
 
     def settle(self, helds):
         """One that was never attempted is handed back."""
-        for held in helds:
-            held.outcome = held.outcome or RELEASED
-            outcomes.add_follow_up(self._runtime, held)
-        assert not settle(self._database, helds)
+        assert not settle(self._runtime, self._database, helds)
 
     def renew(self, helds):
-        renew_leases(self._database, helds)
+        renew_leases(self._database, [(each.queue, each.claim) for each in helds])
 
     def do_chores(self):
-        Sweep(self._runtime).go_on()
+        KeySweep(self._runtime).go_on()
+        sweep_batches(self._runtime)
+        move_strays(self._runtime)
         SecondChance(self._runtime, list(self._runtime.all_queues())).look()
-        purge_records(self._runtime)
+        purge_every_minute(self._runtime)
 
     def meet_an_outage(self):
         """From inside a job. Raises what the driver raises."""

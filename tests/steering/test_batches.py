@@ -6,7 +6,7 @@ from sqlalchemy.orm import Session
 
 import shop
 from shop.batches.rows import locked_by_others
-from shop.limits.sweep import Sweep
+from shop.batches.sweep import sweep_batches
 from tests.support.jobs import heavy, unique, work
 from tests.support.site import wait_until
 from tests.support.steered import all_done, charge
@@ -48,14 +48,14 @@ def test_what_its_jobs_send_is_not_part_of_it_and_nesting_is_refused(site):
 def test_a_batch_that_stays_open_for_an_hour_after_its_last_send_is_cancelled_and_purged(
     sql_site, caplog
 ):
-    site, sweep = sql_site, Sweep(sql_site.runtime)
+    site = sql_site
     with shop.batch(then=all_done.message("abandoned")) as batch:
         work.send("a")
         site.sql("UPDATE shop_batches SET last_sent_at = 1")
-        sweep.go_on()
+        sweep_batches(site.runtime)
         assert shop.find_batch(batch.id).state == "open"
         site.sql("UPDATE shop_jobs SET queued_at = 1")
-        sweep.go_on()
+        sweep_batches(site.runtime)
         with pytest.raises(shop.ShopError, match="takes no more"):
             work.send("b")
     assert shop.find_batch(batch.id) == shop.Batch(batch.id, "cancelled", 1, 0, 0, 1)

@@ -7,7 +7,7 @@ from pathlib import Path
 import pytest
 
 import shop
-from shop.limits.sweep import Sweep
+from shop.batches.sweep import sweep_batches
 from tests.support.ledger import note
 from tests.support.steered import all_done, fan_out, thumb
 
@@ -41,7 +41,7 @@ def failed(sql_site):
 def test_it_waits_while_its_job_is_failed_and_goes_on_with_the_replay(sql_site, failed):
     sql_site.sql("UPDATE shop_batches SET last_sent_at = 1")
     sql_site.sql("UPDATE shop_jobs SET queued_at = 1")
-    Sweep(sql_site.runtime).go_on()
+    sweep_batches(sql_site.runtime)
     assert shop.find_batch(failed[1]).state == "open"
 
     sql_site.shop("failed", "replay", failed[0], "--force")
@@ -60,7 +60,7 @@ def test_it_is_cancelled_with_its_job_and_the_log_says_so(sql_site, failed, how,
         site.sql("DELETE FROM shop_failed_jobs")
         site.sql("UPDATE shop_batches SET last_sent_at = 1")
         site.sql("UPDATE shop_jobs SET queued_at = 1")
-        Sweep(site.runtime).go_on()
+        sweep_batches(site.runtime)
     else:
         arguments = {"remove": (job_id, "--force"), "purge": ("--older-than", 0)}[how]
         site.shop("failed", how, *arguments)
@@ -76,7 +76,7 @@ def test_a_running_job_that_is_cancelled_takes_a_batch_of_any_size_with_it(sql_s
     assert not shop.cancel_job(job_id)
     site.file("go-on", "")
     assert "is cancelled with its waiting jobs" in worker.finish()
-    Sweep(site.runtime).go_on()
+    sweep_batches(site.runtime)
 
     found = shop.find_batch(site.keys("batch")[0])
     assert (found.state, found.cancelled, site.stats()["delayed"]) == ("cancelled", 4500, 0)

@@ -1,7 +1,7 @@
 import pytest
 
 import shop
-from shop.limits.sweep import Sweep
+from shop.limits.sweep import KeySweep
 from tests.support.steered import in_turn, two_each
 
 
@@ -16,7 +16,7 @@ def test_a_key_that_a_race_left_blocked_is_freed(sql_site, holder):
             "INSERT INTO shop_key_holders (order_key, job_id) "
             "SELECT max(order_key), 'gone' FROM shop_jobs"
         )
-    Sweep(site.runtime).go_on()
+    KeySweep(site.runtime).go_on()
     assert site.sql("SELECT state FROM shop_jobs ORDER BY id") == [(0,), (-1,), (0,)]
 
 

@@ -4,8 +4,8 @@ import pytest
 
 from shop.brokers.claims import Claim
 from shop.brokers.sql import adopting
-from shop.failed.store import Failure
-from shop.jobs.delivery import DONE, Delivery
+from shop.jobs.delivery import Delivery
+from shop.jobs.outcomes import SUCCESS, Failure, Outcome
 from shop.worker.settling import settle
 from tests.support.jobs import work
 from tests.support.proxy import Proxy
@@ -60,7 +60,9 @@ def test_a_worker_that_thaws_does_not_bring_back_a_job_that_another_has_done(bro
 
 
 @pytest.mark.parametrize(
-    "outcome", [DONE, Failure("async", "a", "a", "No.")], ids=["done", "failed"]
+    "outcome",
+    [SUCCESS, Outcome("failed", failure=Failure("async", "a", "a", "No."))],
+    ids=["done", "failed"],
 )
 def test_a_job_that_has_ended_as_a_row_is_not_taken_in_again(sql_site, outcome):
     database, queue = sql_site.runtime.database, sql_site.runtime.queues.named("async")
@@ -68,7 +70,7 @@ def test_a_job_that_has_ended_as_a_row_is_not_taken_in_again(sql_site, outcome):
     other, again.body = Claim(again.body, 3, origin=first.origin), first.body
     with database.write() as connection:
         first.row_id = adopting.adopt(connection, "async", first, queue.terms)
-    settle(database, [Delivery(first, queue, outcome=outcome)])
+    settle(sql_site.runtime, database, [Delivery(first, queue, outcome=outcome)])
 
     with database.write() as connection:
         adopting.receive_orphan(connection, "async", again, queue.terms)

@@ -3,7 +3,8 @@ from unittest.mock import Mock
 
 from shop.brokers.claims import Claim
 from shop.brokers.dsn import Queue
-from shop.jobs.delivery import RELEASED, Delivery
+from shop.jobs.delivery import Delivery
+from shop.jobs.outcomes import RELEASED
 from shop.worker.buffer import JobBuffer
 
 

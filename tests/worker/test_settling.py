@@ -1,5 +1,6 @@
 from shop.brokers.sql import table
-from shop.jobs.delivery import DONE, Delivery
+from shop.jobs.delivery import Delivery
+from shop.jobs.outcomes import SUCCESS
 from shop.worker.settling import settle
 from tests.support.jobs import work
 
@@ -31,7 +32,9 @@ def test_a_batch_with_one_lost_job_settles_the_others_and_names_that_one(sql_sit
         claims = table.claim_due(connection, "async", 2, queue.terms)
     sql_site.sql("UPDATE shop_jobs SET token = 1 WHERE id = 1")
 
-    settle(database, [Delivery(claim, queue, outcome=DONE) for claim in claims])
+    settle(
+        sql_site.runtime, database, [Delivery(claim, queue, outcome=SUCCESS) for claim in claims]
+    )
 
     assert sql_site.sql("SELECT id FROM shop_jobs") == [(1,)]
     assert [lost in message for message in caplog.messages] == [True]

@@ -6,7 +6,8 @@ import pytest
 
 from shop.brokers.claims import Claim
 from shop.brokers.dsn import Queue
-from shop.jobs.delivery import RELEASED, Delivery
+from shop.jobs.delivery import Delivery
+from shop.jobs.outcomes import RELEASED
 from shop.worker.process.children import Command
 from shop.worker.trials import MOST_TRIALS, Trials
 from tests.support.jobs import work

@@ -17,7 +17,7 @@ from shop.actors.mail.folding import one_line
 from shop.errors import Refused
 from shop.host.flask_context import babel_of
 from shop.host.runtime import current_runtime
-from shop.jobs.runner import in_job_context
+from shop.host.scope import in_job_context
 
 
 class _HeaderClasses(HeaderRegistry):

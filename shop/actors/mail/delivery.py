@@ -31,9 +31,9 @@ from shop.db.dialects import insert_missing, now
 from shop.db.tables import mail_receipts
 from shop.errors import SchemaError, ShopError, summary_of
 from shop.host.events import listeners_of
+from shop.host.functions import refuse_unless_it_ran
+from shop.host.run import current_run
 from shop.host.runtime import Runtime, current_runtime, stand_ins
-from shop.jobs.declaration import refuse_unless_it_ran
-from shop.jobs.job import current_run
 from shop.sending.actors import actor, start_time
 
 log = logging.getLogger("shop.mail")

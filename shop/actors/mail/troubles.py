@@ -17,8 +17,8 @@ from shop.db.dialects import insert_missing, now, storable
 from shop.db.tables import mailer_troubles
 from shop.errors import Hold, ShopError, summary_of
 from shop.host import switches
+from shop.host.run import current_run
 from shop.host.runtime import Runtime
-from shop.jobs.job import current_run
 
 log = logging.getLogger("shop.mail")
 

@@ -24,11 +24,11 @@ from shop.actors.mailings.unsubscribing import TOKEN, signer_for
 from shop.brokers.codec import new_id
 from shop.db.tables import mailing_recipients, mailings, suppressions
 from shop.errors import Refused, summary_of
+from shop.host.run import current_run
 from shop.host.runtime import Runtime, current_runtime
 from shop.host.transactions import transaction
-from shop.jobs.job import current_run
+from shop.jobs.outcomes import CANCELLED, FAILED, WAITING
 from shop.jobs.reasons import shown_reason
-from shop.records.store import CANCELLED, FAILED, WAITING
 from shop.sending.actors import actor
 from shop.sending.sender import has_queue
 

@@ -17,10 +17,10 @@ from shop.db.leases import RowLease, heartbeat
 from shop.db.outages import is_an_outage
 from shop.db.tables import transfers
 from shop.errors import CutShort, Refused, Snooze, summary_of
+from shop.host.run import current_run
 from shop.host.runtime import Runtime, current_runtime
-from shop.jobs.job import current_run
+from shop.jobs.outcomes import WAITING
 from shop.jobs.reasons import shown_reason
-from shop.records.store import WAITING
 from shop.sending.actors import actor
 
 log = logging.getLogger("shop.transfers")

@@ -13,7 +13,8 @@ from typing import Any
 import sqlalchemy as sa
 
 from shop.brokers.claims import SUSPECT_CRASHES, TAKE_BYTES, Claim
-from shop.db.database import Database
+from shop.brokers.dsn import Queue
+from shop.db.database import SHORT_LOCK_WAIT, Database
 from shop.db.dialects import Moment, among_ids, as_bytes, delete_by_id, now, on_index, update_by_id
 from shop.db.large_bodies import append_other_pieces, first_piece
 from shop.db.leases import LeaseTerms, new_token
@@ -174,6 +175,10 @@ def finish(connection: sa.Connection, claims: Iterable[Claim]) -> int:
     return _apply(connection, _FINISH, claims)
 
 
+def delete_locked(connection: sa.Connection, row_ids: Sequence[int]) -> None:
+    connection.execute(delete_by_id(jobs).where(_listed), {"ids": row_ids})
+
+
 def release(connection: sa.Connection, claims: Iterable[Claim]) -> int:
     """Hand back jobs that were not started. They keep their place in the queue."""
     return _apply(connection, _RELEASE, claims)
@@ -242,3 +247,16 @@ def _by_token(claims: Iterable[Claim]) -> Iterator[tuple[int, list[int]]]:
     for claim in claims:
         groups[claim.token].append(claim.row_id)
     return iter(groups.items())
+
+
+def renew_leases(database: Database, held: Iterable[tuple[Queue, Claim]]) -> None:
+    by_queue: dict[Queue, list[Claim]] = {}
+    for queue, claim in held:
+        by_queue.setdefault(queue, []).append(claim)
+
+    def renew_all(connection: sa.Connection) -> None:
+        for queue, claims in by_queue.items():
+            renew(connection, claims, queue.terms)
+
+    if by_queue:
+        database.atomically(renew_all, SHORT_LOCK_WAIT)

@@ -20,8 +20,9 @@ from typing import Any
 
 from shop.config import Config, hide_passwords
 from shop.errors import summary_of
+from shop.host.run import current_run
 from shop.jobs.delivery import Delivery
-from shop.jobs.job import Job, current_run
+from shop.jobs.job import Job
 from shop.jobs.runner import exit_code_of
 from shop.worker.process.log_format import JOB, log_to_stderr
 

@@ -1,0 +1,57 @@
+"""Keeping a job that has failed for good, and sending its `on_failure`."""
+
+from collections.abc import Sequence
+from contextlib import suppress
+from typing import Any
+
+from sqlalchemy import Connection
+
+from shop.brokers.claims import Claim, Outgoing
+from shop.brokers.codec import new_id, readdressed
+from shop.brokers.sql import inserting
+from shop.db.dialects import insert_missing
+from shop.db.large_bodies import insert_with_body
+from shop.db.tables import failed_jobs
+from shop.errors import InvalidJob, Unreadable
+from shop.failed.store import row_of
+from shop.host import registry
+from shop.host.runtime import Runtime
+from shop.jobs.declaration import DeclaredActor
+from shop.jobs.ending import Ending
+from shop.jobs.outcomes import Failure
+from shop.jobs.reasons import UNREADABLE_PREFIX
+
+
+def store_failures(runtime: Runtime, connection: Connection, endings: Sequence[Ending]) -> None:
+    for claim, failure in _failures_in(endings):
+        row = {
+            "origin": claim.identity,
+            "job_id": claim.job_id,
+            "handled": int(_handler_of(runtime, failure) is not None),
+            "batch_id": claim.batch_id,
+            "attempts": claim.attempts + 1,
+            "body": claim.body,
+        }
+        insert_with_body(connection, insert_missing(connection, failed_jobs), row | row_of(failure))
+
+
+def send_on_failure(runtime: Runtime, connection: Connection, endings: Sequence[Ending]) -> None:
+    for claim, failure in _failures_in(endings):
+        if handler := _handler_of(runtime, failure):
+            job_id, name, queue = new_id(), handler.actor_name, handler.queue_name
+            with suppress(Unreadable, InvalidJob):
+                job = Outgoing(job_id, readdressed(claim.body, queue, name, job_id), actor=name)
+                inserting.insert(connection, runtime.queues.named(queue).row_name, [job])
+
+
+def _failures_in(endings: Sequence[Ending]) -> list[tuple[Claim, Failure]]:
+    """Of jobs from the queue. One that ran at once gives its error to its caller."""
+    return [(claim, each.failure) for claim, each, _ in endings if each.failure and claim.row_id]
+
+
+def _handler_of(runtime: Runtime, failure: Failure) -> DeclaredActor[Any, Any] | None:
+    known = registry.actors.named(failure.actor)
+    if not known or failure.reason.startswith(UNREADABLE_PREFIX):
+        return None
+    is_refused = runtime.modules.refusal(failure.actor, known.python_module)
+    return None if is_refused else known.value.on_failure

@@ -1,0 +1,58 @@
+"""The one way in which a job leaves the queue, or goes back to it.
+
+A worker, a cancel, a removal, a purge and a run with no queue all come here. So none of them
+can forget a job's record, its keys, its batch or its `on_failure`.
+"""
+
+from collections.abc import Callable, Sequence
+from typing import NamedTuple
+
+from sqlalchemy import Connection
+
+from shop.brokers.claims import Claim
+from shop.brokers.sql import table
+from shop.host.runtime import Runtime
+from shop.jobs.outcomes import RELEASED, WAITING, Outcome
+
+
+class Ending(NamedTuple):
+    # With no `row_id` for a job that has no row, and no `token` for a row that is locked instead.
+    claim: Claim
+    outcome: Outcome
+    # Its actor was called.
+    has_run: bool = False
+
+
+class ClaimLost(Exception):
+    """Another worker has one of the jobs, so the transaction must be rolled back."""
+
+
+Step = Callable[[Runtime, Connection, Sequence[Ending]], None]
+# `shop/steps.py` has the list. The features that give the steps also end jobs, and import this.
+steps: list[Step] = []
+
+
+def end_jobs(runtime: Runtime, endings: Sequence[Ending], connection: Connection) -> None:
+    if endings:
+        for step in steps:
+            step(runtime, connection, endings)
+
+
+def change_rows(_runtime: Runtime, connection: Connection, endings: Sequence[Ending]) -> None:
+    ended, released, locked = [], [], []
+    for claim, outcome, _ in endings:
+        if not claim.row_id:
+            continue
+        if not claim.token:
+            locked.append(claim.row_id)
+        elif outcome.state != WAITING:
+            ended.append(claim)
+        elif outcome is RELEASED:
+            released.append(claim)
+        elif not table.reschedule(connection, claim, outcome.delay, outcome.changes):
+            raise ClaimLost
+    changed = table.finish(connection, ended) + table.release(connection, released)
+    if changed < len(ended) + len(released):
+        raise ClaimLost
+    if locked:
+        table.delete_locked(connection, locked)
