@@ -22,13 +22,13 @@ from shop.errors import InvalidJob
 from shop.host import registry
 from shop.host.run import open_batch
 from shop.host.runtime import Runtime, current_runtime
-from shop.host.transactions import change_jobs, owner_for
+from shop.host.transactions import owner_for
 from shop.jobs.outcomes import CANCELLED, DONE, FAILED, RUNNING
 from shop.limits.keys import key_of_call
 from shop.records.finding import plain_id, reading_jobs
 from shop.records.tracking import StoredTracker, tracker_in
 from shop.sending.at_once import run_at_once
-from shop.sending.sender import Sender, has_queue
+from shop.sending.sender import Sender
 
 # With no queue there may be no table either.
 _unstored: deque[OpenBatch] = deque(maxlen=1000)
@@ -55,7 +55,7 @@ class NewBatch:
 
 
 def _are_stored(runtime: Runtime) -> bool:
-    return any(has_queue(runtime, name) for name in runtime.checked_queues)
+    return any(runtime.queues.stores(name) for name in runtime.checked_queues)
 
 
 @contextmanager
@@ -98,7 +98,7 @@ def _join_again(opened: OpenBatch, tracker: StoredTracker) -> bool:
     if not tracker.has_a_cursor:
         return False
     look = partial(rows.owned_by, job_id=tracker.job_id, then=opened.then)
-    states = change_jobs(opened.runtime, opened.owner, look)
+    states = opened.runtime.queues.change(opened.owner, look)
     ours = [each for each in states if each not in tracker.closed_batches]
     if not ours:
         return False
@@ -121,18 +121,18 @@ def _seal(opened: OpenBatch, tracker: StoredTracker | None) -> None:
     if opened.is_uncommitted or not (sender := opened.unfinished_sender()):
         return _close(opened, partial(seal, tracker.token))
     # After a rollback the job will send those jobs again, so a batch that it owns stays open.
-    after_commit(sender, partial(change_jobs, opened.runtime, None, partial(seal, tracker.token)))
+    after_commit(sender, partial(opened.runtime.queues.change, None, partial(seal, tracker.token)))
     _close(opened, partial(seal, None))
 
 
 def _close(opened: OpenBatch, work: Callable[[sa.Connection], object]) -> None:
     """With the batch itself, if that is not committed yet. Otherwise no rollback may undo it."""
     if opened.is_uncommitted:
-        change_jobs(opened.runtime, opened.owner, work)
+        opened.runtime.queues.change(opened.owner, work)
     elif sender := opened.unfinished_sender():
-        after_transaction(sender, partial(change_jobs, opened.runtime, None, work))
+        after_transaction(sender, partial(opened.runtime.queues.change, None, work))
     else:
-        change_jobs(opened.runtime, None, work)
+        opened.runtime.queues.change(None, work)
 
 
 def _prepared(then: object, opened: OpenBatch) -> Outgoing:
@@ -156,7 +156,7 @@ def _create(opened: OpenBatch) -> None:
     if not opened.is_stored:
         return _unstored.append(opened)
     create = partial(rows.create, batch_id=opened.id, then=opened.then)
-    change_jobs(opened.runtime, opened.owner, create)
+    opened.runtime.queues.change(opened.owner, create)
     opened.note_made()
 
 
@@ -229,4 +229,4 @@ def cancel_batch(id: str) -> bool:
     if not (batch_id and _are_stored(runtime)):
         return False
     cancel = partial(cancel_members, runtime, batch_id=batch_id)
-    return change_jobs(runtime, owner_for(runtime, None), cancel)
+    return runtime.queues.change(owner_for(runtime, None), cancel)

@@ -9,9 +9,9 @@ from sqlalchemy import Connection
 from shop.batches import rows
 from shop.brokers.codec import new_id
 from shop.db.after_commit import after_commit
+from shop.db.joining import Owner
 from shop.errors import InvalidJob
 from shop.host.runtime import Runtime
-from shop.host.transactions import Owner
 from shop.jobs.outcomes import CANCELLED
 
 

@@ -10,7 +10,6 @@ from contextlib import suppress
 from typing import Any, TypeVar
 
 import pika
-from dramatiq.brokers.rabbitmq import RabbitmqBroker
 
 from shop.brokers.dsn import Queue
 from shop.errors import ConfigurationError
@@ -20,7 +19,7 @@ T = TypeVar("T")
 _IDLE_CONNECTION = 10.0
 
 
-def open_broker(queue: Queue, heartbeat: int) -> Any:
+def connection_options(queue: Queue, heartbeat: int) -> dict[str, Any]:
     server = queue.server
     assert server
     tls = None
@@ -34,9 +33,7 @@ def open_broker(queue: Queue, heartbeat: int) -> Any:
                 f"A certificate file of {queue} is unusable: {error}"
             ) from None
         tls = pika.SSLOptions(context, server.host)
-    broker = RabbitmqBroker(
-        confirm_delivery=True,
-        middleware=[],
+    return dict(
         host=server.host,
         port=server.port,
         virtual_host=server.space,
@@ -47,7 +44,6 @@ def open_broker(queue: Queue, heartbeat: int) -> Any:
         stack_timeout=4,
         blocked_connection_timeout=5,
     )
-    return broker
 
 
 def declare(broker: Any, name: str) -> int:
@@ -77,10 +73,10 @@ class AmqpConnection:
     could be missed.
     """
 
-    def __init__(self, queue: Queue) -> None:
+    def __init__(self, broker: Any, name: str) -> None:
         self.process = os.getpid()
-        self._name = queue.stored_as
-        self._broker = open_broker(queue, heartbeat=30)
+        self._name = name
+        self._broker = broker
         # Looked up now, since gevent may have patched the module after it was imported.
         self._calls: queues.Queue[tuple[Callable[[Any], Any], Future[Any]] | None] = queues.Queue()
         self._connected = False

@@ -126,8 +126,8 @@ class Subscription(Protocol):
         """Never raises. What was not acknowledged is delivered again."""
 
 
-class Transport(Protocol):
-    """One queue on Redis or RabbitMQ. Its methods raise `Unavailable` within ten seconds."""
+class ServerBroker(Protocol):
+    """The broker of one queue on Redis or RabbitMQ. Its methods raise `Unavailable` within ten seconds."""
 
     def publish(self, jobs: Sequence[Outgoing]) -> None: ...
 

@@ -1,23 +1,31 @@
-"""A shop's queues, and the road that a job takes into each."""
+"""A shop's queues: their brokers, and the road that a job takes into each."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from importlib.util import find_spec
+from typing import TypeVar
 
-from shop.brokers.claims import Outgoing, Transport
+from sqlalchemy import Connection
+
+from shop.brokers.claims import Outgoing, ServerBroker
 from shop.brokers.dsn import Queue, queue_from_settings
-from shop.brokers.sql import inserting
+from shop.brokers.sql.broker import SqlBroker
 from shop.brokers.waking import Waker
 from shop.config import Config
 from shop.db.database import Database
+from shop.db.joining import Owner, joining
 from shop.errors import missing_extra
+
+T = TypeVar("T")
 
 
 class Queues:
     def __init__(self, config: Config, database: Database) -> None:
         self._config = config
-        self._database = database
+        # Where a job that was sent can be found.
+        self.database = database
         self._queues: dict[str, Queue] = {}
-        self._transports: dict[str, Transport] = {}
+        self._brokers: dict[str, ServerBroker] = {}
+        self.sql = SqlBroker(database, middleware=[])
         self.waker = Waker(database)
 
     def named(self, name: str) -> Queue:
@@ -25,25 +33,40 @@ class Queues:
             self._queues[name] = queue_from_settings(name, self._config)
         return self._queues[name]
 
-    def transport(self, queue: Queue) -> Transport:
-        if queue.name not in self._transports:
-            self._transports[queue.name] = _open_transport(queue)
-        return self._transports[queue.name]
+    def stores(self, name: str) -> bool:
+        """False if the jobs of that queue run at once."""
+        return self.named(name).kind != "sync"
+
+    def broker(self, queue: Queue) -> ServerBroker:
+        if queue.name not in self._brokers:
+            self._brokers[queue.name] = _open_broker(queue)
+        return self._brokers[queue.name]
 
     def send(self, queue: Queue, batch: Sequence[Outgoing]) -> None:
         """Outside any transaction. The jobs share a delay and a lane, and are safe on return."""
         first = batch[0]
         if queue.server and first.is_due and not (first.lane or first.stays_in_sql):
-            self.transport(queue).publish(batch)
+            self.broker(queue).publish(batch)
             # Not through the database, on which a send to a broker must not depend.
             self.waker.wake(broker_topic(queue), only_here=True)
         else:
-            inserting.send(self._database, queue.row_name, batch)
+            self.sql.publish(queue.row_name, batch)
             if first.is_due:
                 self.wake_workers(queue)
 
     def wake_workers(self, queue: Queue) -> None:
         self.waker.wake(queue.row_name)
+
+    def change(self, owner: Owner | None, work: Callable[[Connection], T]) -> T:
+        """Change the queue's tables in the owner's transaction or, with none, in one of our own."""
+        if owner is None:
+            return self.database.atomically(work)
+        with joining(self.database, owner) as connection:
+            return work(connection)
+
+    def with_failed_jobs(self, their_own: Database) -> list[Database]:
+        """A failed job passes through the shop's database on its way to their own."""
+        return list(dict.fromkeys([self.database, their_own]))
 
 
 def broker_topic(queue: Queue) -> str:
@@ -51,15 +74,15 @@ def broker_topic(queue: Queue) -> str:
     return f"broker {queue.row_name}"
 
 
-def _open_transport(queue: Queue) -> Transport:
+def _open_broker(queue: Queue) -> ServerBroker:
     if queue.kind == "redis":
         if not find_spec("redis"):
             raise missing_extra("A redis:// transport", "redis")
-        from shop.brokers.redis import RedisTransport
+        from shop.brokers.redis import RedisBroker
 
-        return RedisTransport(queue)
+        return RedisBroker(queue)
     if not find_spec("pika"):
         raise missing_extra("An amqp:// transport", "rabbitmq")
-    from shop.brokers.rabbitmq import RabbitTransport
+    from shop.brokers.rabbitmq import RabbitmqBroker
 
-    return RabbitTransport(queue)
+    return RabbitmqBroker(queue)

@@ -11,8 +11,9 @@ from contextlib import contextmanager
 from typing import Any, TypeVar
 
 import pika
+from dramatiq.brokers import rabbitmq as stock
 
-from shop.brokers.amqp import AmqpConnection, declare, disconnect, open_broker
+from shop.brokers.amqp import AmqpConnection, connection_options, declare, disconnect
 from shop.brokers.claims import Claim, Counts, Memory, Outgoing, origin_from
 from shop.brokers.codec import new_id
 from shop.brokers.dsn import Queue
@@ -41,23 +42,26 @@ def _unavailable(queue: Queue, error: Exception) -> Unavailable:
     return Unavailable(f"RabbitMQ at {queue.server} cannot be used: {cause[:300]}. {remedy}")
 
 
-class RabbitTransport:
-    def __init__(self, queue: Queue) -> None:
+class RabbitmqBroker(stock.RabbitmqBroker):
+    def __init__(self, queue: Queue, heartbeat: int = 30) -> None:
+        super().__init__(
+            confirm_delivery=True, middleware=[], **connection_options(queue, heartbeat)
+        )
         self.queue = queue
-        self._connection: AmqpConnection | None = None
+        self._sender: AmqpConnection | None = None
 
     def _call(self, work: Callable[[Any], T]) -> T:
-        connection = self._connection
+        connection = self._sender
         # After a fork the thread is gone, and the socket is the parent's.
         if connection is None or connection.process != os.getpid():
-            connection = self._connection = AmqpConnection(self.queue)
+            connection = self._sender = AmqpConnection(self, self.queue.stored_as)
         future = connection.submit(work)
         try:
             return future.result(_DEADLINE)
         except Exception as error:
             if not future.done():
                 future.cancel()
-                self._connection = None
+                self._sender = None
                 connection.abandon()
             raise _unavailable(self.queue, error) from error
 
@@ -104,7 +108,9 @@ class RabbitSubscription:
     def __init__(self, queue: Queue) -> None:
         self._queue, self._name = queue, queue.stored_as
         # The server drops a frozen worker after about two silent heartbeats.
-        self._broker = open_broker(queue, heartbeat=max(1, min(20, int(queue.terms.timeout / 3))))
+        self._broker = RabbitmqBroker(
+            queue, heartbeat=max(1, min(20, int(queue.terms.timeout / 3)))
+        )
         self._unacknowledged: set[int] = set()
         self._taken_at = 0.0
         with self._reaching():

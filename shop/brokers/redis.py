@@ -19,7 +19,7 @@ from contextlib import contextmanager, suppress
 from typing import Any
 
 import redis
-from dramatiq.brokers.redis import RedisBroker
+from dramatiq.brokers import redis as stock
 from redis.backoff import NoBackoff
 from redis.retry import Retry
 
@@ -96,12 +96,12 @@ def _cause_of(error: Exception) -> str:
     return f"{text}. Check that it is running, and check the DSN's host and credentials."
 
 
-class RedisTransport:
+class RedisBroker(stock.RedisBroker):
     def __init__(self, queue: Queue) -> None:
         assert queue.server
         self.queue = queue
         server = queue.server
-        self.client = redis.Redis(
+        client = redis.Redis(
             host=server.host,
             port=server.port,
             db=int(server.space),
@@ -117,8 +117,8 @@ class RedisTransport:
             # A script that is sent again after a cut would publish or take twice.
             retry=Retry(NoBackoff(), 0),
         )
-        self._broker = RedisBroker(client=self.client, middleware=[], maintenance_chance=0)
-        self._scripts: dict[str, Any] = {}
+        super().__init__(client=client, middleware=[], maintenance_chance=0)
+        self._own_scripts: dict[str, Any] = {}
 
     @contextmanager
     def _reaching(self) -> Iterator[None]:
@@ -132,13 +132,12 @@ class RedisTransport:
             ) from error
 
     def run(self, script: str, holder: str, lease: float, *arguments: Any) -> Any:
-        if script not in self._scripts:
-            self._scripts[script] = self.client.register_script(_PRELUDE + script)
+        if script not in self._own_scripts:
+            self._own_scripts[script] = self.client.register_script(_PRELUDE + script)
         with self._reaching():
-            return self._scripts[script](args=[self.queue.stored_as, holder, lease, *arguments])
+            return self._own_scripts[script](args=[self.queue.stored_as, holder, lease, *arguments])
 
     def publish(self, jobs: Sequence[Outgoing]) -> None:
-        broker = self._broker
         # Dramatiq's own call lists each sender for ever under its id, so all share one.
         head: list[Any] = [
             "enqueue",
@@ -155,7 +154,7 @@ class RedisTransport:
             for job in jobs:
                 # A job can be published twice, and one copy's end must not delete the other.
                 key = f"{job.id}/{os.urandom(4).hex()}"
-                broker.scripts["dispatch"]([broker.namespace], [*head, key, job.body], target)
+                self.scripts["dispatch"]([self.namespace], [*head, key, job.body], target)
             if isinstance(target, redis.client.Pipeline):
                 target.execute()
 
@@ -186,10 +185,10 @@ class RedisTransport:
 
 
 class RedisSubscription:
-    def __init__(self, transport: RedisTransport) -> None:
-        self._run = transport.run
+    def __init__(self, broker: RedisBroker) -> None:
+        self._run = broker.run
         self._holder = new_id()
-        self._terms = transport.queue.terms
+        self._terms = broker.queue.terms
         self._renew_at = 0.0
 
     def take(self, limit: int) -> list[Claim]:

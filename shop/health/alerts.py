@@ -15,7 +15,8 @@ from urllib.parse import urlsplit
 
 import sqlalchemy as sa
 
-from shop.actors.notify.channels import checked_urls, post
+from shop.actors.notify import channels
+from shop.actors.notify.channels import checked_urls
 from shop.brokers.sql.counting import count_up_to
 from shop.db.deadlines import waiting_at_most
 from shop.db.dialects import insert_missing, now, upsert
@@ -167,7 +168,9 @@ def _send(runtime: Runtime, findings: Sequence[Finding], recovered: Sequence[str
     shop = urlsplit(runtime.config.default_uri).hostname
     title = f"{shop}: background jobs {'need attention' if findings else 'have recovered'}"
     urls = checked_urls(runtime.config, ALERT_URLS)
-    refusing = [n for n, url in enumerate(urls, 1) if not post([url], "\n".join(lines), title)]
+    refusing = [
+        n for n, url in enumerate(urls, 1) if not channels.post([url], "\n".join(lines), title)
+    ]
     if len(refusing) == len(urls):
         raise Unavailable(f"No service of {ALERT_URLS} accepted the alert.")
     # It counts as sent, or one broken service would make the others repeat it without end.

@@ -70,7 +70,7 @@ def brokers(runtime: Runtime, stats: Stats) -> Iterator[Finding]:
     for server, counted in {each.queue.server: each for each in stats.queues}.items():
         if server is None:
             continue
-        transport = runtime.queues.transport(counted.queue)
+        transport = runtime.queues.broker(counted.queue)
         try:
             if counted.outage:
                 raise counted.outage
@@ -91,5 +91,5 @@ def brokers(runtime: Runtime, stats: Stats) -> Iterator[Finding]:
 def left_by_dramatiq(runtime: Runtime, stats: Stats) -> Iterator[Finding]:
     for queue in (each.queue for each in stats.queues if each.queue.server and not each.outage):
         with suppress(Unavailable):
-            if count := runtime.queues.transport(queue).delayed_by_dramatiq():
+            if count := runtime.queues.broker(queue).delayed_by_dramatiq():
                 yield warning("dramatiq-delayed", name=f"{queue.stored_as}.DQ", count=count)

@@ -76,7 +76,7 @@ def gather_stats(
         # A silent server is waited for once, and not once for each of its queues.
         if queue.server and queue.server not in outages:
             try:
-                counts = _sum(counts, runtime.queues.transport(queue).counts())
+                counts = _sum(counts, runtime.queues.broker(queue).counts())
             except Unavailable as error:
                 outages[queue.server] = error
         serving = sum(worker.serves(queue.name) for worker, _ in workers)

@@ -73,5 +73,5 @@ def jobs_waiting_for(runtime: Runtime, module: str) -> tuple[int, int]:
     queues = {runtime.queues.named(actor.queue_name) for actor in actors}
     return (
         in_sql,
-        sum(runtime.queues.transport(queue).counts().waiting for queue in queues if queue.server),
+        sum(runtime.queues.broker(queue).counts().waiting for queue in queues if queue.server),
     )

@@ -5,7 +5,7 @@ import threading
 from collections.abc import Callable, Sequence
 from contextvars import copy_context
 from functools import cached_property
-from typing import Any, Protocol
+from typing import Any
 from weakref import WeakSet
 
 from dramatiq import Middleware
@@ -33,20 +33,7 @@ hosted: WeakSet["Runtime"] = WeakSet()
 _newest: list["Runtime"] = []
 # The one that stands in when there is none.
 _from_environment: list["Runtime"] = []
-# While a test's `jobs` fixture is here, it takes the place of every queue.
-stand_ins: list["StandIn"] = []
 _making = threading.RLock()
-
-
-class StandIn(Protocol):
-    """Keeps the jobs in a database of its own, which takes no part in the shop's transactions."""
-
-    unqueued_mails: list[Any]
-
-    @property
-    def database(self) -> Database: ...
-
-    def notice_new_jobs(self, runtime: "Runtime") -> None: ...
 
 
 class Runtime:
@@ -74,22 +61,13 @@ class Runtime:
             raise ConfigurationError("engine= takes an Engine, or the Flask-SQLAlchemy object.")
         return Database(self._within_app(lambda: self._engine.engine))
 
-    @cached_property
-    def worker_database(self) -> Database:
-        """For claims and leases. No job can take its connections, however few there are."""
-        return self.database.apart()
-
     @property
-    def job_database(self) -> Database:
-        """Where a job that was sent can be found."""
-        return stand_ins[-1].database if stand_ins else self.database
+    def worker_database(self) -> Database:
+        return self.queues.sql.workers_database
 
     @property
     def failed_job_databases(self) -> list[Database]:
-        """Where a failed job may be. It passes through the shop's on its way to the other."""
-        if stand_ins:
-            return [stand_ins[-1].database]
-        return list(dict.fromkeys([self.database, self.failure_database]))
+        return self.queues.with_failed_jobs(self.failure_database)
 
     def _within_app(self, look: Callable[[], Any]) -> Any:
         # Pushed aside and never popped, as a pop would run the host's teardown functions.

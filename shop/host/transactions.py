@@ -1,25 +1,20 @@
-"""`shop.transaction()`, and borrowing a caller's transaction for a job."""
+"""`shop.transaction()`, and which transaction a job is sent in."""
 
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator
 from contextlib import contextmanager
 from contextvars import ContextVar
-from typing import Any, TypeVar
+from typing import Any
 
 from sqlalchemy import Connection, event
-from sqlalchemy.exc import DBAPIError
 from sqlalchemy.orm import Session, scoped_session
 
 from shop.config import hide_passwords
-from shop.db.after_commit import after_commit
 from shop.db.database import Database
-from shop.db.error_codes import is_deadlock
+from shop.db.joining import Owner
 from shop.errors import InvalidJob, Refused
 from shop.host.event_loop import is_on_the_loop
 from shop.host.other_sessions import warning_of_other_writers
-from shop.host.runtime import Runtime, current_runtime, stand_ins
-
-T = TypeVar("T")
-Owner = Session | Connection
+from shop.host.runtime import Runtime, current_runtime
 
 # The Session of the enclosing `shop.transaction()`, with its shop.
 open_transaction: ContextVar[tuple[Runtime, Session] | None] = ContextVar(
@@ -108,63 +103,3 @@ def owner_for(runtime: Runtime, given: object) -> Owner | None:
             "Shop(app, engine=...), or set DATABASE_URL to it."
         )
     return owner
-
-
-def change_jobs(runtime: Runtime, owner: Owner | None, work: Callable[[Connection], T]) -> T:
-    """Change the queue's tables in the owner's transaction or, with none, in one of our own."""
-    if stand_ins:
-        return _change_stand_in(runtime, owner, work)
-    if owner is None:
-        return runtime.database.atomically(work)
-    with joining(runtime.database, owner) as connection:
-        return work(connection)
-
-
-def _change_stand_in(runtime: Runtime, owner: Owner | None, work: Callable[[Connection], T]) -> T:
-    stand_in = stand_ins[-1]
-
-    def for_real() -> T:
-        result = stand_in.database.atomically(work)
-        stand_in.notice_new_jobs(runtime)
-        return result
-
-    if owner is None:
-        return for_real()
-    after_commit(owner, for_real)
-    # The caller needs its answer now.
-    with stand_in.database.write() as connection, connection.begin_nested() as trial:
-        result = work(connection)
-        trial.rollback()
-    return result
-
-
-@contextmanager
-def joining(database: Database, owner: Owner) -> Iterator[Connection]:
-    """The owner's connection. What must be checked is checked on it: there may be no other."""
-    if database.is_sqlite:
-        database.require_schema()
-    try:
-        connection = _connection_of(database, owner)
-        with database.watching(connection):
-            database.require_schema(on=connection)
-            yield connection
-    except DBAPIError as error:
-        # A deadlock is the caller's to catch, and to start its transaction again.
-        if is_deadlock(error):
-            raise
-        raise database.unavailable(error) from error
-
-
-def _connection_of(database: Database, owner: Owner) -> Connection:
-    """The owner's connection, ready for a write that its rollback will undo."""
-    if isinstance(owner, Connection):
-        if not owner.in_transaction():
-            owner.begin()
-        database.join_as_writer(owner)
-        return owner
-    if database.is_sqlite and (root := owner.get_transaction()):
-        # SQLite commits on releasing a savepoint that no BEGIN came before.
-        database.join_as_writer(root.connection(None))
-    connection = owner.connection()
-    database.join_as_writer(connection)
-    return connection

@@ -81,7 +81,7 @@ class Limits(Middleware):
             equal = start_with_key(connection, *digests, job.id, actor.unique_for or 0)
             return equal, bool(equal and may_yet_stop(connection, equal))
 
-        equal, may_stop = runtime.job_database.atomically(start)
+        equal, may_stop = runtime.queues.database.atomically(start)
         if equal is None:
             return None
         # Only the end of that job will tell whether it has done the work.

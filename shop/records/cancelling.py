@@ -17,7 +17,7 @@ from shop.db.tables import jobs
 from shop.errors import SchemaError
 from shop.host import registry, switches
 from shop.host.runtime import Runtime, current_runtime
-from shop.host.transactions import change_jobs, owner_for
+from shop.host.transactions import owner_for
 from shop.jobs.ending import Ending, end_jobs
 from shop.jobs.outcomes import CANCELLED, Entry, Outcome
 from shop.jobs.subjects import has_a_subject
@@ -129,14 +129,14 @@ def cancel_job(id: str, using: Any = None) -> bool:
     runtime, job_id = current_runtime(), plain_id(id)
     owner = owner_for(runtime, using)
     try:
-        runtime.job_database.require_schema()
+        runtime.queues.database.require_schema()
     except SchemaError:
         if runtime.is_queued():
             raise
         return False
     if job_id is None:
         return False
-    return change_jobs(runtime, owner, partial(cancel_by_ids, runtime, [job_id])).cancelled > 0
+    return runtime.queues.change(owner, partial(cancel_by_ids, runtime, [job_id])).cancelled > 0
 
 
 def cancel_by_ids(

@@ -103,8 +103,8 @@ def find_job(id: str) -> JobRecord | None:
 @contextmanager
 def reading_jobs(runtime: Runtime) -> Iterator[sa.Connection]:
     runtime.modules.load()
-    is_real = runtime.job_database is runtime.database
-    with reading(runtime) if is_real else runtime.job_database.read() as connection:
+    is_the_shops = runtime.queues.database is runtime.database
+    with reading(runtime) if is_the_shops else runtime.queues.database.read() as connection:
         yield connection
 
 
@@ -167,7 +167,7 @@ def _progress_from(text: str | None) -> Any:
 
 def still_known(runtime: Runtime, job_ids: Collection[str]) -> set[str]:
     """Those that are in the queue or among the failed jobs."""
-    queue = (runtime.job_database, _c)
+    queue = (runtime.queues.database, _c)
     # The queue last too, for a job that a replay moves back there meanwhile.
     places = [queue, *((each, _f) for each in runtime.failed_job_databases), queue]
     missing = set(job_ids)
@@ -186,7 +186,7 @@ def history_of(runtime: Runtime, job_id: str) -> list[Attempt]:
 
 def body_of(runtime: Runtime, job_id: str) -> bytes | None:
     """None once it has ended, as a record holds no arguments."""
-    places = [(runtime.job_database, _c), *((each, _f) for each in runtime.failed_job_databases)]
+    places = [(runtime.queues.database, _c), *((each, _f) for each in runtime.failed_job_databases)]
     for database, columns in places:
         with database.read() as connection:
             query = sa.select(as_bytes(columns.body)).where(columns.job_id == job_id).limit(1)

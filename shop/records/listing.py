@@ -171,7 +171,5 @@ def count_in_brokers(runtime: Runtime, wanted: JobFilter) -> dict[Queue, int]:
     queues = runtime.queues_named([wanted.queue] if wanted.queue else [*runtime.all_queues()])
     if known := registry.actors.get(wanted.actor or ""):
         queues = [queue for queue in queues if queue.name == known.value.queue_name]
-    counts = {
-        each: runtime.queues.transport(each).counts().waiting for each in queues if each.server
-    }
+    counts = {each: runtime.queues.broker(each).counts().waiting for each in queues if each.server}
     return {queue: count for queue, count in counts.items() if count}

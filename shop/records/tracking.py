@@ -14,12 +14,13 @@ from sqlalchemy import Connection
 from shop.brokers.claims import REPLAY_PREFIX, WATCHED, Claim
 from shop.brokers.sql import table
 from shop.db.after_commit import after_commit
+from shop.db.joining import Owner
 from shop.errors import Cancelled, HandedBack, Interrupted, LostJob
 from shop.host import switches
 from shop.host.run import current_run
-from shop.host.runtime import Runtime, stand_ins
+from shop.host.runtime import Runtime
 from shop.host.switch_cache import SwitchCache
-from shop.host.transactions import Owner, change_jobs, owner_for, refuse_on_the_loop
+from shop.host.transactions import owner_for, refuse_on_the_loop
 from shop.jobs.options import is_number
 from shop.jobs.outcomes import DONE, Attempt, Entry
 from shop.jobs.reading import AllowedJob
@@ -198,7 +199,7 @@ class StoredTracker(Tracker):
     def resume(self) -> None:
         """Take the record over. A job that has got further since it failed counts afresh."""
         claim = self._claim
-        record, is_afresh = self.runtime.job_database.atomically(self._take_over)
+        record, is_afresh = self.runtime.queues.database.atomically(self._take_over)
         self.has_record, self.had_ended = True, record.state is not None
         self._cursor = self._cursor_at_start = record.cursor_value
         self.batch_id = self.batch_id or record.batch_id
@@ -246,17 +247,17 @@ class StoredTracker(Tracker):
             if owner is None:
                 self._check_claim_and_stop(connection)
 
-        is_plain = owner is None and self._claim.row_id and not (stand_ins or takes_it)
+        is_plain = owner is None and self._claim.row_id and not takes_it
         if is_plain and checkpoints.try_to_save(
-            self.runtime.database, self._columns, self._claim, cursor, self.has_record
+            self.runtime.queues.database, self._columns, self._claim, cursor, self.has_record
         ):
             return
-        change_jobs(self.runtime, owner, save)
+        self.runtime.queues.change(owner, save)
         if opened and takes_it:
             opened.note_given_away(owner)
         if owner is not None:
             # On a connection of ours, as the caller's may see the tables as they once were.
-            with self.runtime.job_database.read() as connection:
+            with self.runtime.queues.database.read() as connection:
                 self._check_claim_and_stop(connection)
 
     def _check_claim_and_stop(self, connection: Connection) -> None:

@@ -13,14 +13,14 @@ from shop.host import registry
 from shop.host.functions import dotted_path, require_plain_function
 from shop.host.middleware import ShopBroker
 from shop.host.runtime import current_runtime
-from shop.host.transactions import change_jobs, owner_for
+from shop.host.transactions import owner_for
 from shop.jobs import options as checks
 from shop.jobs.declaration import DeclaredActor
 from shop.jobs.options import ActorOptions
 from shop.limits.keys import UniqueKey
 from shop.limits.merging import cancel_equals
 from shop.records.cancelling import CANCELLED_REASON
-from shop.sending.sender import Sender, has_queue
+from shop.sending.sender import Sender
 
 P = ParamSpec("P")
 R = TypeVar("R")
@@ -96,10 +96,9 @@ class Sending(Generic[P, R]):
     def cancel(self, /, **key: Any) -> int:
         """Cancel the waiting and delayed jobs that have that `unique` key, and count them."""
         runtime, wanted = current_runtime(), UniqueKey.from_values(self._actor, key)
-        if not has_queue(runtime, self._actor.queue_name):
+        if not runtime.queues.stores(self._actor.queue_name):
             return 0
-        return change_jobs(
-            runtime,
+        return runtime.queues.change(
             owner_for(runtime, self._using),
             lambda connection: cancel_equals(runtime, connection, wanted, CANCELLED_REASON),
         )
@@ -148,7 +147,7 @@ def start_time(at: object, queue: str) -> float:
     seconds = at.timestamp() - time.time()
     if seconds > _LONGEST_DELAY:
         raise InvalidJob("at is over ten years away. Check its year.")
-    if seconds > 0 and not has_queue(current_runtime(), queue):
+    if seconds > 0 and not current_runtime().queues.stores(queue):
         raise InvalidJob(
             f"at is in the future, and with no queue the job would run now. Set {MAIN_VARIABLE}."
         )

@@ -15,11 +15,12 @@ from shop.brokers.claims import Outgoing
 from shop.brokers.sql import inserting
 from shop.db.after_commit import after_commit
 from shop.db.deadlines import waiting_at_most
+from shop.db.joining import joining
 from shop.errors import InvalidJob
 from shop.host.run import open_batch
-from shop.host.runtime import Runtime, current_runtime, stand_ins
+from shop.host.runtime import current_runtime
 from shop.host.switches import Switches
-from shop.host.transactions import change_jobs, joining, owner_for
+from shop.host.transactions import owner_for
 from shop.jobs.declaration import DeclaredActor
 from shop.limits.keys import UniqueKey, lane_and_keys
 from shop.limits.merging import REPLACED_REASON, cancel_equals
@@ -35,10 +36,6 @@ _PATIENCE = 10.0
 _SECONDS_FOR_A_MB = 2.0
 
 
-def has_queue(runtime: Runtime, queue: str) -> bool:
-    return bool(stand_ins) or runtime.is_queued(queue)
-
-
 class Sender:
     """Sends one actor's jobs in the current shop, in the given transaction or the enclosing one."""
 
@@ -47,7 +44,7 @@ class Sender:
         self._runtime = runtime = current_runtime()
         self._owner = owner_for(runtime, using)
         self._queue = runtime.queues.named(actor.queue_name)
-        self._queued = has_queue(runtime, actor.queue_name)
+        self._queued = runtime.queues.stores(actor.queue_name)
         self._batch: OpenBatch | None = open_batch.get()
         if self._batch and self._batch.runtime is not runtime:
             self._batch = None
@@ -65,7 +62,7 @@ class Sender:
     def _switches_by_the_callers_connection(self) -> Switches | None:
         """So that a send in a transaction needs no second connection."""
         runtime = self._runtime
-        if not (self._owner and self._queued) or stand_ins or runtime.database.is_sqlite:
+        if not (self._owner and self._queued) or runtime.queues.database.is_sqlite:
             return None
         with waiting_at_most(_PATIENCE), joining(runtime.database, self._owner) as connection:
             return runtime.switch_cache.current(on=connection)
@@ -158,11 +155,11 @@ class Sender:
                 cancel_equals(runtime, connection, key, REPLACED_REASON)
             inserting.insert(connection, queue.row_name, jobs)
 
-        if owner or replace or stand_ins or self._batch:
-            change_jobs(runtime, owner, store)
+        if owner or replace or self._batch:
+            runtime.queues.change(owner, store)
             if self._batch:
                 self._batch.note_owner(owner)
-            if jobs[0].is_due and not stand_ins:
+            if jobs[0].is_due:
                 self._wake_workers()
             return
         try:

@@ -4,7 +4,8 @@ from collections.abc import Iterator
 
 import pytest
 
-from shop.host.runtime import current_runtime, forget_shops, stand_ins
+from shop.host.runtime import current_runtime, forget_shops
+from shop.testing.patching import standing_in
 from shop.testing.queue import FailedJob, Jobs
 from shop.testing.stand_in import SentJob
 
@@ -15,12 +16,10 @@ __all__ = ["FailedJob", "Jobs", "SentJob", "jobs", "migrate"]
 def jobs() -> Iterator[Jobs]:
     """Takes the place of every queue for one test. Nothing runs until `jobs.drain()`."""
     queue = Jobs()
-    stand_ins.append(queue._queue)
     try:
-        yield queue
+        with standing_in(queue._queue):
+            yield queue
     finally:
-        stand_ins.remove(queue._queue)
-        queue._queue.close()
         forget_shops()
 
 

@@ -57,11 +57,10 @@ class Jobs:
     @property
     def mails(self) -> list[EmailMessage]:
         values = [value for job in self._sent for value in job.arguments.values()]
-        sources = [
-            each.source.encode(errors="surrogateescape")
-            for each in [*values, *self._queue.unqueued_mails]
-            if isinstance(each, PackedMail)
-        ]
+        queued = [each for each in values if isinstance(each, PackedMail)]
+        ids = {each.id for each in queued}
+        sent_now = [each for each in self._queue.delivered_mails if each.id not in ids]
+        sources = [each.source.encode(errors="surrogateescape") for each in queued + sent_now]
         return [message_from_bytes(source, policy=policy.default) for source in sources]
 
     @property

@@ -46,7 +46,7 @@ class StandInQueue:
     def __init__(self) -> None:
         # By their ids, in the order of their sends.
         self.jobs: dict[str, tuple[Runtime, SentJob]] = {}
-        self.unqueued_mails: list[Any] = []
+        self.delivered_mails: list[Any] = []
         self._last_row = 0
         self._noticing = threading.RLock()
 

@@ -34,7 +34,7 @@ class BrokerSource(Source):
         super().__init__(str(queue), buffer)
         self._database = runtime.worker_database
         self._queue = queue
-        self._transport = runtime.queues.transport(queue)
+        self._broker = runtime.queues.broker(queue)
         self._feed = buffer.add_feed(queue, self)
         self._rows = rows
         self._subscription: Subscription | None = None
@@ -57,7 +57,7 @@ class BrokerSource(Source):
     def _connected(self) -> Iterator[Subscription]:
         try:
             if self._subscription is None:
-                self._subscription = self._transport.subscribe()
+                self._subscription = self._broker.subscribe()
             yield self._subscription
         except Exception:
             self.close()

@@ -1,4 +1,4 @@
-"""The SQL queue as a plain `dramatiq.Broker`, for use without the rest of shop-jobs.
+"""`shop.SqlBroker`: the SQL broker under the stock `dramatiq` command, and without the rest.
 
 It keeps the queue's promises: leases, delays in the table, retries that cannot
 be lost, and a guard against jobs that kill their worker. Which actors may run,
@@ -6,28 +6,24 @@ and what is logged, is up to the middleware that its user chooses.
 """
 
 import threading
-import time
 from typing import Any
 
 import dramatiq
 import sqlalchemy as sa
-from dramatiq.errors import QueueJoinTimeout
 
 from shop.brokers import codec
 from shop.brokers.claims import Outgoing
 from shop.brokers.dsn import Queue
-from shop.brokers.sql import inserting
+from shop.brokers.sql import broker as sql
 from shop.db.database import Database
 from shop.db.leases import LeaseTerms
-from shop.db.tables import jobs
 from shop.db.urls import parse_url
 from shop.errors import InvalidJob
 from shop.worker.process.children import Parent
-from shop.worker.source import POLL
 from shop.worker.sql_consumer import SqlConsumer
 
 
-class SqlBroker(dramatiq.Broker):
+class SqlBroker(sql.SqlBroker):
     def __init__(
         self,
         url_or_engine: str | sa.URL | sa.Engine,
@@ -36,18 +32,11 @@ class SqlBroker(dramatiq.Broker):
         redeliver_timeout: float = 60,
     ) -> None:
         source = parse_url(url_or_engine) if isinstance(url_or_engine, str) else url_or_engine
-        self._database = Database(source)
         self._terms = LeaseTerms(redeliver_timeout)
         # Set in the child process that tries a suspect.
         self._trial_for: Parent | None = None
         self._current = threading.local()
-        super().__init__(middleware=middleware)
-
-    def declare_queue(self, queue_name: str) -> None:
-        if queue_name not in self.queues:
-            self.emit_before("declare_queue", queue_name)
-            self.queues[queue_name] = None
-            self.emit_after("declare_queue", queue_name)
+        super().__init__(Database(source), middleware)
 
     def emit_before(self, signal: str, *args: Any, **kwargs: Any) -> None:
         if signal in ("process_message", "ack", "nack"):
@@ -67,34 +56,15 @@ class SqlBroker(dramatiq.Broker):
             # written by the acknowledgement itself.
             running.retry = job
         else:
-            inserting.send(self._database, message.queue_name, [job])
+            self.publish(message.queue_name, [job])
         self.emit_after("enqueue", message, delay)
         return message
 
     def consume(
         self, queue_name: str, prefetch: int = 1, timeout: int = 30000
     ) -> dramatiq.Consumer:
-        self._database.require_schema()
+        self.database.require_schema()
         queue = Queue(queue_name, "sql", queue_name, terms=self._terms)
         return SqlConsumer(
-            self, self._database.engine, queue, prefetch, timeout / 1000, self._trial_for
+            self, self.database.engine, queue, prefetch, timeout / 1000, self._trial_for
         )
-
-    def flush(self, queue_name: str) -> None:
-        with self._database.write() as connection:
-            connection.execute(sa.delete(jobs).where(jobs.c.queue == queue_name))
-
-    def flush_all(self) -> None:
-        for queue_name in self.queues:
-            self.flush(queue_name)
-
-    def join(self, queue_name: str, *, timeout: int | None = None) -> None:
-        started = time.monotonic()
-        any_job = sa.select(jobs.c.id).where(jobs.c.queue == queue_name).limit(1)
-        while True:
-            with self._database.read() as connection:
-                if connection.scalar(any_job) is None:
-                    return
-            if timeout is not None and time.monotonic() - started > timeout / 1000:
-                raise QueueJoinTimeout(queue_name)
-            time.sleep(POLL)

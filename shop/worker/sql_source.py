@@ -11,7 +11,6 @@ from sqlalchemy import Connection
 from shop.brokers.claims import SUSPECT_CRASHES
 from shop.brokers.dsn import Queue
 from shop.brokers.sql import table
-from shop.brokers.sql.polling import QueuePoller
 from shop.brokers.sql.table import renew_leases
 from shop.db.database import SHORT_LOCK_WAIT
 from shop.host.runtime import Runtime
@@ -44,7 +43,7 @@ class SqlSource(Source):
         self._runtime = runtime
         self._database = runtime.worker_database
         self._feeds = [buffer.add_feed(queue, self) for queue in queues]
-        self._poller = QueuePoller([queue.row_name for queue in queues])
+        self._subscription = runtime.queues.sql.subscribe(queues)
         self._lanes = lanes
         self._trials = trials
         self._held: set[Delivery] = set()
@@ -206,7 +205,7 @@ class SqlSource(Source):
 
     def _poll(self) -> None:
         began = time.monotonic()
-        results = self._poller.poll(self._database)
+        results = self._subscription.poll()
         for feed in self._feeds:
             lanes = results[feed.buffered.queue.row_name].due
             found = [lane for lane in lanes if not self._lanes.is_held(lane)]
@@ -214,11 +213,7 @@ class SqlSource(Source):
             waiting = [lane for lane in self._due[feed] if lane in found]
             self._due[feed] = deque(dict.fromkeys([*waiting, *found]))
         for feed, due in self._due.items():
-            queue = feed.buffered.queue
-            seen = results[queue.row_name]
-            if seen.has_expired_leases:
-                recover = partial(table.recover, row_name=queue.row_name, terms=queue.terms)
-                self._database.atomically(recover, SHORT_LOCK_WAIT)
+            seen = results[feed.buffered.queue.row_name]
             self._buffer.report(
                 feed, began, quiet=self._lanes.all_closed(due), empty=seen.is_all and not due
             )
@@ -245,18 +240,12 @@ class SqlSource(Source):
         self._buffer.report(feed, 0, quiet=self._lanes.all_closed(due), empty=False)
 
     def _claim(self, queue: Queue, lane: str, room: int) -> int:
-        asked_at = time.monotonic()
-        not_before = self._poller.not_before(queue.row_name, lane)
+        asked_at, poller = time.monotonic(), self._subscription.poller
         if lane:
-            claims = self._lanes.claim(queue, lane, room, not_before)
+            claims = self._lanes.claim(queue, lane, room, poller.not_before(queue.row_name, lane))
         else:
-            wanted = (queue.row_name, room, queue.terms)
-            claims = table.claim_in_one_trip(self._database, *wanted, not_before)
-            claims = claims or self._database.atomically(
-                lambda connection: table.claim_due(connection, *wanted, not_before=not_before),
-                SHORT_LOCK_WAIT,
-            )
-        self._poller.note_claimed(queue.row_name, claims)
+            claims = self._subscription.take(queue, room)
+        poller.note_claimed(queue.row_name, claims)
         deliveries = self.deliveries_of(claims, queue, asked_at)
         self._held.update(deliveries)
         self._lanes.watch(lane, deliveries)

@@ -101,7 +101,7 @@ def test_a_long_job_leaves_the_broker_so_that_no_time_out_there_can_repeat_it(br
     worker = site.worker()
     wait_until(lambda: rows_in(site) == 1)
     queues = site.runtime.queues
-    wait_until(lambda: not queues.transport(queues.named("async")).counts().running)
+    wait_until(lambda: not queues.broker(queues.named("async")).counts().running)
     site.file("go-on", "")
     worker.stop()
 

@@ -14,9 +14,7 @@ from sqlalchemy.ext.compiler import compiles
 import shop
 from shop.batches.sweep import sweep_batches
 from shop.brokers.claims import SUSPECT_CRASHES
-from shop.brokers.codec import job_id_in
 from shop.brokers.sql import table
-from shop.brokers.sql.polling import QueuePoller
 from shop.brokers.sql.table import renew_leases
 from shop.db import dialects, tables
 from shop.db.migrate import migrate
@@ -102,7 +100,7 @@ class System:
         self._runtime = app.extensions["shop"]
         self._database = self._runtime.database
         self._runtime.switch_cache.refreshed_elsewhere = True
-        self._pollers = {}
+        self._subscriptions = {}
         self._clock = mock.patch.object(
             tracking, "time", SimpleNamespace(time=lambda: self.now, monotonic=time.monotonic)
         )
@@ -155,33 +153,30 @@ class System:
 
     # A worker's moves.
 
+    def _subscription(self, *queues):
+        if queues not in self._subscriptions:
+            self._subscriptions[queues] = self._runtime.queues.sql.subscribe(queues)
+        # A slow machine would make it take its short cut, and a sequence would not repeat.
+        self._subscriptions[queues].poller._next_full_look = 0
+        return self._subscriptions[queues]
+
     def due_lanes(self):
         """What a poll finds, outside the paused queues. It also moves expired leases on."""
         queues = list(self._runtime.all_queues().values())
-        names = tuple(queue.row_name for queue in queues)
-        poller = self._pollers.get(names) or self._pollers.setdefault(names, QueuePoller(names))
-        # A slow machine would make it take its short cut, and a sequence would not repeat.
-        poller._next_full_look = 0
-        seen = poller.poll(self._database)
+        seen = self._subscription(*queues).poll()
         buffer = JobBuffer(queues, threads=1, limit=None)
         buffer.pause(switches.read_switches(self._database).paused)
-        for queue in queues:
-            if seen[queue.row_name].has_expired_leases:
-                with self._database.write() as connection:
-                    table.recover(connection, queue.row_name, queue.terms)
         served = [queue for queue in queues if not buffer.queues[queue.name].is_shut]
         return [(queue, lane) for queue in served for lane in seen[queue.row_name].due]
 
     def claim(self, due_lane, room):
         """Gives each job's id and token, with what the other moves take."""
         queue, lane = due_lane
-        wanted = (queue.row_name, room, queue.terms)
         if lane:
             claims = LaneLimits(self._runtime).claim(queue, lane, room, 0)
-        elif not (claims := table.claim_in_one_trip(self._database, *wanted, 0)):
-            with self._database.write() as connection:
-                claims = table.claim_due(connection, *wanted)
-        return [(job_id_in(each.body), each.token, Delivery(each, queue)) for each in claims]
+        else:
+            claims = self._subscription(queue).take(queue, room)
+        return [(each.job_id, each.token, Delivery(each, queue)) for each in claims]
 
     def attempt(self, held, is_stopping):
         claim = held.claim

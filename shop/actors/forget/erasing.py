@@ -81,7 +81,7 @@ class _Eraser:
         runtime.modules.load()
         # In the order in which things move: a recipient becomes a job, and a job a failed one.
         self._erase_recipient()
-        self._erase_mails(runtime.job_database, tables.jobs)
+        self._erase_mails(runtime.queues.database, tables.jobs)
         for database in runtime.failed_job_databases:
             self._erase_mails(database, tables.failed_jobs)
             self._erase_texts(
@@ -200,7 +200,7 @@ class _Eraser:
             if row.body and self._person.is_in(row.body.decode(errors="replace")):
                 left.append(("job that follows batch", row.id))
         for queue in map(runtime.queues.named, (MAIN, MAILING_QUEUE)):
-            if queue.server and (count := runtime.queues.transport(queue).counts().waiting):
+            if queue.server and (count := runtime.queues.broker(queue).counts().waiting):
                 left.append(
                     ("jobs in a broker, which cannot be searched", f"{count} on {queue.name}")
                 )

@@ -33,7 +33,7 @@ from shop.errors import SchemaError, ShopError, summary_of
 from shop.host.events import listeners_of
 from shop.host.functions import refuse_unless_it_ran
 from shop.host.run import current_run
-from shop.host.runtime import Runtime, current_runtime, stand_ins
+from shop.host.runtime import Runtime, current_runtime
 from shop.sending.actors import actor, start_time
 
 log = logging.getLogger("shop.mail")
@@ -91,8 +91,6 @@ def send_test_copy(message: EmailMessage, address: str) -> str:
 def _send_now(message: object, for_mailing: bool) -> str:
     runtime = current_runtime()
     mailer, mail = usable_mailer(runtime, for_mailing), pack(runtime, message, new_id())
-    if stand_ins:
-        stand_ins[-1].unqueued_mails.append(mail)
     return deliver_packed(runtime, mailer, mail)
 
 

@@ -5,7 +5,7 @@ from email import utils
 from shop.actors.mail.mailer import Mailer, parse_mailer
 from shop.config import Config
 from shop.errors import Refused, ShopError
-from shop.host.runtime import Runtime, stand_ins
+from shop.host.runtime import Runtime
 from shop.host.settings import as_bool, setting_of
 from shop.jobs.flow import Flow, Rate
 
@@ -49,15 +49,17 @@ def _chosen(runtime: Runtime, for_mailing: bool) -> Mailer | None:
     return parse_mailer(text, DSN) if text else _flask_mails_server(runtime.config)
 
 
+def _may_discard_mail(runtime: Runtime) -> bool:
+    return runtime.config.environment != "prod" or runtime.app.testing
+
+
 def usable_mailer(runtime: Runtime, for_mailing: bool = False) -> Mailer:
-    if stand_ins:
-        return Mailer("null")
     mailer = _chosen(runtime, for_mailing)
     if mailer is None:
         raise Refused(
             "No mail server is set. Set MAILER_DSN, or save the mail settings in the back office."
         )
-    if mailer.is_null and runtime.config.environment == "prod" and not runtime.app.testing:
+    if mailer.is_null and not _may_discard_mail(runtime):
         raise Refused(
             "The mailer is null://, which discards mail, and APP_ENV is prod. "
             "Set MAILER_DSN to a real server."

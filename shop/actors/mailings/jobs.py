@@ -30,7 +30,6 @@ from shop.host.transactions import transaction
 from shop.jobs.outcomes import CANCELLED, FAILED, WAITING
 from shop.jobs.reasons import shown_reason
 from shop.sending.actors import actor
-from shop.sending.sender import has_queue
 
 log = logging.getLogger("shop.mail")
 
@@ -69,7 +68,7 @@ def _recording_without_a_queue(
 @actor(queue_name=QUEUE, actor_name="shop.mailing.fan_out", describe="Mailing {mailing_id}")
 def fan_out(mailing_id: int) -> None:
     runtime = current_runtime()
-    chained = has_queue(runtime, QUEUE)
+    chained = runtime.queues.stores(QUEUE)
     with _recording_without_a_queue(_mark_mailing, mailing_id):
         while _queue_chunk(runtime, mailing_id, chained) and not chained:
             pass

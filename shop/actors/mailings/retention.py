@@ -36,4 +36,4 @@ def _has_jobs(runtime: Runtime, name: str) -> bool:
     with runtime.database.read() as connection:
         if connection.scalar(sa.select(jobs.c.id).filter_by(queue=queue.row_name).limit(1)):
             return True
-    return bool(queue.server and runtime.queues.transport(queue).counts().waiting)
+    return bool(queue.server and runtime.queues.broker(queue).counts().waiting)

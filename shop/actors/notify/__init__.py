@@ -1,5 +1,6 @@
 """Chat and SMS messages. A job carries its channel's name, and never the URL."""
 
+from shop.actors.notify import channels
 from shop.actors.notify.channels import checked_urls, post
 from shop.config import variable_part
 from shop.errors import Refused, ShopError, UserFacingError, unknown_name
@@ -23,7 +24,7 @@ def notify(channel: str, text: str, to: str | None = None) -> None:
 
 @actor(actor_name="shop.notify.deliver", describe="Message on the channel {channel}")
 def deliver(channel: str, text: str, to: str | None = None) -> None:
-    if not post(_urls_of(channel, to), text):
+    if not channels.post(_urls_of(channel, to), text):
         raise NotDelivered(f'The service of the channel "{channel}" did not accept the message.')
 
 

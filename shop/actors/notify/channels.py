@@ -8,7 +8,6 @@ from urllib.parse import quote
 
 from shop.config import Config
 from shop.errors import Refused, missing_extra
-from shop.host.runtime import stand_ins
 
 
 def checked_urls(config: Config, variable: str, to: str | None = None) -> list[str]:
@@ -29,7 +28,5 @@ def checked_urls(config: Config, variable: str, to: str | None = None) -> list[s
 def post(urls: Sequence[str], text: str, title: str = "") -> bool:
     from apprise import Apprise, NotifyFormat
 
-    if stand_ins:
-        return True
     # Named as text, so that a service that takes HTML gets it escaped.
     return bool(Apprise(list(urls)).notify(body=text, title=title, body_format=NotifyFormat.TEXT))

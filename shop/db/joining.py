@@ -1,0 +1,45 @@
+"""Writing in a caller's transaction."""
+
+from collections.abc import Iterator
+from contextlib import contextmanager
+
+from sqlalchemy import Connection
+from sqlalchemy.exc import DBAPIError
+from sqlalchemy.orm import Session
+
+from shop.db.database import Database
+from shop.db.error_codes import is_deadlock
+
+Owner = Session | Connection
+
+
+@contextmanager
+def joining(database: Database, owner: Owner) -> Iterator[Connection]:
+    """The owner's connection. What must be checked is checked on it: there may be no other."""
+    if database.is_sqlite:
+        database.require_schema()
+    try:
+        connection = _connection_of(database, owner)
+        with database.watching(connection):
+            database.require_schema(on=connection)
+            yield connection
+    except DBAPIError as error:
+        # A deadlock is the caller's to catch, and to start its transaction again.
+        if is_deadlock(error):
+            raise
+        raise database.unavailable(error) from error
+
+
+def _connection_of(database: Database, owner: Owner) -> Connection:
+    """The owner's connection, ready for a write that its rollback will undo."""
+    if isinstance(owner, Connection):
+        if not owner.in_transaction():
+            owner.begin()
+        database.join_as_writer(owner)
+        return owner
+    if database.is_sqlite and (root := owner.get_transaction()):
+        # SQLite commits on releasing a savepoint that no BEGIN came before.
+        database.join_as_writer(root.connection(None))
+    connection = owner.connection()
+    database.join_as_writer(connection)
+    return connection
