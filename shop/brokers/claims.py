@@ -47,6 +47,7 @@ class Outgoing(NamedTuple):
     limit_key: str | None = None
     batch_id: str | None = None
     keyed_by: str = ""
+    description: str | None = None
 
     @property
     def is_due(self) -> bool:

@@ -1,6 +1,5 @@
 """Writing many rows, each with its own values, in few statements."""
 
-import json
 from collections import defaultdict
 from collections.abc import Iterable, Mapping, Sequence
 from decimal import Decimal
@@ -143,31 +142,22 @@ def _union(aliases: Sequence[str], columns: Sequence[list[Any]]) -> tuple[str, t
 
 
 def insert_rows(
-    connection: sa.Connection, table: sa.Table, rows: Sequence[Mapping[str, Any]]
+    connection: sa.Connection,
+    table: sa.Table,
+    rows: Sequence[Mapping[str, Any]],
+    skip_duplicates: bool = False,
 ) -> None:
     """In their order. The rows have the same keys, and values that the driver takes as they are."""
     if not rows:
         return
     if connection.dialect.name != "postgresql":
-        connection.execute(sa.insert(table), rows)
+        statement = insert_missing(connection, table) if skip_duplicates else sa.insert(table)
+        connection.execute(statement, rows)
         return
     names = list(rows[0])
     sql = f"INSERT INTO {table.name} ({', '.join(names)}) SELECT * FROM "
-    columns = tuple([row[name] for row in rows] for name in names)
-    connection.exec_driver_sql(sql + _unnest(connection.dialect, table, names), columns)
-
-
-def insert_missing_rows(
-    connection: sa.Connection, table: sa.Table, rows: Sequence[Mapping[str, Any]]
-) -> None:
-    """Passes over duplicate keys. The rows have the same keys, and only texts and numbers."""
-    if connection.dialect.name != "postgresql":
-        connection.execute(insert_missing(connection, table), rows)
-        return
-    names = ", ".join(rows[0])
-    given = f"json_populate_recordset(NULL::{table.name}, CAST(%s AS json))"
-    sql = f"INSERT INTO {table.name} ({names}) SELECT {names} FROM {given} ON CONFLICT DO NOTHING"
-    connection.exec_driver_sql(sql, (json.dumps(rows, ensure_ascii=False),))
+    sql += _unnest(connection.dialect, table, names) + " ON CONFLICT DO NOTHING" * skip_duplicates
+    connection.exec_driver_sql(sql, tuple(_array([row[name] for row in rows]) for name in names))
 
 
 def _unnest(dialect: sa.Dialect, table: sa.Table, names: Sequence[str]) -> str:

@@ -52,6 +52,8 @@ jobs = _table(
     # Copied from the body, so that a job can be found.
     sa.Column("job_id", JobId),
     sa.Column("actor", Name),
+    # For the search. Empty if the actor has no `describe`, or if no `send` wrote the row.
+    sa.Column("description", sa.Text),
     # Here and not in its record, which the job's own transaction may have locked.
     sa.Column("progress", Key),
     _required("has_record", sa.SmallInteger, "0"),

@@ -48,7 +48,9 @@ class Selection:
         if self.up_to is not None:
             found.append(_c.id <= max(0, min(self.up_to, 2**62)))
         if self.search:
-            found.append(matching(self.search))
+            found.append(
+                matching(self.search, _c.job_id, _c.description, _c.reason, _c.actor, number=_c.id)
+            )
         return found
 
 

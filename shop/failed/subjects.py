@@ -12,7 +12,6 @@ from shop.db.tables import failed_jobs, jobs
 from shop.errors import Unreadable
 from shop.host.runtime import Runtime
 from shop.jobs.reading import read_again
-from shop.middleware.dead_letters import subject_of
 
 _c = failed_jobs.c
 
@@ -30,5 +29,5 @@ def subjects_waiting(runtime: Runtime) -> set[str]:
     with runtime.database.read() as connection:
         for _, body in stored_bodies(connection, tried):
             with suppress(Unreadable):
-                subjects.add(subject_of(read_again(runtime, decode(body).queue_name, body)))
+                subjects.add(read_again(runtime, decode(body).queue_name, body).subject)
     return set(filter(None, subjects))

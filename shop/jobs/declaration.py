@@ -2,7 +2,7 @@
 
 import hashlib
 import logging
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from typing import Any, ParamSpec, TypeVar
 
 import dramatiq
@@ -10,6 +10,7 @@ from sqlalchemy import Connection
 
 from shop.brokers.dsn import MAIN
 from shop.config import Config
+from shop.db.dialects import storable
 from shop.errors import ConfigurationError
 from shop.host.functions import dotted_path
 from shop.jobs import options as checks
@@ -100,6 +101,19 @@ class DeclaredActor(dramatiq.Actor[P, R]):
                 )
             following = following.on_failure
         return handler
+
+    def fill_in(self, template: str | None, args: Sequence[Any], kwargs: Mapping[str, Any]) -> str:
+        """Other people's `__format__` must not keep a job out of the failed table."""
+        try:
+            return template.format(**self.arguments.by_name(args, kwargs)) if template else ""
+        except BaseException:
+            return ""
+
+    def description_of(self, args: Sequence[Any], kwargs: Mapping[str, Any]) -> str:
+        text = self.fill_in(self.describe, args, kwargs)
+        if text and self.describe_more:
+            text += self.describe_more(self.arguments.by_name(args, kwargs))
+        return storable(text, 1000) or self.actor_name
 
     def keep_in(self, config: Config) -> float:
         """For how many seconds its ended jobs are kept."""

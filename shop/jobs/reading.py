@@ -29,31 +29,26 @@ class AllowedJob(Job):
     def track_with(self, tracker: Tracking) -> None:
         self._tracker = tracker
 
-    def fill_in(self, template: str | None) -> str:
-        """Other people's `__format__` must not keep a job out of the failed table."""
-        try:
-            return (template or "").format(**self.arguments)
-        except BaseException:
-            return ""
-
     @property
     def description(self) -> str:
-        if not self.declared.describe:
-            return self.actor
-        text = self.fill_in(self.declared.describe)
-        if text and self.declared.describe_more:
-            text += self.declared.describe_more(self.arguments)
-        return storable(text, 1000) or self.actor
+        return self.declared.description_of(*self._values)
 
     def load_arguments(self) -> Call:
         self.call = self.declared.arguments.load(self.envelope.args, self.envelope.kwargs)
         return self.call
 
     @property
+    def _values(self) -> Call:
+        """If they could not be loaded, as JSON has them."""
+        return self.call or (self.envelope.args, self.envelope.kwargs)
+
+    @property
     def arguments(self) -> dict[str, Any]:
-        """By name. If they could not be loaded, as JSON has them."""
-        call = self.call or (self.envelope.args, self.envelope.kwargs)
-        return self.declared.arguments.by_name(*call)
+        return self.declared.arguments.by_name(*self._values)
+
+    @property
+    def subject(self) -> str | None:
+        return storable(self.declared.fill_in(self.declared.subject, *self._values), 64) or None
 
 
 def read_job(runtime: Runtime, queue: Queue, body: bytes, attempt: int = 1) -> AllowedJob:

@@ -8,7 +8,6 @@ from dramatiq import Middleware
 from shop.brokers.claims import MAX_CRASHES
 from shop.brokers.codec import SMALL_BYTES, actor_named_in
 from shop.config import Config
-from shop.db.dialects import storable
 from shop.errors import RetryLater, Snooze, Unreadable, UserFacingError, summary_of
 from shop.host import sentry
 from shop.host.runtime import Runtime
@@ -110,9 +109,5 @@ def failure_of(job: AllowedJob, error: BaseException | None, reason: str = "") -
         reason=reason if error is None else shown_reason(error),
         exception="" if error is None else full_exception(error),
         kind=type(error).__name__,
-        subject=subject_of(job),
+        subject=job.subject,
     )
-
-
-def subject_of(job: AllowedJob) -> str | None:
-    return storable(job.fill_in(job.declared.subject), 64) or None

@@ -17,6 +17,7 @@ from shop.host.runtime import Runtime
 from shop.jobs import outcomes
 from shop.records import finding
 from shop.records.finding import JobRecord
+from shop.records.searching import matches, matching
 
 _CHUNK = 500
 _c, _f, _r = jobs.c, failed_jobs.c, job_records.c
@@ -36,25 +37,20 @@ class JobFilter:
     search: str | None = None
 
     def on_queued(self, runtime: Runtime) -> list[Any]:
-        """But for the search, as a queued job's description is not stored."""
+        """But for the search, which `matching_rows` adds."""
         queue = runtime.queues_named([self.queue])[0].row_name if self.queue else None
         in_state = [finding.IN_STATE.get(self.state, sa.false())] if self.state else []
         return [*in_state, *self._equal({_c.actor: self.actor, _c.queue: queue})]
 
     def on_ended(self, c: Any) -> list[Any]:
         conditions = self._equal({c.actor: self.actor, c.queue: self.queue})
-        if words := storable(self.search or "", 200):
-            texts = (c.job_id, c.actor, c.description, c.reason)
-            conditions.append(sa.or_(*(text.icontains(words, autoescape=True) for text in texts)))
+        if self.search:
+            conditions.append(matching(self.search, c.job_id, c.description, c.reason, c.actor))
         return conditions
 
     @staticmethod
     def _equal(wanted: dict[Any, str | None]) -> list[Any]:
         return [column == storable(text, 200) for column, text in wanted.items() if text]
-
-    def finds(self, job: JobRecord) -> bool:
-        texts = (job.id, job.actor, job.description, job.reason or "")
-        return any((self.search or "").casefold() in text.casefold() for text in texts)
 
 
 def list_jobs(runtime: Runtime, wanted: JobFilter, most: int, skip: int = 0) -> list[JobRecord]:
@@ -127,18 +123,34 @@ def _heads_of_lanes(
 def matching_rows(runtime: Runtime, wanted: JobFilter) -> Iterator[list[Any]]:
     """The queued jobs, in chunks and the newest first. So later ones are left alone."""
     query = finding.QUEUED.where(*wanted.on_queued(runtime)).order_by(_c.id.desc()).limit(_CHUNK)
+    if search := wanted.search:
+        runtime.modules.load()
+        described = [
+            name for e in registry.actors.values() if e.value.describe for name in e.value.names
+        ]
+        # Such a job is described here, from its body.
+        is_undescribed = _c.description.is_(None) & _c.actor.in_(described)
+        reason = sa.select(_r.reason).where(_r.job_id == _c.job_id).scalar_subquery()
+        found = matching(
+            search, _c.job_id, _c.description, sa.case((_c.has_record > 0, reason)), _c.actor
+        )
+        query = query.add_columns(is_undescribed.label("is_undescribed")).where(
+            is_undescribed | found
+        )
+
+    def is_found(connection: sa.Connection, row: Any) -> bool:
+        if not (search and row.is_undescribed):
+            return True
+        job = finding.queued_job(runtime, connection, row)
+        return matches(search, job.id, job.description, job.reason, job.actor)
+
     below = 2**62
     while True:
         with finding.reading_jobs(runtime) as connection:
             if not (rows := list(connection.execute(query.where(_c.id < below)))):
                 return
             below = rows[-1].id
-            if wanted.search:
-                rows = [
-                    row
-                    for row in rows
-                    if wanted.finds(finding.queued_job(runtime, connection, row))
-                ]
+            rows = [row for row in rows if is_found(connection, row)]
         yield rows
 
 

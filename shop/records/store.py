@@ -10,7 +10,7 @@ from typing import Any
 
 import sqlalchemy as sa
 
-from shop.db.bulk import insert_missing_rows
+from shop.db.bulk import insert_rows
 from shop.db.dialects import read_clock, upsert
 from shop.db.tables import job_records
 from shop.host.runtime import Runtime
@@ -61,7 +61,7 @@ def write_records(_runtime: Runtime, connection: sa.Connection, endings: Sequenc
         else:
             new.setdefault(tuple(row), []).append(row)
     for rows in new.values():
-        insert_missing_rows(connection, job_records, rows)
+        insert_rows(connection, job_records, rows, skip_duplicates=True)
     if unwanted:
         connection.execute(sa.delete(job_records).where(_c.job_id.in_(unwanted)))
 

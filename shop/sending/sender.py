@@ -111,6 +111,8 @@ class Sender:
             )
         )
         job = Outgoing(job_id, body, delay, "", None, actor.actor_name, at, self._is_kept)
+        if actor.describe and self._queued:
+            job = job._replace(description=actor.description_of(args, kwargs))
         if self._flow:
             job = job._replace(**lane_and_keys(actor, call))
         return job._replace(batch_id=self._batch.id_for_a_job()) if self._batch else job

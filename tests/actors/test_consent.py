@@ -178,3 +178,9 @@ def test_a_person_is_forgotten_but_for_what_is_listed(sql_site, mailbox):
         "About [forgotten]",
         "Écrivez à [forgotten]",
     )
+
+
+def test_forgetting_erases_a_waiting_jobs_stored_description(site):
+    work.send("ann@example.com")
+    shop.forget("ann@example.com")
+    assert "ann@" not in site.sql("SELECT description FROM shop_jobs")[0][0]

@@ -1,5 +1,6 @@
 from decimal import Decimal
 
+import shop
 from shop import find_job
 from tests.support.jobs import SECRET, work
 from tests.support.servers import BROKERS
@@ -49,3 +50,17 @@ def test_progress_is_seen_while_the_job_runs_and_stays_in_its_record(site):
     site.file("go-on", "")
     worker.stop()
     assert (find_job(job_id).state, find_job(job_id).progress) == ("done", (3, 10))
+
+
+def test_one_search_finds_a_job_in_every_state(sql_site):
+    site = sql_site
+    work.send("Crème brûlée, failed", "refuse")
+    site.drain()
+    site.configure(SHOP_KEEP_DAYS="1")
+    shop.cancel_job(work.send("Crème brûlée, cancelled").message_id)
+    work.send_many([("Crème brûlée, waiting",), ("Tarte, waiting",)])
+    site.send(work.actor_name, "Crème brûlée, from another program")
+
+    found = site.json("jobs", "list", "--search", "BRULEE creme work")
+    assert sorted(job["state"] for job in found) == ["cancelled", "failed", "waiting", "waiting"]
+    assert site.json("jobs", "list", "--search", "creme tarte") == []

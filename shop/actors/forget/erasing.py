@@ -87,6 +87,7 @@ class _Eraser:
             self._erase_texts(
                 database, "failed_jobs", tables.failed_jobs, "description reason exception"
             )
+        self._erase_texts(runtime.queues.database, "descriptions", tables.jobs, "description")
         for place, (table, columns) in _TEXTS.items():
             self._erase_texts(runtime.database, place, table, columns)
         self._erase_from_files()

@@ -26,6 +26,7 @@ def _row(row_name: str, job: Outgoing) -> dict[str, Any]:
         "limit_key": job.limit_key,
         "keyed_by": job.keyed_by,
         "batch_id": job.batch_id,
+        "description": job.description,
         **({"job_id": job.id, "actor": job.actor} if job.actor else labels_of(job.body)),
     }
 
