@@ -3,7 +3,7 @@ BIN := $(CURDIR)/.venv/bin
 
 QUICK_TESTS := tests/actors/transfers/test_reading.py tests/actors/transfers/test_exports.py \
 	tests/admin/test_mounted.py tests/contract/test_replays.py tests/db/test_bulk.py \
-	tests/db/test_schema.py tests/jobs/test_actors.py tests/schedule tests/testing \
+	tests/db/test_schema.py tests/sending/test_actors.py tests/schedule tests/testing \
 	tests/host/test_sentry.py tests/test_config.py tests/test_extension.py
 
 .DEFAULT_GOAL := help

@@ -39,7 +39,7 @@ class Snooze(Exception):
         super().__init__(self.seconds, whole_actor)
 
 
-class Hold(Snooze):
+class HoldBack(Snooze):
     """Holds back the actor, with no delay on the job. So its jobs go on once that is lifted."""
 
     def __init__(self, seconds: float, at_most: float) -> None:

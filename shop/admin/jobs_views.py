@@ -26,7 +26,7 @@ from shop.schedule.runs import Result, run_by_name
 from shop.schedule.status import statuses
 from shop.schedule.tasks import tasks_of
 
-_TASK_PATIENCE = 10
+_TASK_TIMEOUT = 10
 # For the doctor's exit code these are notes, since cron leaves such gaps. A person should look.
 _NOBODY_WORKS = ("idle-queue", "no-scheduler")
 _FIRST_PAGES = {
@@ -103,7 +103,7 @@ def run_task() -> Any:
     pool = ThreadPoolExecutor(1)
     run = pool.submit(run_by_name, current_runtime(), name)
     pool.shutdown(wait=False)
-    result = run.result() if wait([run], _TASK_PATIENCE).done else None
+    result = run.result() if wait([run], _TASK_TIMEOUT).done else None
     audit("ran the task %s", name)
     if result is Result.DONE:
         tell(_("The task %(task)s is done.", task=name), at="tasks")

@@ -6,7 +6,7 @@ from typing import Any
 import sqlalchemy as sa
 
 from shop.batches import rows
-from shop.brokers.sql.table import WAITING
+from shop.brokers.sql.table import READY
 from shop.db.tables import jobs
 from shop.host.runtime import Runtime
 from shop.jobs.outcomes import CANCELLED
@@ -47,6 +47,6 @@ def _cancel_or_stop_members(
 ) -> None:
     members = sa.select(_c.id, _c.job_id, _c.state).where(_c.batch_id == batch_id)
     # The waiting ones first, so that a job which is claimed in between is seen at least once.
-    waiting = connection.execute(members.where(_c.state <= WAITING).limit(most)).all()
-    running = connection.execute(members.where(_c.state > WAITING)).all()
+    waiting = connection.execute(members.where(_c.state <= READY).limit(most)).all()
+    running = connection.execute(members.where(_c.state > READY)).all()
     cancel_or_stop(runtime, connection, [*waiting, *running], BATCH_REASON)

@@ -6,7 +6,7 @@ import sqlalchemy as sa
 
 from shop.batches import rows
 from shop.batches.cancelling import BATCH_REASON, MOST_IN_ONE_GO, give_up_batch
-from shop.brokers.sql.table import WAITING
+from shop.brokers.sql.table import READY
 from shop.db.dialects import now
 from shop.db.tables import batches, jobs
 from shop.host.runtime import Runtime
@@ -50,7 +50,7 @@ def _give_up(
 
 def _empty_cancelled_batches(runtime: Runtime) -> None:
     """Of the jobs that were committed late, or were too many. A replayed one was asked for."""
-    is_left = (_c.state <= WAITING, _c.origin.is_(None))
+    is_left = (_c.state <= READY, _c.origin.is_(None))
     lately = (_b.state == CANCELLED) & (_b.ended_at > now() - DAY)
     with runtime.database.read() as connection:
         query = sa.select(_b.id).where(lately, rows.has_jobs.where(*is_left))

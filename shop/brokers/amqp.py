@@ -33,17 +33,19 @@ def connection_options(queue: Queue, heartbeat: int) -> dict[str, Any]:
                 f"A certificate file of {queue} is unusable: {error}"
             ) from None
         tls = pika.SSLOptions(context, server.host)
-    return dict(
-        host=server.host,
-        port=server.port,
-        virtual_host=server.space,
-        credentials=pika.PlainCredentials(server.username or "guest", server.password or "guest"),
-        ssl_options=tls,
-        heartbeat=heartbeat,
-        socket_timeout=3,
-        stack_timeout=4,
-        blocked_connection_timeout=5,
-    )
+    return {
+        "host": server.host,
+        "port": server.port,
+        "virtual_host": server.space,
+        "credentials": pika.PlainCredentials(
+            server.username or "guest", server.password or "guest"
+        ),
+        "ssl_options": tls,
+        "heartbeat": heartbeat,
+        "socket_timeout": 3,
+        "stack_timeout": 4,
+        "blocked_connection_timeout": 5,
+    }
 
 
 def declare(broker: Any, name: str) -> int:

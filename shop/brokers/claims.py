@@ -99,7 +99,7 @@ class Claim:
 
 
 @dataclass(frozen=True)
-class Counts:
+class QueueCounts:
     """None where a broker cannot know."""
 
     waiting: int = 0
@@ -128,11 +128,11 @@ class Subscription(Protocol):
 
 
 class ServerBroker(Protocol):
-    """The broker of one queue on Redis or RabbitMQ. Its methods raise `Unavailable` within ten seconds."""
+    """Of one queue on Redis or RabbitMQ. Its methods raise `Unavailable` within ten seconds."""
 
     def publish(self, jobs: Sequence[Outgoing]) -> None: ...
 
-    def counts(self) -> Counts: ...
+    def counts(self) -> QueueCounts: ...
 
     def try_a_write(self) -> None: ...
 

@@ -14,7 +14,7 @@ import sqlalchemy as sa
 
 from shop.brokers.waking import CHANNEL, SIGNAL_INTERVAL, socket_names
 from shop.db.connections import is_behind_a_pooler, open_connection
-from shop.db.deadlines import BACKGROUND_PATIENCE, Deadline, patience
+from shop.db.deadlines import BACKGROUND_TIMEOUT, Deadline, server_timeout
 
 log = logging.getLogger("shop.worker")
 
@@ -75,14 +75,14 @@ class Listener:
             self._hear(readers)
 
     def _hear_postgresql(self) -> None:
-        patience.set(BACKGROUND_PATIENCE)
+        server_timeout.set(BACKGROUND_TIMEOUT)
         while not self._is_stopping.is_set():
             # The worker's other connections meet the same outage, and log it.
             with (
                 suppress(Exception),
                 closing(open_connection(self._engine, "AUTOCOMMIT")) as driver,
             ):
-                with Deadline(driver, BACKGROUND_PATIENCE):
+                with Deadline(driver, BACKGROUND_TIMEOUT):
                     # A LISTEN would stay on a connection that the pooler lends to others.
                     if is_behind_a_pooler(driver):
                         return log.info(_POOLED)

@@ -14,7 +14,7 @@ import pika
 from dramatiq.brokers import rabbitmq as stock
 
 from shop.brokers.amqp import AmqpConnection, connection_options, declare, disconnect
-from shop.brokers.claims import Claim, Counts, Memory, Outgoing, origin_from
+from shop.brokers.claims import Claim, Memory, Outgoing, QueueCounts, origin_from
 from shop.brokers.codec import new_id
 from shop.brokers.dsn import Queue
 from shop.db.leases import new_token
@@ -85,9 +85,9 @@ class RabbitmqBroker(stock.RabbitmqBroker):
         finally:
             pending.clear()
 
-    def counts(self) -> Counts:
+    def counts(self) -> QueueCounts:
         waiting = self._call(lambda broker: declare(broker, self.queue.stored_as))
-        return Counts(waiting, 0, None, None if waiting else 0)
+        return QueueCounts(waiting, 0, None, None if waiting else 0)
 
     def try_a_write(self) -> None:
         # No queue has the empty name, so the server confirms it and drops it.

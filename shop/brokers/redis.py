@@ -23,7 +23,7 @@ from dramatiq.brokers import redis as stock
 from redis.backoff import NoBackoff
 from redis.retry import Retry
 
-from shop.brokers.claims import TAKE_BYTES, Claim, Counts, Memory, Outgoing, origin_from
+from shop.brokers.claims import TAKE_BYTES, Claim, Memory, Outgoing, QueueCounts, origin_from
 from shop.brokers.codec import new_id
 from shop.brokers.dsn import Queue
 from shop.db.leases import new_token
@@ -117,7 +117,7 @@ class RedisBroker(stock.RedisBroker):
             # A script that is sent again after a cut would publish or take twice.
             retry=Retry(NoBackoff(), 0),
         )
-        super().__init__(client=client, middleware=[], maintenance_chance=0)
+        super().__init__(client=client, middleware=[], maintenance_chance=0)  # type: ignore[no-untyped-call]
         self._own_scripts: dict[str, Any] = {}
 
     @contextmanager
@@ -158,11 +158,11 @@ class RedisBroker(stock.RedisBroker):
             if isinstance(target, redis.client.Pipeline):
                 target.execute()
 
-    def counts(self) -> Counts:
+    def counts(self) -> QueueCounts:
         waiting, running, tail = self.run(_COUNT, "", 0)
         if sent := re.search(rb'"message_timestamp":(\d+)', tail):
-            return Counts(waiting, 0, running, max(0, time.time() - int(sent[1]) / 1000))
-        return Counts(waiting, 0, running, None if waiting else 0)
+            return QueueCounts(waiting, 0, running, max(0, time.time() - int(sent[1]) / 1000))
+        return QueueCounts(waiting, 0, running, None if waiting else 0)
 
     def try_a_write(self) -> None:
         self.run(_TRY_A_WRITE, "", 0)

@@ -24,7 +24,7 @@ CHANNEL = "shop_jobs"
 SIGNAL_INTERVAL = 0.005
 # How many of one machine's workers can listen for a queue. Any others only poll.
 _LISTENERS = 8
-_PATIENCE = 1.0
+_TIMEOUT = 1.0
 _REST_AFTER_FAILURE = 30.0
 
 
@@ -58,7 +58,7 @@ class Waker:
             self._notify_again_at = time.monotonic() + _REST_AFTER_FAILURE
 
     def _notify(self, topic: str) -> bool:
-        with suppress(Exception), waiting_at_most(_PATIENCE):
+        with suppress(Exception), waiting_at_most(_TIMEOUT):
             return self._database.in_one_trip(_notification(topic)) is not None
         return False
 

@@ -14,7 +14,7 @@ from typing import Any, NamedTuple, cast
 import sqlalchemy as sa
 
 from shop.db.connections import is_behind_a_pooler, open_connection, ping_if_in_doubt
-from shop.db.deadlines import Deadline, Silent, patience
+from shop.db.deadlines import Deadline, Silent, server_timeout
 
 _ALWAYS_KEPT = 2
 _OTHERS_KEPT_FOR = 10.0
@@ -22,7 +22,7 @@ _OTHERS_KEPT_FOR = 10.0
 _PLANS_LAST = 2.0
 
 
-class Answer(NamedTuple):
+class StatementResult(NamedTuple):
     rows: Sequence[Any]
     changed: int
 
@@ -51,7 +51,9 @@ class AutocommitConnections:
         self._compiled: dict[Any, tuple[Any, dict[str, Any]]] = {}
         self._idle: deque[_Kept] = deque()
 
-    def run(self, statement: Any, values: Mapping[str, Any] | None = None) -> Answer | None:
+    def run(
+        self, statement: Any, values: Mapping[str, Any] | None = None
+    ) -> StatementResult | None:
         """None if it has not run. Only a write has `values`."""
         sql, parameters = self._bind(statement, values)
         try:
@@ -62,13 +64,15 @@ class AutocommitConnections:
             return None
         driver, cursor = kept.driver, None
         try:
-            with Deadline(driver, patience.get()):
+            with Deadline(driver, server_timeout.get()):
                 if kept.planned_at and time.monotonic() > kept.planned_at + _PLANS_LAST:
                     driver.execute("DISCARD PLANS")
                     kept.planned_at = time.monotonic()
                 cursor = driver.cursor()
                 cursor.execute(sql, parameters)
-                answer = Answer(cursor.fetchall() if cursor.description else (), cursor.rowcount)
+                answer = StatementResult(
+                    cursor.fetchall() if cursor.description else (), cursor.rowcount
+                )
         except Silent:
             kept.close()
             raise
@@ -122,7 +126,7 @@ class AutocommitConnections:
         if self._dialect.name == "sqlite":
             driver.execute("PRAGMA busy_timeout = 8")
         elif self._dialect.driver == "psycopg":
-            with Deadline(driver, patience.get()):
+            with Deadline(driver, server_timeout.get()):
                 if not is_behind_a_pooler(driver):
                     # Planning would be half of the server's work.
                     driver.prepare_threshold, kept.planned_at = 0, kept.used_at

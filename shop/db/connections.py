@@ -16,7 +16,13 @@ from weakref import WeakSet
 import sqlalchemy as sa
 from sqlalchemy.exc import InvalidatePoolError
 
-from shop.db.deadlines import Deadline, Silent, descriptor_of, notice_a_vanished_server, patience
+from shop.db.deadlines import (
+    Deadline,
+    Silent,
+    descriptor_of,
+    notice_a_vanished_server,
+    server_timeout,
+)
 from shop.db.dialects import MYSQL
 from shop.db.error_codes import is_read_only
 
@@ -50,13 +56,13 @@ def private_engine(engine: sa.Engine, keeps_connections: bool) -> sa.Engine:
 def _roll_back_returned(driver: Any, _record: Any, state: sa.PoolResetState) -> None:
     """In place of the pool's own rollback, which would wait without limit for a silent server."""
     if not state.transaction_was_reset:
-        with Deadline(driver, patience.get()):
+        with Deadline(driver, server_timeout.get()):
             driver.rollback()
 
 
 def open_connection(engine: sa.Engine, isolation: Any) -> Any:
     """The driver's own connection, which belongs to no pool."""
-    seconds = patience.get()
+    seconds = server_timeout.get()
     if seconds is None or engine.dialect.name == "sqlite":
         return _open(engine, isolation)
     # There is no socket to watch yet, so the wait is for a thread.
@@ -103,7 +109,7 @@ def is_behind_a_pooler(driver: Any) -> bool:
 def ping_if_in_doubt(dialect: sa.Dialect, driver: Any, unused_for: float) -> None:
     """Raises if the server has closed the connection. A busy one is spared the round trip."""
     if dialect.name != "sqlite" and (unused_for >= _TRUSTED_FOR or _has_unasked_input(driver)):
-        with Deadline(driver, min(_PING_WAIT, patience.get() or _PING_WAIT)):
+        with Deadline(driver, min(_PING_WAIT, server_timeout.get() or _PING_WAIT)):
             dialect.do_ping(driver)
 
 

@@ -17,9 +17,9 @@ from sqlalchemy.exc import DBAPIError, InterfaceError, InternalError, Operationa
 
 from shop.config import hide_passwords
 from shop.db import schema, sqlite
-from shop.db.autocommit import Answer, AutocommitConnections, CutOff
+from shop.db.autocommit import AutocommitConnections, CutOff, StatementResult
 from shop.db.connections import private_engine
-from shop.db.deadlines import Deadline, Silent, patience
+from shop.db.deadlines import Deadline, Silent, server_timeout
 from shop.db.dialects import read_clock
 from shop.db.error_codes import is_deadlock, is_read_only
 from shop.db.urls import identity_of, open_engine, sqlite_file
@@ -138,14 +138,14 @@ class Database:
             try:
                 yield connection
             finally:
-                # Here, as the one that closing makes would wait without limit.
+                # Closing would roll back too, but outside the deadline.
                 connection.rollback()
 
     @contextmanager
     def watching(self, connection: Connection) -> Iterator[None]:
         """Raise `Unavailable` if the server is silent or read-only, and start afresh next time."""
         try:
-            with Deadline(connection.connection.dbapi_connection, patience.get()):
+            with Deadline(connection.connection.dbapi_connection, server_timeout.get()):
                 yield
         except (Silent, DBAPIError) as error:
             if not (isinstance(error, Silent) or is_read_only(error)):
@@ -178,7 +178,9 @@ class Database:
         if self.in_one_trip(statement, values) is None:
             self.atomically(lambda connection: connection.execute(statement, values))
 
-    def in_one_trip(self, statement: Any, values: Mapping[str, Any] | None = None) -> Answer | None:
+    def in_one_trip(
+        self, statement: Any, values: Mapping[str, Any] | None = None
+    ) -> StatementResult | None:
         """None if it has not run. It needs no connection of a pool."""
         self.require_schema()
         try:

@@ -20,18 +20,18 @@ _IDLE_LOOKS = 20
 _PROBE_AFTER, _PROBE_EVERY, _VANISHED_AFTER = 15, 5, 30
 
 # Well inside a lease, so that a worker whose connection went silent still has its jobs.
-BACKGROUND_PATIENCE = 20.0
+BACKGROUND_TIMEOUT = 20.0
 # How long the present work may wait for the database each time. None stands for no limit.
-patience: ContextVar[float | None] = ContextVar("shop.patience", default=None)
+server_timeout: ContextVar[float | None] = ContextVar("shop.server_timeout", default=None)
 
 
 @contextmanager
 def waiting_at_most(seconds: float) -> Iterator[None]:
-    before = patience.set(seconds)
+    before = server_timeout.set(seconds)
     try:
         yield
     finally:
-        patience.reset(before)
+        server_timeout.reset(before)
 
 
 class Silent(Exception):

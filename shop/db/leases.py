@@ -12,7 +12,7 @@ from typing import Any
 import sqlalchemy as sa
 
 from shop.db.database import Database
-from shop.db.deadlines import BACKGROUND_PATIENCE, patience
+from shop.db.deadlines import BACKGROUND_TIMEOUT, server_timeout
 from shop.db.dialects import now
 from shop.errors import outage_text, summary_of
 
@@ -57,7 +57,7 @@ def heartbeat(
     ended = threading.Event()
 
     def keep_beating() -> None:
-        patience.set(BACKGROUND_PATIENCE)
+        server_timeout.set(BACKGROUND_TIMEOUT)
         failing = False
         wait = 0 if at_once else every
         while not ended.wait(wait):

@@ -24,7 +24,7 @@ from shop.db.leases import LeaseTerms, RowLease, heartbeat
 from shop.db.tables import alerts
 from shop.errors import Unavailable
 from shop.failed.listing import COUNT_CAP
-from shop.health.doctor import ALERT_URLS, PATIENCE
+from shop.health.doctor import ALERT_URLS, TIMEOUT
 from shop.health.findings import Finding
 from shop.health.incidents import incidents, longest_wait
 from shop.health.marker import Marker
@@ -87,7 +87,7 @@ def check_and_alert(runtime: Runtime) -> None:
 
 
 def _outages(runtime: Runtime) -> list[Finding]:
-    with waiting_at_most(PATIENCE):
+    with waiting_at_most(TIMEOUT):
         return [each for each in unwritable_databases(runtime) if each.check == "database"]
 
 

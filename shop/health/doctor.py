@@ -41,7 +41,7 @@ from shop.schedule.tasks import tasks_of
 
 ALERT_URLS = "SHOP_ALERT_URLS"
 # How long the doctor waits for each answer of a database, but for those that read every job.
-PATIENCE = 10.0
+TIMEOUT = 10.0
 _THIS_MACHINE = ("localhost", "127.0.0.1", "::1")
 
 
@@ -56,7 +56,7 @@ def examine(
     try:
         runtime.config.check()
         seconds = longest_wait(runtime) if max_wait is None else max_wait
-        with waiting_at_most(PATIENCE):
+        with waiting_at_most(TIMEOUT):
             # A page must not wait for an import to end.
             found += unwritable_databases(runtime, lock_wait=5 if most_jobs is None else 0.5)
         if not any(each.check == "database" and is_blocking(runtime, each) for each in found):

@@ -7,7 +7,7 @@ from typing import Any
 
 from sqlalchemy import Connection
 
-from shop.brokers.claims import Counts
+from shop.brokers.claims import QueueCounts
 from shop.brokers.dsn import Queue, Server
 from shop.brokers.sql.counting import count_jobs
 from shop.errors import SchemaError, Unavailable
@@ -17,13 +17,13 @@ from shop.host.presence import WorkerInfo, live_workers
 from shop.host.runtime import Runtime
 from shop.host.switches import Switches, read_switches
 
-Counting = Callable[[Connection], dict[str, Counts]]
+Counting = Callable[[Connection], dict[str, QueueCounts]]
 
 
 @dataclass(frozen=True)
 class QueueStats:
     queue: Queue
-    counts: Counts
+    counts: QueueCounts
     workers: int
     paused: bool
     # Set if its broker did not answer. The counts are then those of SQL alone.
@@ -72,7 +72,7 @@ def gather_stats(
     outages: dict[Server | None, Unavailable] = {}
     counted = []
     for queue in queues:
-        counts = rows.get(queue.row_name, Counts())
+        counts = rows.get(queue.row_name, QueueCounts())
         # A silent server is waited for once, and not once for each of its queues.
         if queue.server and queue.server not in outages:
             try:
@@ -87,9 +87,9 @@ def gather_stats(
     return Stats(counted, failed, workers, strays)
 
 
-def _sum(rows: Counts, broker: Counts) -> Counts:
+def _sum(rows: QueueCounts, broker: QueueCounts) -> QueueCounts:
     age = broker.oldest_seconds
-    return Counts(
+    return QueueCounts(
         rows.waiting + broker.waiting,
         rows.delayed,
         None if broker.running is None else broker.running + (rows.running or 0),

@@ -23,7 +23,7 @@ class RunningJob(NamedTuple):
     seconds: float
 
 
-class Report(NamedTuple):
+class WorkerReport(NamedTuple):
     threads: int = 0
     # How many connections its smallest pool gives, if that has a limit.
     pool: int | None = None
@@ -43,7 +43,7 @@ class WorkerInfo:
     mailer: str
     data_folder_id: str
     started_at: float
-    report: Report = field(default_factory=Report)
+    report: WorkerReport = field(default_factory=WorkerReport)
 
     @property
     def name(self) -> str:
@@ -68,7 +68,7 @@ def live_workers(connection: sa.Connection) -> list[tuple[WorkerInfo, float]]:
 def _worker_of(row: sa.RowMapping) -> WorkerInfo:
     stored = json.loads(row["report"] or "{}")
     running = [RunningJob(*each[:3]) for each in stored.get("running", ())]
-    report = Report(stored.get("threads", 0), stored.get("pool"), running)
+    report = WorkerReport(stored.get("threads", 0), stored.get("pool"), running)
     names = WorkerInfo.__annotations__.keys() - {"report"}
     return WorkerInfo(**{name: row[name] for name in names}, report=report)
 

@@ -12,7 +12,7 @@ from shop.errors import ShopError
 from shop.host.switches import ALL_SWITCHES, Switches, read_switches, switches_from
 
 FRESH_FOR = 0.5
-_PATIENCE = _FRESH_HOLD = 2.0
+_TIMEOUT = _FRESH_HOLD = 2.0
 
 
 class SwitchCache:
@@ -33,7 +33,7 @@ class SwitchCache:
             # An in-memory database has a single connection, and the caller may be using it.
             elif not self._database.is_in_memory:
                 # Without tables nothing is off. In an outage the last answer stands.
-                with suppress(ShopError, SQLAlchemyError), waiting_at_most(_PATIENCE):
+                with suppress(ShopError, SQLAlchemyError), waiting_at_most(_TIMEOUT):
                     self.refresh()
             waited = time.monotonic() - started
             self._stale_at = started + (FRESH_FOR if waited < 1 else waited + 30)

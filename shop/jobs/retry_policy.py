@@ -4,7 +4,7 @@ import random
 from dataclasses import dataclass
 
 from shop.db.outages import is_an_outage
-from shop.errors import Hold, RetryLater, Snooze, UnrecoverableError
+from shop.errors import HoldBack, RetryLater, Snooze, UnrecoverableError
 
 JITTER = 0.1
 # A `Retry-After` from somebody else's server cannot hide a job for longer.
@@ -46,7 +46,7 @@ class RetryPolicy:
 
     def seconds_to_snooze(self, snooze: Snooze, trying_for: float) -> float | None:
         """None for a job that has snoozed for too long."""
-        longest = snooze.at_most if isinstance(snooze, Hold) else self.retry_for or _SNOOZE_FOR
+        longest = snooze.at_most if isinstance(snooze, HoldBack) else self.retry_for or _SNOOZE_FOR
         if trying_for >= longest:
             return None
         return seconds_of(snooze)

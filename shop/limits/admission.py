@@ -64,7 +64,7 @@ def claim_lane(
     if flow.in_order or flow.per_key:
         due = (
             *in_lane,
-            jobs.c.state == table.WAITING,
+            jobs.c.state == table.READY,
             jobs.c.available_at.between(not_before, moment),
         )
         choice = choose_by_key(connection, due, flow, limit, moment)

@@ -12,7 +12,7 @@ from typing import Any
 
 import sqlalchemy as sa
 
-from shop.brokers.sql.table import BEHIND, OVER_LIMIT, RUNNING, WAITING
+from shop.brokers.sql.table import BEHIND, OVER_LIMIT, READY, RUNNING
 from shop.db.bulk import insert_rows
 from shop.db.dialects import first_by_id, greater, listed, now, on_index, update_by_id
 from shop.db.tables import jobs, key_holders, starts
@@ -56,7 +56,7 @@ def _literal(row_ids: Sequence[int]) -> Any:
 def _wake(connection: sa.Connection, query: sa.Select[Any], was: int) -> None:
     row_ids = list(filter(None, connection.scalars(query)))
     # At the back of the queue, so that keys take turns.
-    move(connection, row_ids, was, state=WAITING, available_at=greater(_c.available_at, now()))
+    move(connection, row_ids, was, state=READY, available_at=greater(_c.available_at, now()))
 
 
 def _tables_of(connection: sa.Connection, keys: Collection[str]) -> Iterator[Any]:
@@ -100,7 +100,7 @@ def wake_over_limit(
             of_the_key = sa.exists().where(_c.limit_key == key)
             heads = heads.where(
                 ~of_the_key.where(_c.state.in_(RUNNING)),
-                ~of_the_key.where(_c.state == WAITING, _c.available_at <= now()),
+                ~of_the_key.where(_c.state == READY, _c.available_at <= now()),
                 ~sa.exists().where(starts.c.lane == key, starts.c.counts_until > now()),
             )
         _wake(connection, heads, OVER_LIMIT)

@@ -104,7 +104,7 @@ def _lock_equals(
         _c.unique_key.in_(stand_ins),
         _c.id.not_in([row.id for row in stand_ins.values()]),
         _c.batch_id == batch_id,
-        (_c.state <= table.WAITING) | _c.id.in_(claimed),
+        (_c.state <= table.READY) | _c.id.in_(claimed),
         ~_follows_a_batch,
     )
     locked = query.limit(most).with_for_update(skip_locked=True, of=jobs)
@@ -132,5 +132,5 @@ def _inherit(connection: sa.Connection, queue: Queue, claim: Claim, rows: list[A
 def cancel_equals(runtime: Runtime, connection: sa.Connection, key: UniqueKey, reason: str) -> int:
     digests = key.among_queued_jobs(runtime, connection)
     # Read first and locked by id: on MySQL, a lock through this index would stop other senders.
-    equals = sa.select(_c.id).where(_c.unique_key.in_(digests), _c.state <= table.WAITING)
+    equals = sa.select(_c.id).where(_c.unique_key.in_(digests), _c.state <= table.READY)
     return len(cancel_waiting(runtime, connection, list(connection.scalars(equals)), reason))

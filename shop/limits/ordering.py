@@ -11,7 +11,7 @@ from typing import Any
 import sqlalchemy as sa
 
 from shop.brokers.claims import Claim
-from shop.brokers.sql.table import BEHIND, INDEX, OVER_LIMIT, RUNNING, WAITING
+from shop.brokers.sql.table import BEHIND, INDEX, OVER_LIMIT, READY, RUNNING
 from shop.db.dialects import on_index
 from shop.db.tables import jobs, starts
 from shop.jobs.flow import Flow
@@ -51,7 +51,8 @@ class Choice:
             row for row in self.rows if row.id in claimed and row.order_key and not row.holder
         ]
         blocking.hold_keys(connection, first_turns)
-        # Under a rate, one more: it is put off until the next start, and wakes the rest then.
+        # A key with a rate wakes one extra job. That job is delayed until the rate allows the
+        # next start, and its claim then wakes the key's other jobs.
         counts = {
             key: min(self.allowances[key].left, len(claims) + 1) + bool(flow.rate)
             for key in {claim.limit_key for claim in claims} & self.allowances.keys()
@@ -75,7 +76,7 @@ def choose_by_key(
     while True:
         rows = connection.execute(query.limit(width)).all()
         behind = [row for row in rows if not _has_its_turn(row)]
-        blocking.move(connection, [row.id for row in behind], WAITING, state=BEHIND)
+        blocking.move(connection, [row.id for row in behind], READY, state=BEHIND)
         choice.behind.update(row.order_key for row in behind)
         choice.rows = list(filter(_has_its_turn, rows))
         if flow.per_key:
@@ -116,9 +117,9 @@ def _keep_to_limits(
             blocked.append(row.id)
             choice.over_limit.add(row.limit_key)
     choice.rows = allowed
-    blocking.move(connection, blocked, WAITING, state=OVER_LIMIT)
+    blocking.move(connection, blocked, READY, state=OVER_LIMIT)
     if times := dict(put_off.values()):
-        blocking.move(connection, list(times), WAITING, available_at=sa.case(times, value=_c.id))
+        blocking.move(connection, list(times), READY, available_at=sa.case(times, value=_c.id))
 
 
 def _allowances(

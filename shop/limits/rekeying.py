@@ -15,7 +15,7 @@ import sqlalchemy as sa
 
 from shop.brokers.claims import SUSPECT_CRASHES
 from shop.brokers.codec import SMALL_BYTES, actor_named_in, decode
-from shop.brokers.sql.table import HELD, WAITING
+from shop.brokers.sql.table import HELD, READY
 from shop.db.bulk import update_rows_on
 from shop.db.dialects import as_bytes, now, on_index, update_by_id
 from shop.db.tables import failed_jobs, jobs, key_holders, starts
@@ -69,16 +69,16 @@ def _rekey_rows(runtime: Runtime, connection: sa.Connection, actor: Actor, query
         is_risky = row.is_large or "schema" in actor.options
         columns = {name: row._mapping[name] for name in NO_KEYS}
         if not (is_risky and row.deaths >= SUSPECT_CRASHES):
-            if is_risky and row.state <= WAITING:
+            if is_risky and row.state <= READY:
                 unleased.append(row)
                 continue
             # One body at a time, as each may be large.
             body = connection.scalar(on_index(_BODY, jobs, "PRIMARY"), {"row_id": row.id})
             columns = _columns_for(runtime, actor, body) or columns
         # A blocked job is blocked again at its claim, under its new key.
-        place = {"lane": actor.lane, "keyed_by": actor.keyed_by, "state": max(row.state, WAITING)}
+        place = {"lane": actor.lane, "keyed_by": actor.keyed_by, "state": max(row.state, READY)}
         if row.token == _TOKEN:
-            place |= {"state": WAITING, "token": None, "lease_until": None}
+            place |= {"state": READY, "token": None, "lease_until": None}
         changes.append({"id": row.id} | columns | place)
         if row.limit_key and columns["limit_key"]:
             limit_keys[row.limit_key] = columns["limit_key"]

@@ -41,7 +41,7 @@ def _move_some(runtime: Runtime, row_name: str, connection: sa.Connection) -> in
     }
     table.recover(connection, row_name, runtime.lease_terms)
     strays = sa.select(_c.id, _c.actor).where(
-        _c.queue == row_name, _c.state <= table.WAITING, _c.actor.in_(homes)
+        _c.queue == row_name, _c.state <= table.READY, _c.actor.in_(homes)
     )
     moved = 0
     for row_id, actor in connection.execute(

@@ -5,7 +5,7 @@ from typing import NamedTuple
 
 import sqlalchemy as sa
 
-from shop.brokers.sql.table import BEHIND, OVER_LIMIT, WAITING
+from shop.brokers.sql.table import BEHIND, OVER_LIMIT, READY
 from shop.db.tables import jobs, key_holders
 from shop.host import switches
 from shop.host.runtime import Runtime
@@ -26,7 +26,7 @@ def waits_for(runtime: Runtime, job_id: str) -> str | None:
     with reading_jobs(runtime) as connection:
         turn = blocking.holder_of(_c.order_key), blocking.first_in_order(connection, _c.order_key)
         query = sa.select(_c.state, _c.lane, _c.actor, *turn).where(
-            _c.job_id == job_id, _c.state <= WAITING
+            _c.job_id == job_id, _c.state <= READY
         )
         if (row := connection.execute(query).first()) is None:
             return None

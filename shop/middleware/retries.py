@@ -7,7 +7,7 @@ from dramatiq import Middleware
 
 from shop.brokers.claims import MAX_CUTS
 from shop.brokers.sql.table import AFRESH
-from shop.errors import Hold, Snooze, Unavailable, summary_of
+from shop.errors import HoldBack, Snooze, Unavailable, summary_of
 from shop.host.runtime import Runtime
 from shop.jobs.delivery import Delivery
 from shop.jobs.outcomes import Outcome, retry
@@ -98,7 +98,9 @@ def _snoozed(
         )
     else:
         log.info("Job %s snoozes for %g s.", delivery, wait)
-    return retry(0 if isinstance(snooze, Hold) else wait, tracker.entry("snoozed"), has_record=1)
+    return retry(
+        0 if isinstance(snooze, HoldBack) else wait, tracker.entry("snoozed"), has_record=1
+    )
 
 
 def _reset_counts_if_further(delivery: Delivery) -> dict[str, Any]:

@@ -10,7 +10,7 @@ from typing import Any, NamedTuple
 import sqlalchemy as sa
 
 from shop.brokers.claims import Claim
-from shop.brokers.sql.table import WAITING
+from shop.brokers.sql.table import READY
 from shop.db import tables
 from shop.db.dialects import Bytes, as_bytes, now, on_index, update_by_id
 from shop.db.tables import jobs
@@ -61,7 +61,7 @@ def cancel_waiting(
     runtime: Runtime, connection: sa.Connection, row_ids: Sequence[int], reason: str
 ) -> list[int]:
     """Gives those that were still waiting or delayed."""
-    return _remove(runtime, connection, row_ids, reason, _c.state <= WAITING)
+    return _remove(runtime, connection, row_ids, reason, _c.state <= READY)
 
 
 def cancel_or_stop(
@@ -69,7 +69,7 @@ def cancel_or_stop(
 ) -> set[str]:
     """Gives the ids of the jobs that were running, and so were only asked to stop."""
     # A running job's row is not locked, since its worker must go on renewing its lease.
-    waiting = [row.id for row in rows if row.state <= WAITING]
+    waiting = [row.id for row in rows if row.state <= READY]
     gone = set(cancel_waiting(runtime, connection, waiting, reason))
     running = {row.job_id for row in rows if row.id not in gone}
     for job_id in sorted(running):
@@ -154,7 +154,7 @@ def cancel_by_ids(
 
 
 def make_due(job_ids: Sequence[str], connection: sa.Connection) -> int:
-    delayed = (_c.state <= WAITING) & (_c.available_at > now())
+    delayed = (_c.state <= READY) & (_c.available_at > now())
     row_ids = list(connection.scalars(sa.select(_c.id).where(_c.job_id.in_(job_ids), delayed)))
     change = update_by_id(jobs).where(_c.id.in_(row_ids), delayed).values(available_at=now())
     return connection.execute(change).rowcount

@@ -27,7 +27,7 @@ _c, _f, _r = jobs.c, failed_jobs.c, job_records.c
 
 # A dead worker's jobs are waiting, even if no worker is left to say so.
 _is_running = _c.state.in_(table.RUNNING) & (_c.lease_until > now())
-_is_delayed = (_c.state <= table.WAITING) & (_c.available_at > now())
+_is_delayed = (_c.state <= table.READY) & (_c.available_at > now())
 IN_STATE = {
     outcomes.RUNNING: _is_running,
     outcomes.DELAYED: _is_delayed,

@@ -20,7 +20,7 @@ _LATIN = range(0x41, 0x250)
 
 def matching(search: str, job_id: Any, *texts: Any, number: Any = None) -> Any:
     """All are columns. `number` is for the failed jobs, which have one."""
-    text = sa.func.coalesce(texts[0], "")
+    text: Any = sa.func.coalesce(texts[0], "")
     for more in texts[1:]:
         text += " " + sa.func.coalesce(more, "")
     conditions = []

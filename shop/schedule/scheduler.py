@@ -5,7 +5,7 @@ import threading
 import time
 from collections.abc import Callable
 
-from shop.db.deadlines import BACKGROUND_PATIENCE, patience
+from shop.db.deadlines import BACKGROUND_TIMEOUT, server_timeout
 from shop.errors import outage_text, summary_of
 from shop.host.runtime import Runtime
 from shop.schedule.runs import Result, enrol, run_task, seconds_until_due
@@ -52,7 +52,7 @@ class Scheduler:
         return self._has_looked and not self.running()
 
     def _keep_time(self) -> None:
-        patience.set(BACKGROUND_PATIENCE)
+        server_timeout.set(BACKGROUND_TIMEOUT)
         failing = False
         while self._may_start():
             try:
@@ -85,7 +85,7 @@ class Scheduler:
 
     def _run(self, task: Task) -> None:
         # For its lease. The task itself starts with empty context variables.
-        patience.set(BACKGROUND_PATIENCE)
+        server_timeout.set(BACKGROUND_TIMEOUT)
         try:
             result = run_task(self._runtime, task, only_if_due=True, reset=self._reset)
         except Exception as error:

@@ -32,7 +32,7 @@ if TYPE_CHECKING:
 _CHUNK_JOBS = 1000
 _CHUNK_BYTES = 2**20
 # How long a send waits for each answer of the database.
-_PATIENCE = 10.0
+_TIMEOUT = 10.0
 _SECONDS_FOR_A_MB = 2.0
 
 
@@ -64,7 +64,7 @@ class Sender:
         runtime = self._runtime
         if not (self._owner and self._queued) or runtime.queues.database.is_sqlite:
             return None
-        with waiting_at_most(_PATIENCE), joining(runtime.database, self._owner) as connection:
+        with waiting_at_most(_TIMEOUT), joining(runtime.database, self._owner) as connection:
             return runtime.switch_cache.current(on=connection)
 
     def _check_allowed(self) -> None:
@@ -130,7 +130,7 @@ class Sender:
 
     def send(self, jobs: Sequence[Outgoing], replace: bool = False) -> None:
         if self._queued:
-            with waiting_at_most(_PATIENCE + _SECONDS_FOR_A_MB * len(jobs[-1].body) / 2**20):
+            with waiting_at_most(_TIMEOUT + _SECONDS_FOR_A_MB * len(jobs[-1].body) / 2**20):
                 self._store(jobs, replace)
             return self._announce()
         self._announce()

@@ -2,7 +2,7 @@
 
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import closing, contextmanager
-from functools import partial
+from functools import cache, partial
 from typing import Any, TypeVar
 from unittest import mock
 
@@ -15,7 +15,6 @@ from shop.brokers.claims import Outgoing
 from shop.brokers.dsn import Queue
 from shop.brokers.queues import Queues
 from shop.brokers.sql import inserting
-from shop.cli.controls import cache
 from shop.db.after_commit import after_commit
 from shop.db.database import Database
 from shop.db.joining import Owner

@@ -74,7 +74,7 @@ class StandInQueue:
             holds = switches.times_of(connection, switches.HOLD)
             held_until = sa.case(holds, value=_c.lane, else_=0) if holds else sa.literal(0)
             due_at = sa.func.max(_c.available_at, held_until).label("due_at")
-            query = sa.select(_c.job_id, _c.lane, due_at).where(_c.state == table.WAITING)
+            query = sa.select(_c.job_id, _c.lane, due_at).where(_c.state == table.READY)
             for row in connection.execute(query.order_by(due_at, _c.available_at, _c.id)):
                 if queue in (None, self.jobs[row.job_id][1].queue):
                     self.database.moment = max(self.database.moment, row.due_at) + _TICK

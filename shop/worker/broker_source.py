@@ -169,7 +169,7 @@ class BrokerSource(Source):
             finally:
                 self._buffer.keep(self._feed, room, len(fresh))
         for claim in claims:
-            # Still too large to be read, and no longer too large for MariaDB to keep.
+            # An oversized body is cut to fit MariaDB. The extra byte keeps it unreadable.
             claim.body = claim.body[: MAX_BYTES + 1]
         self._orphans = [claim for claim in claims if claim.crashes]
         deliveries = self.deliveries_of(fresh, self._queue, asked_at)

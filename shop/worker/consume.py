@@ -14,7 +14,7 @@ from shop.actors.mail.settings import describe_mailer, is_null_mailer
 from shop.brokers.dsn import MAIN_VARIABLE, SCHEDULER, Queue
 from shop.brokers.listening import Listener
 from shop.db.connections import replace_closed_connections, replace_read_only_connections
-from shop.db.deadlines import BACKGROUND_PATIENCE, waiting_at_most
+from shop.db.deadlines import BACKGROUND_TIMEOUT, waiting_at_most
 from shop.db.leases import heartbeat
 from shop.db.outages import mark_outages
 from shop.errors import SchemaError, Unavailable
@@ -41,7 +41,7 @@ from shop.worker.stopping import OUTAGE_WAIT, Drain, Stop
 from shop.worker.tally import Tally
 from shop.worker.threads import JobThread
 from shop.worker.trials import Trials
-from shop.worker.trouble import Trouble
+from shop.worker.trouble import SourceTrouble
 
 log = logging.getLogger("shop.worker")
 
@@ -81,7 +81,7 @@ class Worker:
             threading.Thread(target=self._listen_to, args=[parent], daemon=True).start()
         sentry.sample_no_spans()
         with ExitStack() as running:
-            with waiting_at_most(BACKGROUND_PATIENCE):
+            with waiting_at_most(BACKGROUND_TIMEOUT):
                 if self._options.health_port:
                     self._show_health(running)
                     if not self._wait_for_the_database():
@@ -158,7 +158,7 @@ class Worker:
 
     def _wait_for_the_database(self) -> bool:
         """To exit would make the probe fail for an outage. False if told to stop meanwhile."""
-        trouble = Trouble("the database")
+        trouble = SourceTrouble("the database")
         while not self._stop.reason:
             try:
                 with suppress(SchemaError):

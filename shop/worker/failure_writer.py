@@ -9,7 +9,7 @@ from collections.abc import Callable, Sequence
 from contextlib import suppress
 
 from shop.brokers.sql.table import renew_leases
-from shop.db.deadlines import BACKGROUND_PATIENCE, patience
+from shop.db.deadlines import BACKGROUND_TIMEOUT, server_timeout
 from shop.errors import Unavailable
 from shop.host.runtime import Runtime
 from shop.jobs.delivery import Delivery
@@ -40,7 +40,7 @@ class FailedJobWriter:
         return self._over
 
     def _persist(self, when_over: Callable[[], None]) -> None:
-        patience.set(BACKGROUND_PATIENCE)
+        server_timeout.set(BACKGROUND_TIMEOUT)
         while True:
             try:
                 self.put_off = settle(self._runtime, self._database, self.deliveries)

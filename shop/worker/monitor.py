@@ -128,7 +128,7 @@ class Monitor:
                 add_measures(connection, self._unwritten)
             self._unwritten = {}
 
-    def _report(self) -> presence.Report:
+    def _report(self) -> presence.WorkerReport:
         moment = time.monotonic()
         running = [
             presence.RunningJob(each.job.id, each.job.actor, round(moment - each.started_at))
@@ -136,7 +136,7 @@ class Monitor:
             if (each := thread.current) and each.job and moment - each.started_at > _REPORTED_AFTER
         ]
         running.sort(key=lambda job: -job.seconds)
-        return presence.Report(len(self._threads), self._pool, running[:_MOST_REPORTED])
+        return presence.WorkerReport(len(self._threads), self._pool, running[:_MOST_REPORTED])
 
     def _forward(self) -> None:
         forward_failed_jobs(self._runtime)

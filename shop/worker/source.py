@@ -14,10 +14,10 @@ from collections.abc import Callable, Iterable, Sequence
 from shop.brokers.claims import Claim
 from shop.brokers.dsn import Queue
 from shop.brokers.waking import SIGNAL_INTERVAL
-from shop.db.deadlines import BACKGROUND_PATIENCE, patience
+from shop.db.deadlines import BACKGROUND_TIMEOUT, server_timeout
 from shop.jobs.delivery import Delivery
 from shop.worker.buffer import JobBuffer
-from shop.worker.trouble import Trouble
+from shop.worker.trouble import SourceTrouble
 
 log = logging.getLogger("shop.worker")
 
@@ -39,7 +39,7 @@ class Source(threading.Thread):
     def __init__(self, name: str, buffer: JobBuffer) -> None:
         super().__init__(name=name, daemon=True)
         self._is_stopping = False
-        self.trouble = Trouble(name)
+        self.trouble = SourceTrouble(name)
         self._buffer = buffer
         self._finished: deque[Delivery] = deque()
         self._signalled: set[Queue] = set()
@@ -53,7 +53,7 @@ class Source(threading.Thread):
         raise NotImplementedError
 
     def run(self) -> None:
-        patience.set(BACKGROUND_PATIENCE)
+        server_timeout.set(BACKGROUND_TIMEOUT)
         while not self._is_stopping:
             self._turn_began, self._next_turn_in = time.monotonic(), POLL
             self._buffer.sweep()

@@ -11,7 +11,7 @@ _REPEAT_EVERY = 60.0
 _BUG_TOLERATED_FOR = 10.0
 
 
-class Trouble:
+class SourceTrouble:
     def __init__(self, server: str) -> None:
         self._server = server
         # When each step began to fail: for any cause, and for one that is no outage.

@@ -9,7 +9,7 @@ import pytest
 from aiosmtpd.smtp import AuthResult
 
 import shop
-from shop.actors.mail.answers import Answer
+from shop.actors.mail.answers import SmtpReply
 from shop.actors.mail.server_form import ServerForm, save_server
 from shop.mail import find_mailing, start_mailing
 from tests.actors.test_mail import TO, mail
@@ -130,7 +130,7 @@ def test_with_no_queue_a_mailing_stops_trying_a_server_that_refuses_us(inline_si
     ],
 )
 def test_whose_trouble_an_answer_is(answer, whose):
-    said = Answer(int(answer[:3]), answer[4:])
+    said = SmtpReply(int(answer[:3]), answer[4:])
     assert (said.is_about_our_account, said.says_no_such_mailbox) == (
         whose == "account",
         whose == "mailbox",

@@ -23,7 +23,7 @@ URL = "DATABASE_URL"
 IMPATIENT = """
     from tests.support.jobs import work
     from shop.worker import source
-    source.BACKGROUND_PATIENCE = 2
+    source.BACKGROUND_TIMEOUT = 2
 """
 
 
@@ -45,7 +45,7 @@ def test_a_send_to_a_silent_database_raises_our_error(site, monkeypatch, connect
                 monkeypatch.context() as patch,
                 pytest.raises(shop.ShopError, match="no answer within"),
             ):
-                patch.setattr("shop.sending.sender._PATIENCE", 1)
+                patch.setattr("shop.sending.sender._TIMEOUT", 1)
                 sender.send("during")
         proxy.up()
         work.send("after")
@@ -249,4 +249,4 @@ def test_a_claim_that_was_given_up_behind_a_lock_takes_no_job_later(make_site):
             table.claim_in_one_trip(database, "async", 8, terms, 0)
     claiming = "datname = current_database() AND query LIKE 'WITH%' AND state = 'active'"
     wait_until(lambda: not site.sql(f"SELECT pid FROM pg_stat_activity WHERE {claiming}"))
-    assert site.sql("SELECT state FROM shop_jobs") == [(table.WAITING,)]
+    assert site.sql("SELECT state FROM shop_jobs") == [(table.READY,)]

@@ -1,12 +1,12 @@
 import time
 
 from shop.errors import Unavailable
-from shop.worker.trouble import Trouble
+from shop.worker.trouble import SourceTrouble
 from tests.support.ledger import SECRET
 
 
 def test_an_outage_is_named_each_minute_and_a_bug_without_its_text(caplog, monkeypatch):
-    trouble = Trouble("the database")
+    trouble = SourceTrouble("the database")
     for moment in (1, 30, 62):
         monkeypatch.setattr(time, "monotonic", lambda moment=moment: moment)
         trouble.note("take", Unavailable("It is full."))

@@ -21,7 +21,7 @@ from shop.actors.mailings.jobs import QUEUE as MAILING_QUEUE
 from shop.actors.transfers.files.archives import split_name
 from shop.actors.transfers.records import EXPORT, IMPORT, folder_of
 from shop.brokers.dsn import MAIN
-from shop.brokers.sql.table import WAITING
+from shop.brokers.sql.table import READY
 from shop.config import CATALOG
 from shop.db import tables
 from shop.db.database import Database
@@ -229,7 +229,7 @@ def _replace_body(table: sa.Table, row_id: int, body: bytes, connection: sa.Conn
     change = sa.update(table).where(table.c.id == row_id).values(body=first_piece(connection, body))
     if "state" in table.c:
         # A worker that holds it has its own copy.
-        change = change.where(table.c.state <= WAITING)
+        change = change.where(table.c.state <= READY)
     if not connection.execute(change).rowcount:
         return False
     append_other_pieces(connection, table, row_id, body)

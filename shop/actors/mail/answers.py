@@ -46,12 +46,12 @@ class NoSuchMailbox(MailRefused):
     """Of every recipient that was refused."""
 
 
-class Answer(NamedTuple):
+class SmtpReply(NamedTuple):
     code: int
     text: str
 
     @classmethod
-    def of(cls, code: int, text: bytes | str) -> "Answer":
+    def of(cls, code: int, text: bytes | str) -> "SmtpReply":
         words = text if isinstance(text, str) else text.decode(errors="replace")
         return cls(code, " ".join(words.split()))
 

@@ -10,7 +10,7 @@ from functools import cache
 from typing import TypeVar
 from urllib.parse import quote
 
-from shop.actors.mail.answers import Answer, ServerTrouble
+from shop.actors.mail.answers import ServerTrouble, SmtpReply
 from shop.actors.mail.mailer import Mailer
 from shop.errors import chain_of, summary_of
 from shop.host.runtime import current_runtime
@@ -44,7 +44,7 @@ def connect(mailer: Mailer) -> smtplib.SMTP:
         if smtp:
             smtp.close()
         if isinstance(error, smtplib.SMTPResponseException):
-            answer = Answer.of(error.smtp_code, error.smtp_error)
+            answer = SmtpReply.of(error.smtp_code, error.smtp_error)
             raise trouble_of(mailer, answer, secrets[-1]) from None
         if isinstance(error, OSError | UnicodeError):
             raise ServerTrouble(in_words(mailer, error)) from None
@@ -52,7 +52,7 @@ def connect(mailer: Mailer) -> smtplib.SMTP:
     return smtp
 
 
-def trouble_of(mailer: Mailer, answer: Answer, secret: str = "") -> ServerTrouble:
+def trouble_of(mailer: Mailer, answer: SmtpReply, secret: str = "") -> ServerTrouble:
     words = without_credentials(mailer, str(answer), secret)
     return ServerTrouble(f"The mail server answered: {words}", answer.code)
 

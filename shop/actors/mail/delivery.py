@@ -38,7 +38,7 @@ from shop.sending.actors import actor, start_time
 
 log = logging.getLogger("shop.mail")
 
-_RECORDING_PATIENCE = 30
+_RECORDING_TIMEOUT = 30
 _RECEIPTS = sa.select(mail_receipts.c.recipient).filter_by(mail_id=sa.bindparam("mail_id"))
 
 
@@ -162,7 +162,7 @@ def _record(
         connection.execute(statement, rows)
         also_record(connection)
 
-    give_up_at = time.monotonic() + _RECORDING_PATIENCE
+    give_up_at = time.monotonic() + _RECORDING_TIMEOUT
     while True:
         try:
             return runtime.database.atomically(write)

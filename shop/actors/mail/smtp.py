@@ -7,7 +7,7 @@ from collections.abc import Sequence
 from contextlib import suppress
 from typing import NamedTuple
 
-from shop.actors.mail.answers import Answer, MailDeferred, MailRefused, NoSuchMailbox
+from shop.actors.mail.answers import MailDeferred, MailRefused, NoSuchMailbox, SmtpReply
 from shop.actors.mail.connecting import connect, in_words, trouble_of, without_credentials
 from shop.actors.mail.mailer import Mailer
 from shop.actors.mail.packing import PackedMail
@@ -16,20 +16,22 @@ from shop.actors.mail.packing import PackedMail
 _LONGEST_IDLE = 60
 # RFC 5321. A server that is given up on by then may yet deliver, and the retry doubles the mail.
 _AFTER_DATA = 600
-_NO_UTF8 = Answer(553, "This mail server lacks SMTPUTF8, which an accented address needs.")
+_NO_UTF8 = SmtpReply(553, "This mail server lacks SMTPUTF8, which an accented address needs.")
 _kept = threading.local()
 
 
-class Report(NamedTuple):
+class SmtpReport(NamedTuple):
     accepted: list[str]
-    refused: dict[str, Answer]
+    refused: dict[str, SmtpReply]
     answer: str
 
 
-def hand_over(mailer: Mailer, mail: PackedMail, recipients: Sequence[str], keep: bool) -> Report:
+def hand_over(
+    mailer: Mailer, mail: PackedMail, recipients: Sequence[str], keep: bool
+) -> SmtpReport:
     """With `keep`, this thread's connection stays open for its next mail."""
     if mailer.is_null:
-        return Report(list(recipients), {}, "The mailer is null://, so the mail was discarded.")
+        return SmtpReport(list(recipients), {}, "The mailer is null://, so the mail was discarded.")
     # Taken out, and put back only after a whole exchange: a late answer would pass for the next.
     kept = vars(_kept).setdefault("connections", {})
     smtp, last_used = kept.pop(mailer, (None, 0))
@@ -49,7 +51,7 @@ def hand_over(mailer: Mailer, mail: PackedMail, recipients: Sequence[str], keep:
                 smtp.quit()
         return report._replace(answer=without_credentials(mailer, report.answer))
     except smtplib.SMTPResponseException as error:
-        if (answer := Answer.of(error.smtp_code, error.smtp_error)).is_about_our_account:
+        if (answer := SmtpReply.of(error.smtp_code, error.smtp_error)).is_about_our_account:
             raise trouble_of(mailer, answer) from None
         raise refusal(mailer, {"": answer}) from None
     except OSError as error:
@@ -59,7 +61,7 @@ def hand_over(mailer: Mailer, mail: PackedMail, recipients: Sequence[str], keep:
             smtp.close()
 
 
-def refusal(mailer: Mailer, refused: dict[str, Answer]) -> MailDeferred | MailRefused:
+def refusal(mailer: Mailer, refused: dict[str, SmtpReply]) -> MailDeferred | MailRefused:
     """Final only if every answer is."""
     answers = "; ".join(f"{each}{who and f' (for {who})'}" for who, each in refused.items())
     text = f"The mail server answered: {without_credentials(mailer, answers)}"
@@ -72,10 +74,10 @@ def refusal(mailer: Mailer, refused: dict[str, Answer]) -> MailDeferred | MailRe
     return error
 
 
-def _expect(reply: tuple[int, bytes], *codes: int) -> Answer:
+def _expect(reply: tuple[int, bytes], *codes: int) -> SmtpReply:
     if reply[0] not in codes:
         raise smtplib.SMTPResponseException(*reply)
-    return Answer.of(*reply)
+    return SmtpReply.of(*reply)
 
 
 def _begin(smtp: smtplib.SMTP, mail: PackedMail, recipients: Sequence[str]) -> None:
@@ -99,20 +101,20 @@ def _begins_again(
     return False
 
 
-def _finish(smtp: smtplib.SMTP, mail: PackedMail, recipients: Sequence[str]) -> Report:
+def _finish(smtp: smtplib.SMTP, mail: PackedMail, recipients: Sequence[str]) -> SmtpReport:
     refused = {}
     for recipient in recipients:
         can_be_named = recipient.isascii() or smtp.has_extn("smtputf8")
-        answer = Answer.of(*smtp.rcpt(recipient)) if can_be_named else _NO_UTF8
+        answer = SmtpReply.of(*smtp.rcpt(recipient)) if can_be_named else _NO_UTF8
         if answer.code not in (250, 251):
             if answer.is_about_our_account:
                 raise smtplib.SMTPResponseException(*answer)
             refused[recipient] = answer
     accepted = [recipient for recipient in recipients if recipient not in refused]
     if not accepted:
-        return Report([], refused, "")
+        return SmtpReport([], refused, "")
     assert smtp.sock
     smtp.sock.settimeout(max(_AFTER_DATA, smtp.timeout))
     answer = _expect(smtp.data(mail.source.encode(errors="surrogateescape")), 250)
     smtp.sock.settimeout(smtp.timeout)
-    return Report(accepted, refused, str(answer))
+    return SmtpReport(accepted, refused, str(answer))

@@ -15,7 +15,7 @@ import sqlalchemy as sa
 from shop.actors.mail.answers import MailRefused, ServerTrouble
 from shop.db.dialects import insert_missing, now, storable
 from shop.db.tables import mailer_troubles
-from shop.errors import Hold, ShopError, summary_of
+from shop.errors import HoldBack, ShopError, summary_of
 from shop.host import switches
 from shop.host.run import current_run
 from shop.host.runtime import Runtime
@@ -25,7 +25,7 @@ log = logging.getLogger("shop.mail")
 ORDER_MAIL, MAILING_MAIL = "shop.mail.deliver", "shop.mailing.deliver"
 FIRST_WAIT, LONGEST_WAIT = 15, 900
 GIVE_UP_AFTER = 3 * 86400
-# Trouble that nobody has met for this long is over, for all we know.
+# MailerTrouble that nobody has met for this long is over, for all we know.
 _FORGOTTEN_AFTER = 86400
 # At most, for a mail that waits for another's try.
 _LOOK_AGAIN = 60
@@ -36,7 +36,7 @@ _TROUBLE = sa.select(
 ).where(_c.mailer == sa.bindparam("mailer"), _c.tried_at > now() - _FORGOTTEN_AFTER)
 
 
-class Trouble(NamedTuple):
+class MailerTrouble(NamedTuple):
     reason: str
     # Seconds.
     lasted: float
@@ -45,9 +45,9 @@ class Trouble(NamedTuple):
     tried_at: float
 
 
-def find_trouble(connection: sa.Connection, mailer: str) -> Trouble | None:
+def find_trouble(connection: sa.Connection, mailer: str) -> MailerTrouble | None:
     row = connection.execute(_TROUBLE, {"mailer": mailer}).first()
-    return row and Trouble(*row)
+    return row and MailerTrouble(*row)
 
 
 def end_trouble(connection: sa.Connection, mailer: str | None = None) -> None:
@@ -60,7 +60,7 @@ def end_trouble(connection: sa.Connection, mailer: str | None = None) -> None:
 
 @contextmanager
 def holding_back_in_trouble(runtime: Runtime, mailer: str) -> Iterator[None]:
-    """Around a worker's talk with the server. It raises `Hold` in place of `ServerTrouble`."""
+    """Around a worker's talk with the server. It raises `HoldBack` in place of `ServerTrouble`."""
     with runtime.database.read() as connection:
         before = find_trouble(connection, mailer)
     if before and before.lasted > GIVE_UP_AFTER and current_run().queued_at > before.tried_at:
@@ -84,8 +84,8 @@ def holding_back_in_trouble(runtime: Runtime, mailer: str) -> Iterator[None]:
 
 
 def _give_another_chance(
-    mailer: str, trouble: Trouble, connection: sa.Connection
-) -> Trouble | None:
+    mailer: str, trouble: MailerTrouble, connection: sa.Connection
+) -> MailerTrouble | None:
     """Or a new mail, or a replay, would fail untried, though the cause may be gone."""
     chance = {
         "since": now() - GIVE_UP_AFTER + _LOOK_AGAIN,
@@ -96,13 +96,13 @@ def _give_another_chance(
     return find_trouble(connection, mailer)
 
 
-def _as_it_was(mailer: str, trouble: Trouble) -> Any:
+def _as_it_was(mailer: str, trouble: MailerTrouble) -> Any:
     return (_c.mailer == mailer) & _c.tried_at.between(
         trouble.tried_at - 1e-4, trouble.tried_at + 1e-4
     )
 
 
-def _take_the_next_try(runtime: Runtime, mailer: str, trouble: Trouble) -> bool:
+def _take_the_next_try(runtime: Runtime, mailer: str, trouble: MailerTrouble) -> bool:
     """It is booked as a failure beforehand, so that only one worker makes it."""
     if trouble.next_try_in > 0.5:
         return False
@@ -111,7 +111,7 @@ def _take_the_next_try(runtime: Runtime, mailer: str, trouble: Trouble) -> bool:
     return runtime.database.atomically(lambda connection: connection.execute(booking).rowcount > 0)
 
 
-def _note(mailer: str, error: ServerTrouble, connection: sa.Connection) -> Trouble:
+def _note(mailer: str, error: ServerTrouble, connection: sa.Connection) -> MailerTrouble:
     ours, reason = _c.mailer == mailer, storable(str(error), 1000)
     connection.execute(
         sa.delete(mailer_troubles).where(ours, _c.tried_at <= now() - _FORGOTTEN_AFTER)
@@ -125,11 +125,11 @@ def _note(mailer: str, error: ServerTrouble, connection: sa.Connection) -> Troub
     }
     connection.execute(insert_missing(connection, mailer_troubles).values(first))
     connection.execute(sa.update(mailer_troubles).where(ours).values(reason=reason, tried_at=now()))
-    return find_trouble(connection, mailer) or Trouble(reason, 0, FIRST_WAIT, FIRST_WAIT, 0)
+    return find_trouble(connection, mailer) or MailerTrouble(reason, 0, FIRST_WAIT, FIRST_WAIT, 0)
 
 
-def _outcome(trouble: Trouble, seconds: float) -> Exception:
+def _outcome(trouble: MailerTrouble, seconds: float) -> Exception:
     if trouble.lasted > GIVE_UP_AFTER:
         return MailRefused(f"The mail server has accepted nothing for three days. {trouble.reason}")
     # The bound is for one mail that upsets a server which takes the others.
-    return Hold(seconds, at_most=GIVE_UP_AFTER + 2 * LONGEST_WAIT)
+    return HoldBack(seconds, at_most=GIVE_UP_AFTER + 2 * LONGEST_WAIT)

@@ -19,7 +19,7 @@ from shop.actors.mail.settings import default_sender
 from shop.actors.mailings import records
 from shop.actors.mailings.jobs import QUEUE, fan_out
 from shop.actors.mailings.recipients import Recipient, Recipients, read_recipients
-from shop.actors.mailings.roster import Counts, Roster
+from shop.actors.mailings.roster import RecipientCounts, Roster
 from shop.actors.mailings.templates import Templates
 from shop.actors.mailings.unsubscribing import TOKEN, url_template
 from shop.actors.transfers.files.reading import ReadOptions
@@ -39,7 +39,7 @@ _TRIAL_TOKEN = "test"
 
 
 class Preview(NamedTuple):
-    counts: Counts
+    counts: RecipientCounts
     # As the first recipient would get it. None if nobody would.
     first_mail: EmailMessage | None
     notices: list[str]

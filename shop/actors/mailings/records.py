@@ -8,7 +8,7 @@ from typing import Any
 import sqlalchemy as sa
 
 from shop.actors.mail.settings import account_of
-from shop.actors.mail.troubles import Trouble, find_trouble
+from shop.actors.mail.troubles import MailerTrouble, find_trouble
 from shop.db.tables import mailing_recipients, mailings
 from shop.errors import Refused
 from shop.host.runtime import current_runtime
@@ -80,7 +80,9 @@ def _select(condition: Any, most: int, skip: int = 0) -> list[Mailing]:
         return [_with_counts(connection, row, trouble) for row in connection.execute(query).all()]
 
 
-def _state_of(row: Any, counts: dict[str, int], trouble: Trouble | None) -> tuple[str, str | None]:
+def _state_of(
+    row: Any, counts: dict[str, int], trouble: MailerTrouble | None
+) -> tuple[str, str | None]:
     if row.state != SENDING:
         return row.state, row.reason
     if counts.get(QUEUED) and trouble:
@@ -92,7 +94,7 @@ def _state_of(row: Any, counts: dict[str, int], trouble: Trouble | None) -> tupl
     return CANCELLED if counts.get(CANCELLED) and not counts.get(SENT) else DONE, None
 
 
-def _with_counts(connection: sa.Connection, row: Any, trouble: Trouble | None) -> Mailing:
+def _with_counts(connection: sa.Connection, row: Any, trouble: MailerTrouble | None) -> Mailing:
     query = sa.select(_r.state, sa.func.count()).where(_r.mailing_id == row.id).group_by(_r.state)
     counts: dict[str, int] = {state: count for state, count in connection.execute(query)}
     state, reason = _state_of(row, counts, trouble)

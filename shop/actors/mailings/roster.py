@@ -30,7 +30,7 @@ SET consent = excluded.consent WHERE excluded.consent = '{NO}' OR consent = '{UN
 """
 
 
-class Counts(NamedTuple):
+class RecipientCounts(NamedTuple):
     # Those that would be mailed.
     valid: int
     invalid: int
@@ -75,9 +75,9 @@ class Roster:
                 change + "address_key = ?", [(*suppressed, key) for key in found]
             )
 
-    def counts(self) -> Counts:
+    def counts(self) -> RecipientCounts:
         by_state = dict(self._store.execute("SELECT state, count(*) FROM people GROUP BY state"))
-        return Counts(
+        return RecipientCounts(
             by_state.get(records.PENDING, 0),
             by_state.get(records.INVALID, 0),
             self._rows_read - sum(by_state.values()),

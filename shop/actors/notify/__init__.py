@@ -1,7 +1,7 @@
 """Chat and SMS messages. A job carries its channel's name, and never the URL."""
 
 from shop.actors.notify import channels
-from shop.actors.notify.channels import checked_urls, post
+from shop.actors.notify.channels import checked_urls
 from shop.config import variable_part
 from shop.errors import Refused, ShopError, UserFacingError, unknown_name
 from shop.host.runtime import current_runtime

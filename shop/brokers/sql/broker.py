@@ -68,7 +68,7 @@ class SqlSubscription:
         self.poller = QueuePoller([queue.row_name for queue in queues])
 
     def poll(self) -> dict[str, PollResult]:
-        """What is due, by each queue's `row_name`. It also moves on the leases that have run out."""
+        """What is due, by each queue's `row_name`. It also moves expired leases on."""
         results = self.poller.poll(self._database)
         for queue in self._queues:
             if results[queue.row_name].has_expired_leases:

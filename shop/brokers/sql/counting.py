@@ -5,18 +5,18 @@ from typing import Any
 
 import sqlalchemy as sa
 
-from shop.brokers.claims import Counts
+from shop.brokers.claims import QueueCounts
 from shop.brokers.sql.polling import due_lanes, first_due
-from shop.brokers.sql.table import BEHIND, INDEX, OVER_LIMIT, UNSTARTED, WAITING
+from shop.brokers.sql.table import BEHIND, INDEX, OVER_LIMIT, READY, UNSTARTED
 from shop.db.dialects import as_bytes, count_some, distinct_values, on_index, read_clock
 from shop.db.tables import jobs
 
 _c = jobs.c
 
 
-def count_jobs(connection: sa.Connection) -> dict[str, Counts]:
+def count_jobs(connection: sa.Connection) -> dict[str, QueueCounts]:
     moment = read_clock(connection)
-    unheld = _c.state <= WAITING
+    unheld = _c.state <= READY
     waiting = unheld & (_c.available_at <= moment)
     query = sa.select(
         _c.queue,
@@ -27,22 +27,22 @@ def count_jobs(connection: sa.Connection) -> dict[str, Counts]:
         sa.func.min(sa.case((waiting & (_c.state != BEHIND), _c.available_at))),
     ).group_by(_c.queue)
     counts = {
-        name: Counts(due, free - due, total - free, moment - oldest if oldest else 0)
+        name: QueueCounts(due, free - due, total - free, moment - oldest if oldest else 0)
         for name, total, free, due, oldest in connection.execute(query)
     }
     # A dead worker's jobs are waiting, even if no worker is left to say so.
     for name, seen in counts.items():
         if seen.running:
             abandoned = sa.select(sa.func.count(), sa.func.min(_c.lease_until)).where(
-                _c.queue == name, _c.state > WAITING, _c.lease_until <= moment
+                _c.queue == name, _c.state > READY, _c.lease_until <= moment
             )
             lost, since = connection.execute(abandoned).one()
             age = max(seen.oldest_seconds or 0, moment - since if lost else 0)
-            counts[name] = Counts(seen.waiting + lost, seen.delayed, seen.running - lost, age)
+            counts[name] = QueueCounts(seen.waiting + lost, seen.delayed, seen.running - lost, age)
     return counts
 
 
-def count_up_to(connection: sa.Connection, cap: int) -> dict[str, Counts]:
+def count_up_to(connection: sa.Connection, cap: int) -> dict[str, QueueCounts]:
     """As `count_jobs`, but each count stops soon after `cap`, so a million take no longer."""
     moment = read_clock(connection)
 
@@ -52,7 +52,7 @@ def count_up_to(connection: sa.Connection, cap: int) -> dict[str, Counts]:
 
     counts = {}
     for name in distinct_values(connection, _c.queue):
-        held = (_c.queue == name, _c.state > WAITING)
+        held = (_c.queue == name, _c.state > READY)
         waiting, delayed = count(*held, _c.lease_until <= moment), 0
         for state in UNSTARTED:
             group = (_c.queue == name, _c.state == state)
@@ -60,7 +60,7 @@ def count_up_to(connection: sa.Connection, cap: int) -> dict[str, Counts]:
                 waiting += count(*group, _c.lane == lane, _c.available_at <= moment)
                 delayed += count(*group, _c.lane == lane, _c.available_at > moment)
         running = count(*held, _c.lease_until > moment)
-        counts[name] = Counts(waiting, delayed, running, oldest_due(connection, name) or 0)
+        counts[name] = QueueCounts(waiting, delayed, running, oldest_due(connection, name) or 0)
     return counts
 
 
@@ -68,9 +68,7 @@ def oldest_due(connection: sa.Connection, row_name: str) -> float | None:
     """Of the jobs that are due, if there are any. It reads a few index entries, and counts none."""
     times: list[Any] = [due_at for _, due_at in due_lanes(connection, row_name)]
     times += oldest_over_limit(connection, row_name).values()
-    abandoned = sa.select(sa.func.min(_c.lease_until)).where(
-        _c.queue == row_name, _c.state > WAITING
-    )
+    abandoned = sa.select(sa.func.min(_c.lease_until)).where(_c.queue == row_name, _c.state > READY)
     times += [connection.scalar(query) for query in (first_due(row_name, ""), abandoned)]
     moment = read_clock(connection)
     return max((moment - at for at in times if at is not None and at <= moment), default=None)

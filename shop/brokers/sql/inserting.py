@@ -8,7 +8,7 @@ import sqlalchemy as sa
 
 from shop.brokers.claims import Outgoing
 from shop.brokers.codec import actor_named_in, job_id_in
-from shop.brokers.sql.table import BEHIND, OVER_LIMIT, SECONDS, WAITING
+from shop.brokers.sql.table import BEHIND, OVER_LIMIT, READY, SECONDS
 from shop.db.bulk import insert_rows
 from shop.db.database import Database
 from shop.db.dialects import insert_missing, now, read_clock
@@ -74,7 +74,7 @@ def insert(connection: sa.Connection, row_name: str, batch: Sequence[Outgoing]) 
         }
         # It commits with the first of its key, which is sure to wake it.
         key = job.order_key or job.limit_key
-        row["state"] = WAITING if key not in keys else BEHIND if job.order_key else OVER_LIMIT
+        row["state"] = READY if key not in keys else BEHIND if job.order_key else OVER_LIMIT
         keys |= {key} - {None}
         if len(job.body) > LARGEST_WRITE:
             # Those before it go first, as ids give the order.

@@ -14,7 +14,7 @@ from typing import Any, NamedTuple
 import sqlalchemy as sa
 
 from shop.brokers.claims import Claim
-from shop.brokers.sql.table import INDEX, LAPSED, WAITING
+from shop.brokers.sql.table import INDEX, LAPSED, READY
 from shop.db.database import Database
 from shop.db.dialects import now, on_index
 from shop.db.tables import jobs
@@ -42,7 +42,7 @@ def _first(column: sa.Column[Any], *conditions: Any, **equal: Any) -> sa.Select[
 
 def first_due(row_name: str, lane: str, not_before: Any = 0) -> sa.Select[Any]:
     in_time = _c.available_at.between(not_before, now())
-    return _first(_c.available_at, in_time, queue=row_name, state=WAITING, lane=lane)
+    return _first(_c.available_at, in_time, queue=row_name, state=READY, lane=lane)
 
 
 @lru_cache(maxsize=8)
@@ -54,7 +54,7 @@ def _first_due_of_each(lanes: tuple[tuple[str, str], ...]) -> sa.Select[Any]:
 
 
 def _lane_after(row_name: str, lane: str) -> sa.Select[Any]:
-    return _first(_c.lane, _c.lane > lane, queue=row_name, state=WAITING)
+    return _first(_c.lane, _c.lane > lane, queue=row_name, state=READY)
 
 
 def due_lanes(connection: sa.Connection, row_name: str) -> Iterator[tuple[str, float]]:
@@ -74,7 +74,7 @@ class QueuePoller:
             for question in (
                 first_due(name, ""),
                 _lane_after(name, ""),
-                _first(_c.id, _c.state > WAITING, _c.lease_until <= now(), queue=name),
+                _first(_c.id, _c.state > READY, _c.lease_until <= now(), queue=name),
                 _first(_c.id, queue=name, state=LAPSED),
             )
         ]

@@ -21,10 +21,10 @@ from shop.db.leases import LeaseTerms, new_token
 from shop.db.tables import jobs
 
 # A lapsed lease is in its grace.
-WAITING, HELD, LAPSED = 0, 1, 2
+READY, HELD, LAPSED = 0, 1, 2
 # Blocked behind an earlier job with its key, or by its key's limit.
 BEHIND, OVER_LIMIT = -1, -2
-UNSTARTED = (OVER_LIMIT, BEHIND, WAITING)
+UNSTARTED = (OVER_LIMIT, BEHIND, READY)
 RUNNING = (HELD, LAPSED)
 INDEX = "shop_jobs_claim"
 _SMALL_BODY = 8192
@@ -35,7 +35,7 @@ _c = jobs.c
 SECONDS = sa.bindparam("seconds", type_=Moment)
 _listed = among_ids(_c.id, "ids")
 _still_ours = _listed & (_c.token == sa.bindparam("holder"))
-_unheld: dict[str, Any] = {"state": WAITING, "token": None, "lease_until": None, "alone": 0}
+_unheld: dict[str, Any] = {"state": READY, "token": None, "lease_until": None, "alone": 0}
 AFRESH = {"attempts": 0, "deaths": 0, "cuts": 0, "has_record": 1}
 
 # In the order of the fields of `Claim`.
@@ -59,7 +59,7 @@ _DUE_ANYWHERE = (
         sa.case((_size <= _SMALL_BODY, as_bytes(_c.body))),
         *_HISTORY,
     )
-    .where(_c.queue == sa.bindparam("row_name"), _c.state == WAITING)
+    .where(_c.queue == sa.bindparam("row_name"), _c.state == READY)
     .where(_c.lane == sa.bindparam("lane_name"))
     .where(_c.available_at >= sa.bindparam("not_before", 0.0), _c.available_at <= now())
     .order_by(_c.available_at, _c.id)
@@ -214,7 +214,7 @@ def recover(connection: sa.Connection, row_name: str, terms: LeaseTerms) -> None
     """Move each lease that has run out one step on: to its grace, or back to the queue."""
     expired = (
         sa.select(_c.id, _c.state)
-        .where(_c.queue == row_name, _c.state > WAITING, _c.lease_until <= now())
+        .where(_c.queue == row_name, _c.state > READY, _c.lease_until <= now())
         .with_for_update(skip_locked=True)
     )
     rows = connection.execute(on_index(expired, jobs, INDEX)).all()
