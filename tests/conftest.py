@@ -8,6 +8,7 @@ from hypothesis import HealthCheck, settings
 from shop.host import modules, runtime
 from tests.support import mocks, servers
 from tests.support.site import SETTINGS, Site, open_site
+from tests.support.templates import drop_templates
 
 settings.register_profile(
     "seeded",
@@ -95,3 +96,8 @@ def mailbox():
 def web():
     with mocks.http_server() as server:
         yield server
+
+
+def pytest_sessionfinish():
+    # The processes of pytest-xdist may end without calling `atexit`.
+    drop_templates()

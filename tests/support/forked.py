@@ -1,4 +1,4 @@
-"""`python -m shop` as a real process, forked from one that has the imports behind it.
+"""`python -m` or `-c` as a real process, forked from one that has the imports behind it.
 
 The tests start hundreds of workers, and most of a cold start is importing libraries.
 """
@@ -14,7 +14,7 @@ _forkserver = multiprocessing.get_context("forkserver")
 _forkserver.set_forkserver_preload(
     [
         *("shop.cli", "shop.worker.consume", "shop.brokers.redis", "shop.brokers.rabbitmq"),
-        *("sqlalchemy.orm", "psycopg", "pymysql", "pytest"),
+        *("sqlalchemy.orm", "psycopg", "pymysql", "pytest", "alembic.command"),
     ]
 )
 
@@ -31,9 +31,12 @@ def _become_the_command(arguments, folder, environment, log):
         for descriptor in (1, 2):
             os.dup2(output.fileno(), descriptor)
     sys.path[:0] = [str(folder), *environment["PYTHONPATH"].split(os.pathsep)]
-    sys.argv[1:] = arguments
-    sys.orig_argv = [sys.executable, "-m", "shop", *arguments]
-    runpy.run_module("shop", run_name="__main__")
+    flag, what, *sys.argv[1:] = arguments
+    sys.orig_argv = [sys.executable, *arguments]
+    if flag == "-m":
+        runpy.run_module(what, run_name="__main__")
+    else:
+        exec(what, {"__name__": "__main__"})
 
 
 class Forked:

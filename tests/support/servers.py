@@ -2,6 +2,7 @@
 
 import os
 import secrets
+import shutil
 import socket
 from contextlib import contextmanager
 from urllib.parse import urlsplit
@@ -45,16 +46,29 @@ def free_port():
 
 
 @contextmanager
-def scratch_database(kind, folder):
+def scratch_database(kind, folder, copy_of=None):
     name = f"shop_test_{secrets.token_hex(6)}"
     if kind == "sqlite":
+        if copy_of:
+            shutil.copy(copy_of, f"{folder}/{name}.db")
         yield f"sqlite:///{folder}/{name}.db"
         return
     server = sa.create_engine(
         parse_url(URLS[kind]), isolation_level="AUTOCOMMIT", poolclass=sa.NullPool
     )
     with server.connect() as connection:
-        connection.exec_driver_sql(f"CREATE DATABASE {name}")
+        run = connection.exec_driver_sql
+        if copy_of and kind == "postgresql":
+            run(f"CREATE DATABASE {name} TEMPLATE {copy_of}")
+        else:
+            run(f"CREATE DATABASE {name}")
+        if copy_of and kind == "mysql":
+            run(f"USE {name}")
+            run("SET foreign_key_checks = 0")
+            for table in run(f"SHOW TABLES FROM {copy_of}").scalars().all():
+                # LIKE would leave the foreign keys out.
+                run(run(f"SHOW CREATE TABLE {copy_of}.{table}").one()[1])
+                run(f"INSERT INTO {table} SELECT * FROM {copy_of}.{table}")
     try:
         yield sa.make_url(URLS[kind]).set(database=name).render_as_string(hide_password=False)
     finally:

@@ -1,17 +1,13 @@
 """A shop in a scratch folder: driven from this process, and served by real workers."""
 
-import atexit
 import json
 import os
-import shutil
 import signal
 import subprocess
 import sys
-import tempfile
 import textwrap
 import time
 from contextlib import ExitStack, contextmanager, suppress
-from functools import cache
 from pathlib import Path
 
 import psutil
@@ -24,14 +20,12 @@ import shop
 from shop.brokers.claims import Outgoing
 from shop.brokers.codec import new_id
 from shop.cli import cli
-from shop.db.database import Database
 from shop.db.deadlines import waiting_at_most
-from shop.db.migrate import migrate
-from shop.db.urls import parse_url
 from shop.errors import Unavailable
 from shop.host import runtime
 from tests.support.forked import Forked
 from tests.support.servers import DATABASES, free_port, scratch_database, scratch_transport
+from tests.support.templates import template_of
 
 ROOT = Path(__file__).resolve().parents[2]
 SETTINGS = ("APP_ENV", "DATABASE_URL", "MESSENGER_", "SHOP_", "MAILER_", "MAILING_", "DEFAULT_")
@@ -134,8 +128,11 @@ class Site:
 
     def command(self, *arguments, **changes):
         """`shop` in a process of its own."""
+        return self._warm_python("-m", "shop", *arguments, **changes)
+
+    def _warm_python(self, *arguments, **changes):
         if not self.forks_workers:
-            return self.python("-m", "shop", *arguments, **changes)
+            return self.python(*arguments, **changes)
         process = ForkedProcess(arguments, self.folder, self.environment(**changes))
         self.processes.append(process)
         return process
@@ -214,7 +211,9 @@ class Site:
 
     def run(self, code, **changes):
         """Run that code in another process, with the names of `host`. Gives its output."""
-        return self.python("-c", "from host import *\n" + textwrap.dedent(code), **changes).finish()
+        return self._warm_python(
+            "-c", "from host import *\n" + textwrap.dedent(code), **changes
+        ).finish()
 
     def file(self, name, content):
         path = self.folder / name
@@ -243,22 +242,12 @@ def _kill_what_they_started(folder):
                 process.kill()
 
 
-@cache
-def _migrated_file():
-    """Copying it is far quicker than migrating, for each of hundreds of tests."""
-    folder = Path(tempfile.mkdtemp(prefix="shop-test-"))
-    atexit.register(shutil.rmtree, folder)
-    database = Database(parse_url(f"sqlite:///{folder}/empty.db"))
-    migrate(database, {"shop.catalog": ROOT / "shop/catalog/migrations"})
-    database.engine.dispose()
-    return folder / "empty.db"
-
-
 @contextmanager
 def open_site(folder, backend, database=None, **settings):
     """With the backend "none" there is no queue."""
     database = database or (backend if backend in DATABASES else "sqlite")
-    with scratch_database(database, folder) as url, scratch_transport(backend) as dsn:
+    template = None if settings else template_of(database)
+    with scratch_database(database, folder, template) as url, scratch_transport(backend) as dsn:
         defaults = {
             "APP_ENV": "test",
             "DATABASE_URL": url,
@@ -272,9 +261,7 @@ def open_site(folder, backend, database=None, **settings):
         }
         site = Site(folder, backend, defaults | settings)
         try:
-            if database == "sqlite" and not settings:
-                shutil.copy(_migrated_file(), sa.make_url(url).database)
-            else:
+            if not template:
                 site.shop("migrate")
             yield site
         finally:
