@@ -13,7 +13,7 @@ import click
 
 from shop.actors.transfers import launching, records
 from shop.actors.transfers.files.reading import ReadOptions
-from shop.actors.transfers.holding import Watcher
+from shop.actors.transfers.progress import Watcher
 from shop.actors.transfers.records import DONE, FAILED, IMPORT, Transfer
 from shop.actors.transfers.running import perform
 from shop.cli.options import EXISTING_FILE, column_pairs, format_option

@@ -346,6 +346,8 @@ transfers = _table(
     sa.Column("total", sa.BigInteger),
     sa.Column("outcome", LongText),
     sa.Column("reason", sa.Text),
+    # The job that a worker runs it in. Only 0.2.0 uses the lease.
+    sa.Column("job_id", JobId),
     sa.Column("token", sa.BigInteger),
     sa.Column("lease_until", Moment),
     _required("created_at", Moment),

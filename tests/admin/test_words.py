@@ -16,7 +16,7 @@ SOURCES = [
     *("actors/mail/*.py", "actors/mailings/*.py", "actors/transfers/**/*.py", "catalog/*.py"),
     *("actors/notify/__init__.py", "limits/waits.py", "limits/merging.py", "schedule/runs.py"),
     *("jobs/reasons.py", "records/cancelling.py", "batches/cancelling.py", "host/time_limits.py"),
-    *("middleware/*.py", "worker/trials.py"),
+    *("middleware/flow_control.py", "worker/trials.py"),
 ]
 
 

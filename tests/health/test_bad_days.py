@@ -1,6 +1,8 @@
 """What the doctor must see on a day when every server answers."""
 
 import json
+import sqlite3
+from contextlib import closing
 
 import pytest
 
@@ -124,10 +126,15 @@ def test_a_server_that_cannot_hold_the_queue_is_named_with_its_reason():
     assert why_unfit_by_variables({"log_bin": "OFF", "binlog_format": "STATEMENT"}) is None
 
 
-def test_a_transfer_whose_worker_died_says_so(site):
+def test_a_transfer_says_that_its_worker_died_unless_it_may_be_keeping_sqlites_lock(site):
     transfer = shop.transfers.start_import("products", site.file("a.csv", "ref,title\nA,Mug\n"))
-    site.sql("UPDATE shop_transfers SET state = 'running', token = 1, lease_until = 1")
+    site.sql("UPDATE shop_jobs SET state = 1, token = 1, lease_until = 1")
+    site.sql("UPDATE shop_transfers SET state = 'running', job_id = (SELECT job_id FROM shop_jobs)")
     assert "worker died" in site.shop("transfer", "show", transfer.id, code=None).output
+
+    with closing(sqlite3.connect(site.runtime.database.engine.url.database)) as importing:
+        importing.execute("BEGIN IMMEDIATE")
+        assert shop.transfers.find_transfer(transfer.id).state == "running"
 
 
 def test_an_outage_of_the_failed_jobs_own_database_hides_no_other_fault(site):

@@ -8,35 +8,36 @@ import sqlalchemy as sa
 
 from shop.actors.transfers import records
 from shop.actors.transfers.files.writing import write_table
-from shop.actors.transfers.holding import Hold
 from shop.actors.transfers.kinds import ExportKind, exports, kind_named
+from shop.actors.transfers.progress import Progress
 from shop.actors.transfers.records import EXPORT, Transfer
 from shop.errors import Refused
 from shop.host.runtime import Runtime
+from shop.host.transactions import transaction
 
 _AT_ONCE = 1000
 
 
-def run_export(runtime: Runtime, transfer: Transfer, hold: Hold) -> None:
+def run_export(runtime: Runtime, transfer: Transfer, progress: Progress) -> None:
     kind = kind_named(runtime, exports, transfer.kind)
     query = _query_of(runtime, kind, transfer.options)
     file = records.new_file(runtime, EXPORT, transfer.file_name)
     with runtime.database.snapshot() as connection:
         counting = sa.select(sa.func.count()).select_from(query.order_by(None).subquery())
-        hold.total = count = connection.execute(counting).scalar_one()
+        progress.total = count = connection.execute(counting).scalar_one()
         if not count:
             raise _nothing_to_export(kind, transfer.options)
         with connection.execution_options(yield_per=_AT_ONCE).execute(query) as result:
-            rows = _counted(result.partitions(_AT_ONCE), hold)
+            rows = _counted(result.partitions(_AT_ONCE), progress)
             name, semicolons = transfer.file_name, transfer.options["semicolons"]
             texts = _text_columns(kind, query)
             write_table(file, kind.columns, rows, name=name, semicolons=semicolons, texts=texts)
     path = records.stored_path(runtime, file)
     try:
-        runtime.database.atomically(
-            lambda connection: hold.finish(connection, {"exported": count}, path=path)
-        )
-    except BaseException:
+        with transaction() as session:
+            progress.finish(session, {"exported": count}, path=path)
+    except Exception:
+        # Not at a hand-back, which comes after the commit. The purge finds what a kill leaves.
         file.unlink()
         raise
 
@@ -79,8 +80,8 @@ def _start_of(runtime: Runtime, kind: ExportKind, day: date) -> date:
     return moment if getattr(kind.dated_by.type, "timezone", False) else moment.replace(tzinfo=None)
 
 
-def _counted(batches: Iterable[Sequence[Any]], hold: Hold) -> Iterator[Any]:
+def _counted(batches: Iterable[Sequence[Any]], progress: Progress) -> Iterator[Any]:
     count = 0
     for batch in batches:
         yield from batch
-        hold.advance(count := count + len(batch))
+        progress.advance(count := count + len(batch))

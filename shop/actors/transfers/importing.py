@@ -12,9 +12,9 @@ from shop.actors.transfers import records
 from shop.actors.transfers.files.reading import REFUSAL_HEADERS, ReadOptions, open_table
 from shop.actors.transfers.files.table import Table
 from shop.actors.transfers.files.writing import write_table
-from shop.actors.transfers.holding import Hold
 from shop.actors.transfers.kinds import ImportKind, Row, imports, kind_named
 from shop.actors.transfers.loading import RowLoader
+from shop.actors.transfers.progress import Progress
 from shop.actors.transfers.records import IMPORT, Transfer
 from shop.actors.transfers.staging import Staging, shown
 from shop.db.bulk import prefer_indexes
@@ -53,7 +53,7 @@ class ImportSucceeded(_ImportEnded):
     """Comes last, if at least one row was imported."""
 
 
-def run_import(runtime: Runtime, transfer: Transfer, hold: Hold) -> None:
+def run_import(runtime: Runtime, transfer: Transfer, progress: Progress) -> None:
     kind = kind_named(runtime, imports, transfer.kind)
     if transfer.file is None:
         raise Refused(
@@ -66,19 +66,20 @@ def run_import(runtime: Runtime, transfer: Transfer, hold: Hold) -> None:
         open_table(transfer.file, kind.columns, options, transfer.file.parent) as table,
         closing(Staging(kind.key, keep_old=dry_run)) as staging,
     ):
-        hold.total = table.expected_rows
+        progress.total = table.expected_rows
         count = 0
         for rows in RowLoader(kind, table, options.decimal).batches():
             _look_up(runtime, kind, rows, dry_run)
             staging.add(rows)
-            hold.advance(count := count + len(rows))
+            progress.advance(count := count + len(rows))
         staging.merge_repeats()
         if dry_run:
             outcome = _outcome(runtime, table, staging, count) | _preview(kind, staging)
-            runtime.database.atomically(lambda connection: hold.finish(connection, outcome))
+            with transaction() as session:
+                progress.finish(session, outcome)
         else:
             tell = partial(_outcome, runtime, table, staging, count)
-            _apply(runtime, kind, transfer, staging, hold, tell)
+            _apply(runtime, kind, transfer, staging, progress, tell)
 
 
 def _look_up(runtime: Runtime, kind: ImportKind, rows: list[Row], dry_run: bool) -> None:
@@ -94,12 +95,11 @@ def _apply(
     kind: ImportKind,
     transfer: Transfer,
     staging: Staging,
-    hold: Hold,
+    progress: Progress,
     find_outcome: Callable[[], dict[str, Any]],
 ) -> None:
     # Before any lock is taken, and again only if applying refuses more.
     outcome = find_outcome()
-    hold.has_the_only_lock = runtime.database.is_sqlite
     with transaction() as session:
         prefer_indexes(session)
         dispatch(ImportBegan(kind.name, transfer.id, session))
@@ -107,14 +107,14 @@ def _apply(
             kind.apply(session, rows)
             session.flush()
             staging.note_refusals(rows)
-            hold.advance(outcome["imported"] + outcome["refused"])
+            progress.advance(outcome["imported"] + outcome["refused"])
         if staging.refused != outcome["refused"]:
             outcome = find_outcome()
         ending = (kind.name, transfer.id, session, outcome["imported"], outcome["refused"])
         dispatch(ImportFinished(*ending))
         if outcome["imported"]:
             dispatch(ImportSucceeded(*ending))
-        hold.finish(session.connection(), outcome)
+        progress.finish(session, outcome)
 
 
 def _outcome(runtime: Runtime, table: Table, staging: Staging, count: int) -> dict[str, Any]:

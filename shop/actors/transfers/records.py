@@ -2,7 +2,9 @@
 
 import json
 import secrets
-from dataclasses import dataclass, field
+import time
+from contextlib import suppress
+from dataclasses import dataclass, field, replace
 from datetime import UTC, datetime
 from pathlib import Path
 from typing import Any
@@ -11,16 +13,18 @@ import sqlalchemy as sa
 from werkzeug.utils import secure_filename
 
 from shop.actors.transfers.files.archives import split_name
-from shop.db.dialects import now
+from shop.brokers.dsn import HEAVY
 from shop.db.tables import transfers
-from shop.errors import Refused
+from shop.errors import Locked, Refused
 from shop.host.runtime import Runtime, current_runtime
 from shop.host.transactions import reading
+from shop.records.finding import find_job
 
 IMPORT, EXPORT = "import", "export"
 QUEUED, RUNNING, DONE, FAILED = "queued", "running", "done", "failed"
 _INTERRUPTED = "The command that ran it was interrupted. Nothing was changed."
-_WORKER_DIED = "Its worker died. It starts again once another worker takes it over."
+_STARTS_AGAIN = "Its worker died or was stopped. It starts again once another worker takes it over."
+_SILENT_FOR = 30
 
 _c = transfers.c
 
@@ -100,7 +104,7 @@ def recent_transfers(
 
 def _select(condition: Any, most: int, skip: int = 0) -> list[Transfer]:
     runtime = current_runtime()
-    query = sa.select(transfers, now().label("moment")).where(condition)
+    query = sa.select(transfers).where(condition)
     with reading(runtime) as connection:
         rows = connection.execute(query.order_by(_c.id.desc()).limit(most).offset(skip)).all()
     return [transfer_of(runtime, row) for row in rows]
@@ -109,23 +113,51 @@ def _select(condition: Any, most: int, skip: int = 0) -> list[Transfer]:
 def transfer_of(runtime: Runtime, row: sa.Row[Any]) -> Transfer:
     options, outcome = json.loads(row.options), json.loads(row.outcome or "{}")
     direction = IMPORT if row.direction == IMPORT else EXPORT
-    state, reason = row.state, row.reason
-    if state == RUNNING and row.lease_until < row.moment - 10:
-        # No job will come for one that a command ran itself.
-        state, reason = (FAILED, _INTERRUPTED) if options.get("here") else (QUEUED, _WORKER_DIED)
-    return Transfer(
+    live = _as_it_runs(runtime, row, options) if row.state == RUNNING else {}
+    stored = Transfer(
         row.id,
         direction,
         row.kind,
-        state,
+        row.state,
         row.owner,
         row.file_name,
         row.progress,
         row.total,
         {name: value for name, value in outcome.items() if name != "refusals_path"},
-        reason,
+        row.reason,
         datetime.fromtimestamp(row.created_at, UTC),
         file_at(runtime, direction, row.path),
         file_at(runtime, direction, outcome.get("refusals_path")),
         options,
     )
+    return replace(stored, **live)
+
+
+def sign_of_life(runtime: Runtime, transfer_id: int) -> Path:
+    """The file in which a transfer that has no worker shows its progress."""
+    return folder_of(runtime, RUNNING) / str(transfer_id)
+
+
+def _as_it_runs(runtime: Runtime, row: sa.Row[Any], options: dict[str, Any]) -> dict[str, Any]:
+    if row.job_id:
+        job = find_job(row.job_id)
+        if job and job.due_at and not _may_be_applying(runtime):
+            return {"state": QUEUED, "reason": _STARTS_AGAIN}
+        done, total = (job and job.progress) or (0, None)
+        return {"progress": done, "total": total}
+    file = sign_of_life(runtime, row.id)
+    with suppress(FileNotFoundError):
+        if time.time() - file.stat().st_mtime < _SILENT_FOR:
+            done, total = json.loads(file.read_text())
+            return {"progress": done, "total": total}
+    has_no_job = options.get("here") or not runtime.is_queued(HEAVY)
+    return {"state": FAILED, "reason": _INTERRUPTED} if has_no_job else {}
+
+
+def _may_be_applying(runtime: Runtime) -> bool:
+    """On SQLite an import has the one write lock, so its own worker cannot renew its lease."""
+    try:
+        with runtime.database.write(lock_wait=0):
+            return False
+    except Locked:
+        return True

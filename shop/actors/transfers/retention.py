@@ -1,4 +1,4 @@
-"""Deleting old transfers and their files, and nothing outside their two folders."""
+"""Deleting old transfers and their files, and nothing outside their own folders."""
 
 import json
 import shutil
@@ -9,7 +9,7 @@ from typing import Any
 
 import sqlalchemy as sa
 
-from shop.actors.transfers.records import DONE, EXPORT, FAILED, IMPORT, file_at, folder_of
+from shop.actors.transfers.records import DONE, EXPORT, FAILED, IMPORT, RUNNING, file_at, folder_of
 from shop.db.dialects import now
 from shop.db.tables import transfers
 from shop.failed.subjects import subjects_kept, subjects_waiting
@@ -21,10 +21,9 @@ _c = transfers.c
 
 def purge_transfers(runtime: Runtime) -> None:
     age = now() - sa.func.coalesce(_c.finished_at, _c.created_at)
-    is_unheld = _c.token.is_(None) | (_c.lease_until <= now())
     with runtime.database.write() as connection:
         too_old = age > sa.case((_c.state == DONE, 7 * DAY), else_=30 * DAY)
-        connection.execute(sa.delete(transfers).where(too_old, is_unheld))
+        connection.execute(sa.delete(transfers).where(too_old))
     in_use = set()
     with runtime.database.read() as connection:
         for row in connection.execute(sa.select(transfers, age.label("age"))):
@@ -33,8 +32,8 @@ def purge_transfers(runtime: Runtime) -> None:
                 in_use.add(Path(row.path or "").name)
             elif file := file_at(runtime, IMPORT if row.direction == IMPORT else EXPORT, row.path):
                 file.unlink(missing_ok=True)
-    for direction in (IMPORT, EXPORT):
-        _sweep(folder_of(runtime, direction), in_use)
+    for name in (IMPORT, EXPORT, RUNNING):
+        _sweep(folder_of(runtime, name), in_use)
 
 
 def _needs_its_file(runtime: Runtime, row: sa.Row[Any]) -> bool:

@@ -110,13 +110,16 @@ def test_a_kill_before_the_commit_changes_nothing_and_the_next_worker_takes_over
     assert stocks() == {"BOWL": 1} and site.keys("end") == ["from-import"]
 
 
-def test_a_slow_import_is_not_taken_over_and_a_second_message_waits_for_it(watched):
+def test_a_slow_import_is_not_taken_over_and_a_second_message_repeats_nothing(watched):
     site = watched
-    site.inject(bytes(site.sql("SELECT body FROM shop_jobs")[0][0]), "async_heavy")
+    body = bytes(site.sql("SELECT body FROM shop_jobs")[0][0])
     workers = [site.worker() for _ in range(2)]
     (applied,) = site.wait_for(1, "applied")
     wait_until(lambda: time.time() > applied["at"] + REDELIVER_TIMEOUT * 1.5)
+    assert find_transfer(2).state == "running"
     site.file("go-on", "")
+    site.wait_for(1, "end")
+    site.inject(body, "async_heavy")
     wait_until(lambda: site.sql("SELECT count(*) FROM shop_jobs") == [(0,)])
 
     assert len(site.ledger("applied")) == 1 and site.keys("end") == ["from-import"]
@@ -144,11 +147,39 @@ def test_a_worker_that_was_taken_over_cannot_commit(make_site, stocked):
     start_import("stock", site.file("stock.csv", "ref,stock\nBOWL,1\n"))
     worker = site.worker("--limit", "1")
     site.wait_for(1, "applied")
-    site.sql("UPDATE shop_transfers SET token = 1")
+    site.sql("UPDATE shop_jobs SET token = 1, lease_until = lease_until + 600")
     site.file("go-on", "")
 
-    assert "taken over" in worker.finish()
+    assert "lost its lease" in worker.finish()
     assert stocks() == {}
+
+
+def test_an_import_commits_under_snapshot_isolation_while_it_shows_its_progress(make_site, stocked):
+    site = stocked(make_site("mysql"))
+    site.file("watch-imports", "")
+    start_import("stock", site.file("stock.csv", "ref,stock\nBOWL,1\n"))
+    # The default from MariaDB 11.6 on.
+    strict = "?init_command=SET innodb_snapshot_isolation=ON"
+    worker = site.worker("--until-empty", DATABASE_URL=site.settings["DATABASE_URL"] + strict)
+    site.wait_for(1, "applied")
+    wait_until(lambda: find_transfer(2).progress == 1)
+    site.file("go-on", "")
+    worker.finish()
+
+    assert stocks() == {"BOWL": 1} and site.failed() == []
+
+
+def test_an_import_whose_command_was_killed_reads_as_failed(inline_site, stocked):
+    site = stocked(inline_site)
+    site.file("watch-imports", "")
+    command = site.command("import", "stock", str(site.file("stock.csv", "ref,stock\nBOWL,1\n")))
+    site.wait_for(1, "applied")
+    wait_until(lambda: (find_transfer(2).state, find_transfer(2).progress) == ("running", 1))
+    command.kill()
+    command.wait()
+    os.utime(site.folder / "var/data-transfer/running/2", (0, 0))
+
+    assert find_transfer(2).state == "failed" and "interrupted" in find_transfer(2).reason
 
 
 def test_a_job_whose_row_is_gone_fails_for_good(catalog):
