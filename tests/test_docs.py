@@ -12,13 +12,15 @@ def python_of(page):
     return re.findall(r"```python\n(.*?)```", page.read_text(), re.DOTALL)
 
 
+def run_the_code_of(page, site):
+    names = [site.file(re.match(r"# (\w+\.py)\n", code)[1], code).name for code in python_of(page)]
+    has_tests = names[-1].startswith("test_")
+    site.python(*["-m", "pytest"] * has_tests, names[-1]).finish()
+
+
 @pytest.mark.parametrize("page", sorted(filter(python_of, PAGES)), ids=lambda page: page.name)
 def test_the_code_of_a_page_runs(inline_site, page):
-    names = [
-        inline_site.file(re.match(r"# (\w+\.py)\n", code)[1], code).name for code in python_of(page)
-    ]
-    has_tests = names[-1].startswith("test_")
-    inline_site.python(*["-m", "pytest"] * has_tests, names[-1]).finish()
+    run_the_code_of(page, inline_site)
 
 
 def test_the_documented_import_and_export_work(inline_site):

@@ -3,7 +3,7 @@
 import pytest
 
 from tests.support import releases
-from tests.support.servers import scratch_database
+from tests.support.servers import DATABASES, scratch_database
 
 HOST = """
 from datetime import datetime, timedelta
@@ -51,13 +51,15 @@ def site(sql_site):
         sql_site.close_shop()
 
 
+AS_IT_WAS = '{"actor_name": name, "queue_name": "other"}'
+RENAMED_AND_MOVED = '{"actor_name": f"new.{name}", "aliases": [name]}'
+
+
 @pytest.mark.parametrize(
-    "options",
-    [
-        '{"actor_name": name, "queue_name": "other"}',
-        '{"actor_name": f"new.{name}", "aliases": [name]}',
-    ],
-    ids=["as it was", "renamed and moved"],
+    ("sql_site", "options"),
+    [("sqlite", AS_IT_WAS), *((each, RENAMED_AND_MOVED) for each in DATABASES)],
+    ids=["as it was", *DATABASES],
+    indirect=["sql_site"],
 )
 def test_its_keys_go_on_holding(site, second_release, options):
     def earlier(*arguments):
