@@ -1,4 +1,4 @@
-"""What the features do when a job ends or goes back to the queue, in one transaction."""
+"""What the features do in the transaction that ends a job, or puts it back in the queue."""
 
 from shop.batches.ending import close_owned_batches, count_in_batches
 from shop.failed.ending import send_on_failure, store_failures
@@ -8,8 +8,6 @@ from shop.limits.ending import change_holds, free_keys_and_limits
 from shop.records.store import write_records
 
 ending.steps[:] = [
-    # First, as it stops a worker that has lost the job.
-    ending.change_rows,
     store_failures,
     send_on_failure,
     mark_subjects,

@@ -27,7 +27,6 @@ class Scope:
         self._run = run
         # With no queue a job is part of its sender's work, and sees the sender's variables.
         self.context = Context() if run.is_from_a_queue else copy_context()
-        self._with_flask = Context()
         self._flask = self.context.run(contexts_for, runtime.app, runtime.config)
         self._callers_sessions = sessions.take_scoped_sessions()
 
@@ -57,6 +56,7 @@ class Scope:
         running.set(self._run)
         open_transaction.set(None)
         open_batch.set(None)
+        self._with_flask = copy_context()
         self._flask.push()
         self._with_flask = copy_context()
         if self._run.calls_reset_hooks and registry.reset_hooks:

@@ -12,7 +12,7 @@ from sqlalchemy import Connection
 from shop.brokers.claims import Claim
 from shop.brokers.sql import table
 from shop.host.runtime import Runtime
-from shop.jobs.outcomes import RELEASED, WAITING, Outcome
+from shop.jobs.outcomes import RELEASED, SUCCESS, WAITING, Outcome
 
 
 class Ending(NamedTuple):
@@ -21,6 +21,12 @@ class Ending(NamedTuple):
     outcome: Outcome
     # Its actor was called.
     has_run: bool = False
+
+    @property
+    def is_plain(self) -> bool:
+        """Only its row changes: it has nothing to record, and no other job waits for it."""
+        claim = self.claim
+        return self.outcome in (SUCCESS, RELEASED) and not (claim.lane or claim.batch_id)
 
 
 class ClaimLost(Exception):
@@ -33,12 +39,13 @@ steps: list[Step] = []
 
 
 def end_jobs(runtime: Runtime, endings: Sequence[Ending], connection: Connection) -> None:
-    if endings:
+    _change_rows(connection, endings)
+    if others := [each for each in endings if not each.is_plain]:
         for step in steps:
-            step(runtime, connection, endings)
+            step(runtime, connection, others)
 
 
-def change_rows(_runtime: Runtime, connection: Connection, endings: Sequence[Ending]) -> None:
+def _change_rows(connection: Connection, endings: Sequence[Ending]) -> None:
     ended, released, locked = [], [], []
     for claim, outcome, _ in endings:
         if not claim.row_id:

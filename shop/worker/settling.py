@@ -26,7 +26,7 @@ def settle(runtime: Runtime, database: Database, deliveries: Sequence[Delivery])
     """Gives those that must be settled later, as another transaction locks their `shop.batch`."""
     endings = [each.ending() for each in deliveries]
     # Usually every job is still ours, and no look is needed first.
-    if not any(map(may_touch_a_batch, endings)):
+    if not any(not each.is_plain and may_touch_a_batch(each) for each in endings):
         with suppress(ClaimLost):
             database.atomically(partial(end_jobs, runtime, endings), SHORT_LOCK_WAIT)
             return []

@@ -18,10 +18,10 @@ def declare(function=lambda order_id: None, name="tests.declared", **options):
 
 @pytest.fixture(autouse=True)
 def _forget_what_is_declared(monkeypatch):
-    before = dict(shop.jobs.registry.actors)
+    before = dict(shop.host.registry.actors)
     yield
-    shop.jobs.registry.actors.clear()
-    shop.jobs.registry.actors.update(before)
+    shop.host.registry.actors.clear()
+    shop.host.registry.actors.update(before)
 
 
 def priced(order_id: Decimal): ...

@@ -60,9 +60,9 @@ def test_the_init_of_a_container_reaps_orphans_and_passes_a_stop_on(site):
     site.send("host.leave_an_orphan")
     # A subreaper inherits orphans as process 1 does, and needs no privilege.
     code = """if True:
-        import ctypes, sys, shop.cli, shop.worker.init
+        import ctypes, sys, shop.cli, shop.worker.process.init
         ctypes.CDLL(None).prctl(36, 1, 0, 0, 0)
-        shop.worker.init.leave_an_init_behind()
+        shop.worker.process.init.leave_an_init_behind()
         shop.cli.main()"""
     init = site.python("-c", code, "consume")
     (orphan,) = site.wait_for(1)
