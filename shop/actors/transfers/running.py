@@ -11,11 +11,19 @@ from shop.actors.transfers import records
 from shop.actors.transfers.exporting import run_export
 from shop.actors.transfers.importing import run_import
 from shop.actors.transfers.progress import Progress, Watcher
-from shop.actors.transfers.records import DONE, FAILED, IMPORT, QUEUED, RUNNING, sign_of_life
+from shop.actors.transfers.records import (
+    DONE,
+    FAILED,
+    IMPORT,
+    QUEUED,
+    RUNNING,
+    Transfer,
+    sign_of_life,
+)
 from shop.brokers.dsn import HEAVY
 from shop.db.dialects import now
-from shop.db.tables import transfers
-from shop.errors import summary_of
+from shop.db.tables import jobs, transfers
+from shop.errors import Refused, Snooze, summary_of
 from shop.host.run import current_run
 from shop.host.runtime import Runtime, current_runtime
 from shop.jobs.job import current_job
@@ -25,6 +33,7 @@ from shop.sending.actors import actor
 
 log = logging.getLogger("shop.transfers")
 
+_LOOK_AGAIN_IN = 2
 _c = transfers.c
 
 
@@ -42,23 +51,44 @@ def run(transfer_id: int) -> None:
 def perform(runtime: Runtime, transfer_id: int, watcher: Watcher | None = None) -> None:
     job = current_job() if current_run().in_worker else None
     progress = Progress(transfer_id, job, watcher)
-    start = {"state": RUNNING, "job_id": job and job.id, "reason": None, "finished_at": None}
-    unfinished = sa.update(transfers).where(_c.id == transfer_id, _c.state != DONE)
+    with nullcontext() if job else progress.shown_in(sign_of_life(runtime, transfer_id)):
+        if runtime.database.atomically(partial(_start, transfer_id, job.id if job else None)):
+            _work(runtime, records.required_transfer(transfer_id), progress, job is not None)
+
+
+def _start(transfer_id: int, job_id: str | None, connection: sa.Connection) -> bool:
+    """False if there is nothing to do, as for a job that is delivered twice."""
+    ours = _c.id == transfer_id
+    query = sa.select(_c.state, _c.reason, _c.job_id).where(ours).with_for_update()
+    if (row := connection.execute(query).first()) is None:
+        raise Refused(f"The transfer {transfer_id} does not exist, or no longer.")
+    if row.state == FAILED and not current_run().replayed:
+        raise Refused(f"The transfer had failed meanwhile: {row.reason}")
+    is_held = jobs.c.job_id.in_([row.job_id, job_id]) & (jobs.c.lease_until > now())
+    if (
+        row.state == RUNNING
+        and len(connection.execute(sa.select(jobs.c.id).where(is_held)).all()) > 1
+    ):
+        raise Snooze(_LOOK_AGAIN_IN)
+    start = {"state": RUNNING, "job_id": job_id, "reason": None, "finished_at": None}
+    # A process of 0.2.0 must lose its lease, and cannot read a running transfer that has none.
+    connection.execute(
+        sa.update(transfers)
+        .where(ours, _c.state != DONE)
+        .values(token=None, lease_until=now(), **start)
+    )
+    return bool(row.state != DONE)
+
+
+def _work(runtime: Runtime, transfer: Transfer, progress: Progress, in_worker: bool) -> None:
     try:
-        with nullcontext() if job else progress.shown_in(sign_of_life(runtime, transfer_id)):
-            runtime.database.atomically(
-                lambda connection: connection.execute(unfinished.values(token=None, **start))
-            )
-            transfer = records.required_transfer(transfer_id)
-            if transfer.state != DONE:
-                work = run_import if transfer.direction == IMPORT else run_export
-                work(runtime, transfer, progress)
+        (run_import if transfer.direction == IMPORT else run_export)(runtime, transfer, progress)
     except BaseException as error:
         # A worker marks the transfer when it settles the job, and only if it still holds that.
-        if job or runtime.database.atomically(partial(_record_failure, transfer_id, error)):
+        if in_worker or runtime.database.atomically(partial(_record_failure, transfer.id, error)):
             raise
     finally:
-        _drop_upload(transfer_id)
+        _drop_upload(transfer.id)
 
 
 def _record_failure(transfer_id: int, error: BaseException, connection: sa.Connection) -> bool:

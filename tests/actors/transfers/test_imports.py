@@ -110,16 +110,14 @@ def test_a_kill_before_the_commit_changes_nothing_and_the_next_worker_takes_over
     assert stocks() == {"BOWL": 1} and site.keys("end") == ["from-import"]
 
 
-def test_a_slow_import_is_not_taken_over_and_a_second_message_repeats_nothing(watched):
+def test_a_slow_import_is_not_taken_over_and_a_second_message_waits_for_it(watched):
     site = watched
-    body = bytes(site.sql("SELECT body FROM shop_jobs")[0][0])
+    site.inject(bytes(site.sql("SELECT body FROM shop_jobs")[0][0]), "async_heavy")
     workers = [site.worker() for _ in range(2)]
     (applied,) = site.wait_for(1, "applied")
     wait_until(lambda: time.time() > applied["at"] + REDELIVER_TIMEOUT * 1.5)
     assert find_transfer(2).state == "running"
     site.file("go-on", "")
-    site.wait_for(1, "end")
-    site.inject(body, "async_heavy")
     wait_until(lambda: site.sql("SELECT count(*) FROM shop_jobs") == [(0,)])
 
     assert len(site.ledger("applied")) == 1 and site.keys("end") == ["from-import"]
@@ -180,6 +178,13 @@ def test_an_import_whose_command_was_killed_reads_as_failed(inline_site, stocked
     os.utime(site.folder / "var/data-transfer/running/2", (0, 0))
 
     assert find_transfer(2).state == "failed" and "interrupted" in find_transfer(2).reason
+
+
+def test_only_a_replay_starts_a_failed_transfer_again(catalog):
+    start_import("stock", catalog.file("stock.csv", "ref,stock\nBOWL,1\n"))
+    catalog.sql("UPDATE shop_transfers SET state = 'failed', reason = 'No.' WHERE id = 2")
+    catalog.drain()
+    assert stocks() == {} and "failed meanwhile" in catalog.failed()[0]["reason"]
 
 
 def test_a_job_whose_row_is_gone_fails_for_good(catalog):
