@@ -16,7 +16,7 @@ from shop.jobs.outcomes import RELEASED, SUCCESS, WAITING, Outcome
 
 
 class Ending(NamedTuple):
-    # With no `row_id` for a job that has no row, and no `token` for a row that is locked instead.
+    # A cancel has locked the row, and so needs no `token`. A job that ran at once has no `row_id`.
     claim: Claim
     outcome: Outcome
     # Its actor was called.
@@ -34,7 +34,7 @@ class ClaimLost(Exception):
 
 
 Step = Callable[[Runtime, Connection, Sequence[Ending]], None]
-# `shop/steps.py` has the list. The features that give the steps also end jobs, and import this.
+# Filled by `shop/steps.py` when `shop` is imported. To import the features here would be a circle.
 steps: list[Step] = []
 
 

@@ -27,11 +27,12 @@ class Entry:
     actor: str
     # By column. The others stay as they are.
     values: dict[str, Any]
-    # DONE or CANCELLED. FAILED too with no queue, where no failed job tells of it.
+    # Set once the job has ended. FAILED only with no queue, as the failed table has it otherwise.
     state: str | None = None
-    # Seconds.
+    # For how many seconds the record is kept, and the job has been trying.
     keep: float = 0
     trying_for: float = 0
+    # The job may have a record already.
     exists: bool = True
     # A broker may deliver it once more, and it must then be known to have ended.
     may_come_again: bool = False

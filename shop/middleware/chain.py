@@ -27,23 +27,24 @@ from shop.records.tracking import WorkerState
 class Chain:
     def __init__(self, runtime: Runtime, worker: WorkerState | None) -> None:
         """With no `worker` the job runs at once, and its exception is the caller's."""
-        self._broker = host = runtime.host_middleware
+        self._broker = runtime.host_middleware
         # The outermost first.
         self.middleware: list[Middleware] = []
         if worker:
             self.middleware += [
-                Holds(worker),
-                DeadLetters(runtime),
-                Retries(runtime),
-                AllowList(runtime),
-                Checkpoints(runtime, worker),
-                Limits(runtime, worker),
+                Holds(worker),  # Passes a snooze on to the actor's other jobs.
+                DeadLetters(runtime),  # Fails a job that has no retry left.
+                Retries(runtime),  # Turns an exception into a retry.
+                AllowList(runtime),  # Reads the job, or refuses it.
+                Checkpoints(runtime, worker),  # Resumes the job, and notes its success or cancel.
+                Limits(runtime, worker),  # Keeps it from starting against its flow control.
             ]
         self.middleware.append(StateReset(runtime, worker))
-        if host.middleware:
+        if self._broker.middleware:
             self.middleware.append(HostHooks())
 
     def attempt(self, delivery: Delivery) -> Outcome:
+        """From a job thread, which then gives the outcome to its source to settle."""
         try:
             self.run(delivery)
         except BaseException as error:
@@ -53,22 +54,31 @@ class Chain:
         assert delivery.decision
         return delivery.decision
 
+    def give_up(self, delivery: Delivery, error: BaseException) -> Outcome:
+        """From another thread, for a job whose own is blocked: as if the actor had raised that."""
+        as_message: Any = delivery
+        for each in reversed(self.middleware):
+            if not isinstance(each, StateReset | HostHooks):
+                each.after_process_message(self._broker, as_message, exception=error)
+        assert delivery.decision
+        return delivery.decision
+
     def run(self, delivery: Delivery, depth: int = 0) -> object:
         if depth == len(self.middleware):
             assert delivery.scope
             return delivery.scope.context.run(_call_actor, delivery)
         each, broker = self.middleware[depth], self._broker
-        message: Any = delivery
+        as_message: Any = delivery
         try:
-            each.before_process_message(broker, message)
+            each.before_process_message(broker, as_message)
             result = None if delivery.decision else self.run(delivery, depth + 1)
         except BaseException as error:
             if isinstance(error, CutShort):
                 # The worker that has cut it short gives it its outcome.
                 delivery.decision = RELEASED
-            each.after_process_message(broker, message, exception=error)
+            each.after_process_message(broker, as_message, exception=error)
             raise
-        each.after_process_message(broker, message, result=result)
+        each.after_process_message(broker, as_message, result=result)
         return result
 
 

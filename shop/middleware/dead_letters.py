@@ -45,9 +45,9 @@ class DeadLetters(Middleware):
         exception: BaseException | None = None,
     ) -> None:
         if message.failed and exception is not None:
-            message.decision = self.failure_for(message, exception)
+            message.decision = self._failure_for(message, exception)
 
-    def failure_for(self, delivery: Delivery, error: BaseException) -> Outcome:
+    def _failure_for(self, delivery: Delivery, error: BaseException) -> Outcome:
         job, tracker = delivery.job, delivery.tracker
         if job is None or is_unreadable(delivery, error):
             # As text, which the log would otherwise withhold. It never quotes an argument.

@@ -45,10 +45,10 @@ class Retries(Middleware):
         exception: BaseException | None = None,
     ) -> None:
         if exception is not None and not message.decision:
-            message.decision = self.retry_for(message, exception)
+            message.decision = self._retry_after(message, exception)
             message.failed = message.decision is None
 
-    def retry_for(self, delivery: Delivery, error: BaseException) -> Outcome | None:
+    def _retry_after(self, delivery: Delivery, error: BaseException) -> Outcome | None:
         """None if no attempt is left."""
         job, tracker = delivery.job, delivery.tracker
         if is_unreadable(delivery, error):

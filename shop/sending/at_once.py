@@ -77,6 +77,9 @@ def _end(runtime: Runtime, ending: Ending) -> None:
     except SchemaError:
         return
     except ShopError as error:
+        # A replay must leave the job among the failed, where it still holds its key.
+        if ending.claim.is_replay:
+            raise
         log.warning("The record of a job could not be kept: %s", str(error))
 
 

@@ -266,7 +266,7 @@ class Worker:
         if scheduler:
             scheduler.wind_down(unless=lambda: not stop.is_at_a_limit)
         tasks = scheduler.running if scheduler else list
-        Drain(self._runtime, stop, self._buffer, self._threads, self._trials, tasks).run()
+        Drain(stop, self._buffer, self._threads, self._trials, tasks).run()
 
 
 def _introduce(runtime: Runtime, names: Sequence[str], queues: Sequence[Queue]) -> None:

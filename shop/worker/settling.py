@@ -1,6 +1,6 @@
 """The one transaction that writes outcomes, whichever broker a job came from.
 
-Until it commits the jobs are still held, and nothing that must happen is left until after it.
+Until it commits the jobs are still held, so a crash at any moment loses none of them.
 """
 
 import logging
@@ -23,10 +23,11 @@ log = logging.getLogger("shop.worker")
 
 
 def settle(runtime: Runtime, database: Database, deliveries: Sequence[Delivery]) -> list[Delivery]:
-    """Gives those that must be settled later, as another transaction locks their `shop.batch`."""
+    """Write the outcomes. Gives the jobs whose `shop.batch` is locked, to be settled later."""
     endings = [each.ending() for each in deliveries]
-    # Usually every job is still ours, and no look is needed first.
-    if not any(not each.is_plain and may_touch_a_batch(each) for each in endings):
+    has_a_batch = any(may_touch_a_batch(each) for each in endings if not each.is_plain)
+    if not has_a_batch:
+        # Usually this worker still holds every job. If not, the rows are locked and sorted below.
         with suppress(ClaimLost):
             database.atomically(partial(end_jobs, runtime, endings), SHORT_LOCK_WAIT)
             return []

@@ -269,7 +269,7 @@ class TrialSource(SqlSource):
     def _take(self) -> None:
         asked_at, feed, trial = time.monotonic(), self._feeds[0], self._parent.orders["trial"]
         queue, claims = feed.buffered.queue, []
-        if not self._has_taken and self._buffer.reserve(feed):
+        if not self._has_taken and (room := self._buffer.reserve(feed)):
             try:
                 claims = self._database.atomically(
                     lambda connection: table.claim_for_trial(
@@ -277,7 +277,7 @@ class TrialSource(SqlSource):
                     )
                 )
             finally:
-                self._buffer.keep(feed, 1, len(claims))
+                self._buffer.keep(feed, room, len(claims))
             self._has_taken = True
             self._parent.tell(STARTED)
             deliveries = self.deliveries_of(claims, queue, asked_at)

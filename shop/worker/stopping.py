@@ -7,11 +7,9 @@ import time
 from collections.abc import Callable, Sequence
 
 from shop.host import sentry
-from shop.host.runtime import Runtime
 from shop.host.time_limits import TimeLimitReached
 from shop.jobs.delivery import Delivery
-from shop.middleware.dead_letters import DeadLetters
-from shop.middleware.retries import Retries, cut_short
+from shop.middleware.retries import cut_short
 from shop.worker.buffer import JobBuffer
 from shop.worker.threads import JobThread
 from shop.worker.trials import Trials
@@ -61,14 +59,12 @@ class Drain:
 
     def __init__(
         self,
-        runtime: Runtime,
         stop: Stop,
         buffer: JobBuffer,
         threads: Sequence[JobThread],
         trials: Trials,
         running_tasks: Callable[[], list[str]],
     ) -> None:
-        self._runtime = runtime
         self._stop = stop
         self._buffer = buffer
         self._threads = threads
@@ -88,8 +84,7 @@ class Drain:
         for thread in self._threads:
             if (delivery := thread.blocked_job()) and not delivery.ended_at:
                 sentry.report(delivery.job, error := TimeLimitReached())
-                again = Retries(self._runtime).retry_for(delivery, error)
-                delivery.end(again or DeadLetters(self._runtime).failure_for(delivery, error))
+                delivery.end(thread.chain.give_up(delivery, error))
                 self._stop.exit_code = 1
         self._wait_for_outcomes()
 

@@ -20,7 +20,7 @@ class JobThread(threading.Thread):
         self.current: Delivery | None = None
         self._runtime = runtime
         self._buffer = buffer
-        self._chain = chain
+        self.chain = chain
 
     def run(self) -> None:
         self._runtime.host_middleware.boot_thread()
@@ -32,7 +32,7 @@ class JobThread(threading.Thread):
         while (delivery := self._buffer.take()) is not None:
             self.current = delivery
             try:
-                outcome = self._chain.attempt(delivery)
+                outcome = self.chain.attempt(delivery)
             except CutShort:
                 raise
             except BaseException as error:

@@ -58,7 +58,7 @@ def suspects(count):
 def test_a_child_that_cannot_start_costs_an_attempt_and_convicts_nobody(program):
     trials, (suspect,) = Trials(Command(program, ".", {}), {}), suspects(1)
     trials.add(suspect)
-    wait_until(lambda: trials.advance(is_stopping=False) or suspect.outcome)
+    wait_until(lambda: trials.advance(is_stopping=False) or suspect.ended_at)
     assert suspect.outcome.changes["attempts"] == 1 and "deaths" not in suspect.outcome.changes
 
 
@@ -67,4 +67,5 @@ def test_suspects_past_the_limit_step_back_and_a_stop_hands_back_the_rest():
     for suspect in [*taken, extra]:
         trials.add(suspect)
     trials.advance(is_stopping=True)
-    assert {each.outcome for each in taken} == {RELEASED} and extra.outcome.delay > 0
+    assert all(each.ended_at and each.outcome is RELEASED for each in taken)
+    assert extra.outcome.delay > 0

@@ -1,4 +1,4 @@
-"""The queues in `shop_jobs` as a Dramatiq broker, and a worker's line to them."""
+"""The queues in `shop_jobs` as a Dramatiq broker. `table.py` has its statements."""
 
 import time
 from collections.abc import Sequence
@@ -60,7 +60,7 @@ class SqlBroker(dramatiq.Broker):
 
 
 class SqlSubscription:
-    """For one thread."""
+    """How one thread of a worker finds and claims the jobs of its queues."""
 
     def __init__(self, database: Database, queues: Sequence[Queue]) -> None:
         self._database = database
@@ -80,9 +80,10 @@ class SqlSubscription:
         """Jobs that are under no flow control."""
         wanted = (queue.row_name, limit, queue.terms)
         not_before = self.poller.not_before(queue.row_name, "")
-        return table.claim_in_one_trip(
-            self._database, *wanted, not_before
-        ) or self._database.atomically(
+        # On PostgreSQL, one statement can usually do it.
+        if claims := table.claim_in_one_trip(self._database, *wanted, not_before):
+            return claims
+        return self._database.atomically(
             lambda connection: table.claim_due(connection, *wanted, not_before=not_before),
             SHORT_LOCK_WAIT,
         )
