@@ -64,11 +64,9 @@ def _start(transfer_id: int, job_id: str | None, connection: sa.Connection) -> b
         raise Refused(f"The transfer {transfer_id} does not exist, or no longer.")
     if row.state == FAILED and not current_run().replayed:
         raise Refused(f"The transfer had failed meanwhile: {row.reason}")
-    is_held = jobs.c.job_id.in_([row.job_id, job_id]) & (jobs.c.lease_until > now())
-    if (
-        row.state == RUNNING
-        and len(connection.execute(sa.select(jobs.c.id).where(is_held)).all()) > 1
-    ):
+    is_held = sa.select(jobs.c.id).where(jobs.c.job_id == row.job_id, jobs.c.lease_until > now())
+    # Copies of one job need not wait for each other, as only one can commit its checkpoint.
+    if row.state == RUNNING and row.job_id != job_id and connection.scalar(is_held):
         raise Snooze(_LOOK_AGAIN_IN)
     start = {"state": RUNNING, "job_id": job_id, "reason": None, "finished_at": None}
     # A process of 0.2.0 must lose its lease, and cannot read a running transfer that has none.
@@ -84,8 +82,13 @@ def _work(runtime: Runtime, transfer: Transfer, progress: Progress, in_worker: b
     try:
         (run_import if transfer.direction == IMPORT else run_export)(runtime, transfer, progress)
     except BaseException as error:
-        # A worker marks the transfer when it settles the job, and only if it still holds that.
-        if in_worker or runtime.database.atomically(partial(_record_failure, transfer.id, error)):
+        if not in_worker:
+            if runtime.database.atomically(partial(_record_failure, transfer.id, error)):
+                raise
+        elif isinstance(error, Exception) and records.required_transfer(transfer.id).state == DONE:
+            log.warning("Transfer %d was done by another worker meanwhile.", transfer.id)
+        else:
+            # The worker marks the transfer when it settles the job, if it still holds that.
             raise
     finally:
         _drop_upload(transfer.id)

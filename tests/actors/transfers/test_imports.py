@@ -110,9 +110,9 @@ def test_a_kill_before_the_commit_changes_nothing_and_the_next_worker_takes_over
     assert stocks() == {"BOWL": 1} and site.keys("end") == ["from-import"]
 
 
-def test_a_slow_import_is_not_taken_over_and_a_second_message_waits_for_it(watched):
+def test_a_slow_import_is_not_taken_over_and_a_second_job_waits_for_it(watched):
     site = watched
-    site.inject(bytes(site.sql("SELECT body FROM shop_jobs")[0][0]), "async_heavy")
+    site.send("shop.transfers.run", 2, queue="async_heavy")
     workers = [site.worker() for _ in range(2)]
     (applied,) = site.wait_for(1, "applied")
     wait_until(lambda: time.time() > applied["at"] + REDELIVER_TIMEOUT * 1.5)
@@ -122,6 +122,19 @@ def test_a_slow_import_is_not_taken_over_and_a_second_message_waits_for_it(watch
 
     assert len(site.ledger("applied")) == 1 and site.keys("end") == ["from-import"]
     assert site.failed() == [] and all(worker.poll() is None for worker in workers)
+
+
+def test_two_copies_of_an_imports_job_commit_once(watched):
+    site = watched
+    site.inject(bytes(site.sql("SELECT body FROM shop_jobs")[0][0]), "async_heavy")
+    for _ in range(2):
+        site.worker()
+    site.wait_for(1, "applied")
+    site.file("go-on", "")
+    wait_until(lambda: site.sql("SELECT count(*) FROM shop_jobs") == [(0,)])
+
+    assert site.keys("end") == ["from-import"] and site.failed() == []
+    assert find_transfer(2).state == "done"
 
 
 def test_a_failure_cancels_everything_is_not_retried_and_can_be_replayed(watched):
