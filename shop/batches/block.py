@@ -112,16 +112,18 @@ def _join_again(opened: OpenBatch, tracker: StoredTracker) -> bool:
 def _seal(opened: OpenBatch, tracker: StoredTracker | None) -> None:
     changes = {"then_body": None} if opened.is_a_repeat and not opened.has_got_further else {}
 
-    def seal(token: int | None, connection: sa.Connection) -> None:
+    def seal(owner: StoredTracker | None, connection: sa.Connection) -> None:
+        # The record keeps a worker's token until another worker resumes the job.
+        token = owner.token if owner and owner.holds_the_job(connection) else None
         rows.seal(connection, opened.id, rows.is_unowned_or_held(token), **changes)
 
     if tracker is None:
         return _close(opened, partial(seal, None))
     tracker.closed_batches.add(opened.id)
     if opened.is_uncommitted or not (sender := opened.unfinished_sender()):
-        return _close(opened, partial(seal, tracker.token))
+        return _close(opened, partial(seal, tracker))
     # After a rollback the job will send those jobs again, so a batch that it owns stays open.
-    after_commit(sender, partial(opened.runtime.queues.change, None, partial(seal, tracker.token)))
+    after_commit(sender, partial(opened.runtime.queues.change, None, partial(seal, tracker)))
     _close(opened, partial(seal, None))
 
 

@@ -227,8 +227,11 @@ class StoredTracker(Tracker):
             table.count_afresh(connection, self._claim)
         return record, is_afresh
 
+    def holds_the_job(self, connection: Connection) -> bool:
+        return not self._claim.row_id or table.is_held(connection, self._claim)
+
     def _require_the_claim(self, connection: Connection) -> None:
-        if self._claim.row_id and not table.is_held(connection, self._claim):
+        if not self.holds_the_job(connection):
             self._interrupt(LostJob)
 
     def _save(self, cursor: str, owner: Owner | None) -> None:

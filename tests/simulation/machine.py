@@ -445,7 +445,9 @@ class Shop(RuleBasedStateMachine):
         self.workers[self.workers.index(worker)] = Worker(self.release)
 
     @precondition(lambda self: self._runs(awake_only=False))
-    @rule(index=any_index, how=st.sampled_from(["crash", "freeze"]), for_long=st.booleans())
+    @rule(
+        index=any_index, how=st.sampled_from(["crash", "freeze", "stall"]), for_long=st.booleans()
+    )
     def lose_a_worker(self, index, how, for_long):
         worker = _pick(self._runs(awake_only=False), index).worker
         worker.is_frozen = True
@@ -453,6 +455,8 @@ class Shop(RuleBasedStateMachine):
             self._kill(worker)
         for seconds in (70, 3) * for_long:
             self.wait(seconds)
+        if how == "stall":
+            self.thaw()
 
     @precondition(lambda self: any(worker.is_frozen for worker in self.workers))
     @rule()

@@ -4,6 +4,8 @@ import pytest
 
 from shop.limits import merging
 from tests.simulation.guarantees import Broken
+from tests.simulation.host import KEYS, Options
+from tests.simulation.machine import Shop
 from tests.simulation.running import simulate
 from tests.simulation.seam import open_system
 from tests.support import servers
@@ -35,3 +37,14 @@ def test_the_simulation_fails_when_a_guarantee_is_removed(system, monkeypatch):
     monkeypatch.setattr(merging, "_stand_ins", lambda *_: {})
     with pytest.raises(Broken, match="Guarantee 7"):
         simulate(system, 1, 200, shrink=False)
+
+
+@pytest.mark.parametrize("system", ["sqlite"], indirect=True)
+def test_a_worker_that_lost_its_job_cannot_close_that_jobs_batch(system):
+    shop = Shop(system)
+    shop.open_the_shop(options=(Options(), Options()), has_both=True, jobs=[(0, KEYS[0], "finish")])
+    shop.take(worker=0, lane=0, room=1)
+    shop.checkpoint(index=0, child=None, batch="open", how="commit")
+    shop.lose_a_worker(index=0, how="stall", for_long=True)
+    shop.end(index=0, how="finish", lingers=False)
+    assert list(system.view().batches.values()) == ["open"]
