@@ -67,7 +67,9 @@ class Torture:
                 self.inject,
                 self.race_replays,
             ]
-            while self.sender.poll() != 0:
+            while self.sender.poll() != 0 or (
+                self.in_sql < BATCH and self.published < self.batches
+            ):
                 # Each kind in turn, in a seeded order, so that a short run has them all.
                 for fault in self.random.sample(faults, len(faults)):
                     self._tend(self.random.uniform(0.3, 1.2))
@@ -110,10 +112,10 @@ class Torture:
     def _publish(self):
         if self.in_sql == BATCH:
             return
-        # A read, as a write could wait for a frozen worker.
+        # One batch at a time, so that the faults go on. A write could wait for a frozen worker.
         with self.site.runtime.database.read() as connection:
             new = f"SELECT batch, sender FROM torture_batches WHERE batch >= {self.published}"
-            rows = connection.exec_driver_sql(f"{new} ORDER BY batch").all()
+            rows = connection.exec_driver_sql(f"{new} ORDER BY batch LIMIT 1").all()
         for batch, sender in rows:
             keys = range(batch * BATCH + self.in_sql, (batch + 1) * BATCH)
             jobs = [Message("async", "torture.job", (key, sender), {}, {}) for key in keys]
