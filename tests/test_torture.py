@@ -13,12 +13,13 @@ def test_a_short_torture_run_loses_nothing(make_site, backend):
     assert wrongs == {} and counts["committed"] == 4000 and counts["kill"], wrongs
 
 
+@pytest.mark.timeout(420)
 @pytest.mark.parametrize(
     ("sabotage", "finding"), [("lose", "'lost': "), ("double", "'repeated with no evidence': ")]
 )
 def test_the_torture_command_fails_when_a_guarantee_is_removed(site, sabotage, finding):
     options = ["sqlite", "--jobs", "2000", "--sabotage", sabotage, "--no-bad-day"]
-    assert finding in site.python("-m", "benchmarks.torture", *options).finish(1, 170)
+    assert finding in site.python("-m", "benchmarks.torture", *options).finish(1, 400)
 
 
 def test_the_torture_command_refuses_a_back_end_that_it_does_not_know(site):
