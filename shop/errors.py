@@ -10,6 +10,8 @@ from typing import Self
 
 from sqlalchemy.exc import InterfaceError, OperationalError
 
+from shop.texts import Text, joined
+
 
 class UnrecoverableError(Exception):
     """Trying again cannot help: the job goes to the failed jobs at once."""
@@ -132,9 +134,15 @@ def missing_extra(what: str, extra: str) -> ConfigurationError:
 def unknown_name(noun: str, name: str, known: Iterable[str]) -> str:
     names = list(known)
     nearest = difflib.get_close_matches(name, names, n=1)
-    guess = f' Did you mean "{nearest[0]}"?' if nearest else ""
-    listing = f"The {noun}s are: {', '.join(names)}." if names else f"There is no {noun} yet."
-    return f'No {noun} is named "{name}".{guess} {listing}'
+    return joined(
+        [
+            Text('No {} is named "{}".', noun, name),
+            *(Text('Did you mean "{}"?', each) for each in nearest),
+            Text("The {}s are: {}.", noun, ", ".join(names))
+            if names
+            else Text("There is no {} yet.", noun),
+        ]
+    )
 
 
 def chain_of(error: BaseException) -> Iterator[BaseException]:

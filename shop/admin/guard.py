@@ -12,10 +12,9 @@ from werkzeug.exceptions import HTTPException
 
 from shop.actors.transfers.files.archives import MAX_UPLOAD
 from shop.admin.host_routes import BLUEPRINT, IS_SECOND, SECOND_PREFIX, HostRoutes
-from shop.admin.language import COOKIE, _, chosen_language
+from shop.admin.language import COOKIE, _, chosen_language, in_page_words
 from shop.admin.once import act_once, form_identity
 from shop.admin.pages import ADMIN_KEY, MOUNT, render
-from shop.admin.reasons import in_page_words
 from shop.admin.rights import Admin
 from shop.errors import Refused, ShopError, summary_of
 from shop.host.runtime import current_runtime

@@ -8,9 +8,8 @@ from flask import request
 
 from shop.admin.failed_views import failed_section, place
 from shop.admin.guard import JOBS_PATH, JOBS_RESOURCE, audit, back_to, route, the_admin
-from shop.admin.language import _, translate
+from shop.admin.language import _, in_page_words, translate
 from shop.admin.pages import render, tell
-from shop.admin.reasons import in_page_words
 from shop.admin.transfer_views import recent
 from shop.brokers.sql.counting import count_up_to
 from shop.errors import Unavailable
@@ -79,8 +78,11 @@ def background_jobs() -> str:
 
 
 def _shown(finding: Finding) -> tuple[int, str, str]:
-    facts = {name: in_page_words(str(value)) for name, value in finding.facts.items()}
-    problem, remedy = (in_page_words(translate(text) % facts) for text in WORDINGS[finding.check])
+    facts = {
+        name: in_page_words(str(value)) if name == "cause" else value
+        for name, value in finding.facts.items()
+    }
+    problem, remedy = (translate(text) % facts for text in WORDINGS[finding.check])
     return WARNING if finding.check in _NOBODY_WORKS else finding.level, problem, remedy
 
 

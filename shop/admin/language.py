@@ -9,6 +9,7 @@ from flask import current_app, request
 
 from shop.host.flask_context import babel_of
 from shop.host.runtime import current_runtime
+from shop.texts import Text
 
 LANGUAGES = {"en": "English", "fr": "Français"}
 COOKIE = "shop_admin_language"
@@ -34,9 +35,10 @@ def language() -> str:
 
 @cache
 def _catalog(code: str) -> NullTranslations:
-    """Compiled in memory, so that there is no build step."""
-    if code == "en":
-        return NullTranslations()
+    """Compiled in memory, so that there is no build step.
+
+    English has one too, which gives the page's controls in place of commands and flags.
+    """
     from babel.messages import mofile, pofile
 
     compiled = BytesIO()
@@ -49,6 +51,11 @@ def _catalog(code: str) -> NullTranslations:
 def translate(text: str) -> str:
     # For an empty text, gettext gives the catalog's header.
     return text and _catalog(language()).gettext(text)
+
+
+def in_page_words(text: str | None) -> str:
+    """A reason of ours. Any other, such as a server's, stays as it is."""
+    return Text(text or "").translated(translate)
 
 
 def _(text: str, /, **facts: object) -> str:

@@ -11,8 +11,7 @@ from flask import current_app, request, session, url_for
 from jinja2 import Environment, PackageLoader, StrictUndefined
 from markupsafe import Markup, escape
 
-from shop.admin.language import LANGUAGES, language, translate
-from shop.admin.reasons import in_page_words
+from shop.admin.language import LANGUAGES, in_page_words, language, translate
 from shop.failed.listing import COUNT_CAP
 from shop.host.runtime import current_runtime
 

@@ -5,6 +5,7 @@ import re
 from marshmallow import Schema, ValidationError, fields, validate
 
 from shop.catalog.models import REF_LENGTH, TITLE_LENGTH
+from shop.texts import Text
 
 SPELLINGS = {
     "ref": [
@@ -49,23 +50,31 @@ def spellings_for(schema: type[Schema]) -> dict[str, list[str]]:
 def check_unit(unit: str) -> None:
     if unit.lower().rstrip(".") not in _PIECES.split():
         raise ValidationError(
-            "the shop's stock has no unit. Convert the quantity or, if the shop counts in that "
-            "unit too, leave the column out with --column unit=-."
+            Text(
+                "the shop's stock has no unit. Convert the quantity or, if the shop counts in that "
+                "unit too, leave the column out with --column unit=-."
+            )
         )
 
 
 def check_gtin(code: str) -> None:
     if not re.fullmatch(r"[0-9]{8}|[0-9]{12,14}", code):
         raise ValidationError(
-            "a GTIN has 8, 12, 13 or 14 digits. A spreadsheet may have dropped its leading zeros."
+            Text(
+                "a GTIN has 8, 12, 13 or 14 digits. A spreadsheet may have dropped its "
+                "leading zeros."
+            )
         )
     digits = code.zfill(14)
     if (3 * sum(map(int, digits[::2])) + sum(map(int, digits[1::2]))) % 10:
-        raise ValidationError("its check digit is wrong.")
+        raise ValidationError(Text("its check digit is wrong."))
 
 
 def _text(longest: int, *, required: bool = False, **marks: bool) -> fields.String:
-    limit = validate.Length(max=longest, error="it is longer than {max} characters.")
+    def limit(text: str) -> None:
+        if len(text) > longest:
+            raise ValidationError(Text("it is longer than {} characters.", longest))
+
     return fields.String(required=required, validate=limit, metadata=marks)
 
 

@@ -9,6 +9,7 @@ from sqlalchemy.orm import Session
 import shop
 from shop.catalog.columns import SPELLINGS
 from shop.catalog.models import Combination, Currency, Price, Product
+from shop.texts import Text
 from shop.transfers import Row
 
 _c = Combination.__table__.c
@@ -19,9 +20,12 @@ _SIGNS = {"€": "EUR", "£": "GBP"}
 class ForeignIds(shop.ShopError, shop.UserFacingError, shop.UnrecoverableError):
     def __init__(self, header: str) -> None:
         super().__init__(
-            f"The file's ids seem to be another system's, as its column \"{header}\" names other "
-            'products. Name the column of references with --column ref="HEADER", or confirm the '
-            'ids with --column id="HEADER".'
+            Text(
+                "The file's ids seem to be another system's, as its column \"{}\" names other "
+                'products. Name the column of references with --column ref="HEADER", or '
+                'confirm the ids with --column id="HEADER".',
+                header,
+            )
         )
 
 
@@ -54,7 +58,9 @@ def _match(session: Session, rows: Sequence[Row], *more: Any) -> list[tuple[Row,
                 row.values |= {"ref": found.ref, "title": found.title}
             matched.append((row, found))
         else:
-            row.refuse(f'The {column} "{row.values[column]}" is unknown: no product has it.')
+            row.refuse(
+                Text('The {} "{}" is unknown: no product has it.', column, row.values[column])
+            )
     return matched
 
 
@@ -91,13 +97,22 @@ def _set_currencies(session: Session, rows: Iterable[Row]) -> None:
         code = row.values["currency"] = _SIGNS.get(code, code)
         if code not in currencies:
             row.refuse(
-                f'The currency "{code[:20]}" is unknown. The shop has: {", ".join(currencies)}.'
+                Text(
+                    'The currency "{}" is unknown. The shop has: {}.',
+                    code[:20],
+                    ", ".join(currencies),
+                )
             )
         for column, codes in stated.items():
             if code not in codes:
                 row.refuse(
-                    f'The {column} "{row.typed(column)}" is not in {code}, by its sign or its '
-                    "header. Give the currency's code, in a column named currency."
+                    Text(
+                        'The {} "{}" is not in {}, by its sign or its header. Give the currency\'s '
+                        "code, in a column named currency.",
+                        column,
+                        row.typed(column),
+                        code,
+                    )
                 )
 
 
@@ -133,4 +148,4 @@ def look_up_products(session: Session, rows: list[Row]) -> None:
             if title == found.title:
                 row.values["keeps_its_title"] = True
             elif (first := retitled.setdefault(found.product_id, row)).values["title"] != title:
-                row.refuse(f"Row {first.number} gives the same product another title.")
+                row.refuse(Text("Row {} gives the same product another title.", first.number))

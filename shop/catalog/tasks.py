@@ -6,6 +6,7 @@ from sqlalchemy import select, update
 
 import shop
 from shop.catalog.models import Combination, Currency, Price, Sale, SaleProduct, utc_now
+from shop.texts import Text
 
 _RATES_URL = "https://www.ecb.europa.eu/stats/eurofxref/eurofxref-daily.xml"
 _LARGEST_ANSWER = 2**20
@@ -50,7 +51,7 @@ def update_rates() -> None:
         currencies = list(session.scalars(select(Currency)))
         default = next((each.code for each in currencies if each.is_default), None)
         if default not in per_euro:
-            raise shop.UserFacingError(f"The rates have no {default}, the default currency.")
+            raise shop.UserFacingError(Text("The rates have no {}, the default currency.", default))
         for currency in currencies:
             if currency.code in per_euro:
                 currency.rate = round(per_euro[currency.code] / per_euro[default], 6)

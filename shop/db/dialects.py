@@ -95,7 +95,9 @@ def _now(element: now, compiler: Any, **_: Any) -> str:
 
 def storable(text: str, limit: int) -> str:
     """At most that many characters, and none that a database refuses."""
-    return re.sub("[\0\ud800-\udfff]", "\ufffd", text[:limit])
+    clean = re.sub("[\0\ud800-\udfff]", "\ufffd", text[:limit])
+    # A `Text` keeps its wording.
+    return text if clean == text else clean
 
 
 def read_clock(connection: sa.Connection) -> float:

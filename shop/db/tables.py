@@ -29,6 +29,11 @@ def _required(name: str, kind: Any, default: str | None = None) -> sa.Column[Any
     return sa.Column(name, kind, nullable=False, server_default=default)
 
 
+def _wordings() -> sa.Column[str]:
+    """Of the row's messages: see `shop/texts.py`."""
+    return sa.Column("wordings", LongText)
+
+
 jobs = _table(
     "shop_jobs",
     _id(),
@@ -99,6 +104,7 @@ job_records = _table(
     # JSON: its last attempts.
     sa.Column("history", LongText),
     sa.Column("reason", sa.Text),
+    _wordings(),
     sa.Column("progress", Key),
     # The batch that it belongs to or, for a `then` job, that it follows.
     sa.Column("batch_id", JobId),
@@ -177,6 +183,7 @@ failed_jobs = _table(
     sa.Column("replaying_until", Moment),
     _required("description", sa.Text),
     _required("reason", sa.Text),
+    _wordings(),
     _required("exception", LongText),
     _required("body", Bytes),
     sa.Column("job_id", JobId),
@@ -265,6 +272,7 @@ tasks = _table(
     sa.Column("lease_until", Moment),
     sa.Column("failed_at", Moment),
     sa.Column("reason", sa.Text),
+    _wordings(),
     sa.Column("exception", LongText),
 )
 
@@ -291,6 +299,7 @@ mailer_troubles = _table(
     "shop_mailer_troubles",
     sa.Column("mailer", Name, primary_key=True),
     _required("reason", sa.Text),
+    _wordings(),
     _required("since", Moment),
     _required("tried_at", Moment),
     _required("wait", sa.Double),
@@ -317,6 +326,7 @@ mailings = _table(
     _required("duplicates", sa.Integer, "0"),
     _required("created_at", Moment),
     sa.Column("reason", sa.Text),
+    _wordings(),
 )
 
 mailing_recipients = _table(
@@ -328,6 +338,7 @@ mailing_recipients = _table(
     sa.Column("address_key", Key),
     _required("variables", LongText),
     sa.Column("reason", sa.Text),
+    _wordings(),
     sa.Index("shop_mailing_recipients_state", "mailing_id", "state", "line"),
     sa.Index("shop_mailing_recipients_once", "mailing_id", "address_key", unique=True),
 )
@@ -346,6 +357,7 @@ transfers = _table(
     sa.Column("total", sa.BigInteger),
     sa.Column("outcome", LongText),
     sa.Column("reason", sa.Text),
+    _wordings(),
     # The job that a worker runs it in. Only 0.2.0 uses the lease.
     sa.Column("job_id", JobId),
     sa.Column("token", sa.BigInteger),

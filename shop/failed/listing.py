@@ -16,6 +16,7 @@ from shop.host.runtime import Runtime
 from shop.jobs.reading import read_again
 from shop.jobs.reasons import UNREADABLE_PREFIX
 from shop.records.searching import matching
+from shop.texts import with_wording
 
 # Pages count this far, and say "more than" beyond it.
 COUNT_CAP = 1000
@@ -78,10 +79,15 @@ def list_failed(runtime: Runtime, selection: Selection, most: int) -> list[Faile
 def _newest(
     runtime: Runtime, connection: sa.Connection, conditions: list[Any], most: int
 ) -> list[FailedRow]:
-    query = _SHOWN.add_columns(_small_body, _c.job_id, _c.handled).where(*conditions)
+    query = _SHOWN.add_columns(_small_body, _c.job_id, _c.handled, _c.wordings).where(*conditions)
     return [
         FailedRow(
-            *row[:6],  # type: ignore[misc]
+            row.id,
+            row.queue,
+            row.actor,
+            with_wording(row.description, row.wordings),
+            with_wording(row.reason, row.wordings),
+            row.attempts,
             failed_at=datetime.fromtimestamp(row.failed_at, UTC),
             cause=row.cause,
             replayable=_is_replayable(runtime, connection, row),

@@ -9,6 +9,7 @@ from shop.db.leases import LeaseTerms, RowLease
 from shop.db.tables import failed_jobs
 from shop.jobs.outcomes import Failure
 from shop.jobs.reasons import EXCEPTION_BYTES, REASON_LENGTH
+from shop.texts import wordings_of
 
 # A server's status code is part of a cause. The same number as an order's is not.
 _STATUS = re.compile(r"(?i)\b(?:answered|returned|http|smtp|status|code|error)\W{1,3}([45]\d\d)\b")
@@ -16,6 +17,7 @@ _STATUS = re.compile(r"(?i)\b(?:answered|returned|http|smtp|status|code|error)\W
 
 def row_of(failure: Failure) -> dict[str, object]:
     reason = storable(failure.reason, REASON_LENGTH)
+    description = storable(failure.description, 1000) or failure.actor
     # Addresses, ids and quoted values differ from one victim of an outage to the next.
     gist = re.sub(r"\S*@\S*|\"[^\"]*\"|(?<!\S)\S*\d\S*", "", reason)
     gist += "".join(_STATUS.findall(reason)[:1])
@@ -23,8 +25,9 @@ def row_of(failure: Failure) -> dict[str, object]:
     return {
         "queue": failure.queue,
         "actor": failure.actor,
-        "description": storable(failure.description, 1000) or failure.actor,
+        "description": description,
         "reason": reason,
+        "wordings": wordings_of(description, reason),
         "exception": exception.decode(errors="ignore"),
         "cause": hashlib.sha256(repr((failure.actor, failure.kind, gist)).encode()).hexdigest()[
             :32

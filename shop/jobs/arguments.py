@@ -16,6 +16,7 @@ from shop.brokers.codec import Envelope
 from shop.errors import InvalidJob, Unreadable
 from shop.jobs.fields import PASS_ITS_ID, Hinted, field_for, is_orm_object
 from shop.jobs.signatures import MISFIT, Call, names_in, rebound
+from shop.texts import Text
 
 
 class Arguments:
@@ -144,8 +145,8 @@ class Arguments:
         except ValidationError as error:
             # Only names that we know: a message, or a key from the body, may quote a customer.
             misfits = [name for name in self.names if name in error.normalized_messages()]
-            which = f" ({', '.join(misfits)})" if misfits else ""
-            raise Unreadable(f"{MISFIT}{which}") from error
+            which = Text("{} ({})", Text(MISFIT), ", ".join(misfits))
+            raise Unreadable(which if misfits else MISFIT) from error
         except InvalidJob as error:
             raise Unreadable(MISFIT) from error
         return list(bound.args), bound.kwargs

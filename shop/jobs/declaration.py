@@ -20,16 +20,15 @@ from shop.jobs.options import ActorOptions
 
 P = ParamSpec("P")
 R = TypeVar("R")
+FromArguments = Callable[[Any], str]
 
 
 class DeclaredActor(dramatiq.Actor[P, R]):
     # Set by the core's own actors. `subject` names what a failed job must keep from the
     # purge. `mark_subject` joins the transaction that fails, cancels or replays a job, with the
     # ids that its arguments begin with, its new state, and the reason.
-    subject: str | None = None
+    subject: FromArguments | None = None
     mark_subject: Callable[[Connection, Sequence[int], str, str], None] | None = None
-    # Given the arguments by name, for what a format string cannot leave out.
-    describe_more: Callable[[dict[str, Any]], str] | None = None
     # Given the shop's Runtime.
     flow_from_settings: Callable[[Any], Flow | None] | None = None
 
@@ -43,7 +42,9 @@ class DeclaredActor(dramatiq.Actor[P, R]):
         self.arguments = Arguments(function, name, schema() if isinstance(schema, type) else schema)
         self.aliases = checks.checked_aliases(options.get("aliases"))
         self.python_module = function.__module__
-        self.describe = checks.checked_description(options.get("describe"), self.arguments.names)
+        template = checks.checked_description(options.get("describe"), self.arguments.names)
+        # Given the arguments by name.
+        self.describe: FromArguments | None = template.format_map if template else None
         self.unique_on = checks.unique_parameters(options.get("unique"), self.arguments.names)
         self.in_order = checks.key_parameters(options, "in_order", self.arguments.names)
         self.per = checks.key_parameters(options, "per", self.arguments.names)
@@ -102,18 +103,17 @@ class DeclaredActor(dramatiq.Actor[P, R]):
             following = following.on_failure
         return handler
 
-    def fill_in(self, template: str | None, args: Sequence[Any], kwargs: Mapping[str, Any]) -> str:
+    def fill_in(
+        self, make: FromArguments | None, args: Sequence[Any], kwargs: Mapping[str, Any]
+    ) -> str:
         """Other people's `__format__` must not keep a job out of the failed table."""
         try:
-            return template.format(**self.arguments.by_name(args, kwargs)) if template else ""
+            return make(self.arguments.by_name(args, kwargs)) if make else ""
         except BaseException:
             return ""
 
     def description_of(self, args: Sequence[Any], kwargs: Mapping[str, Any]) -> str:
-        text = self.fill_in(self.describe, args, kwargs)
-        if text and self.describe_more:
-            text += self.describe_more(self.arguments.by_name(args, kwargs))
-        return storable(text, 1000) or self.actor_name
+        return storable(self.fill_in(self.describe, args, kwargs), 1000) or self.actor_name
 
     def keep_in(self, config: Config) -> float:
         """For how many seconds its ended jobs are kept."""

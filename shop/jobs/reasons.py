@@ -6,15 +6,19 @@ from collections.abc import Callable
 from shop.brokers.claims import MAX_CRASHES, MAX_CUTS
 from shop.db.dialects import storable
 from shop.errors import UserFacingError, chain_of, summary_of
+from shop.texts import Text
 
 GENERIC_REASON = "The job failed unexpectedly. The details are on the server."
-KILLED_REASON = (
-    f"The job killed its worker: a worker died {MAX_CRASHES} times while holding it, the last "
-    "time with nothing else running. It may need too much memory, or crash the process."
+KILLED_REASON = Text(
+    "The job killed its worker: a worker died {} times while holding it, the last "
+    "time with nothing else running. It may need too much memory, or crash the "
+    "process.",
+    MAX_CRASHES,
 )
-CUT_REASON = (
-    f"The job was cut short {MAX_CUTS} times, as its worker had to stop within --stop-timeout. "
-    "Raise that timeout, or split the job."
+CUT_REASON = Text(
+    "The job was cut short {} times, as its worker had to stop within "
+    "--stop-timeout. Raise that timeout, or split the job.",
+    MAX_CUTS,
 )
 UNREADABLE_PREFIX = "Unreadable job: "
 REASON_LENGTH = 2000
@@ -31,9 +35,13 @@ def _or_nothing(make_text: Callable[[], str]) -> str:
 
 def shown_reason(error: BaseException) -> str:
     for link in chain_of(error):
-        if isinstance(link, UserFacingError) and (text := _or_nothing(link.__str__).strip()):
-            return storable(text, REASON_LENGTH)
+        if isinstance(link, UserFacingError) and (text := _or_nothing(link.__str__)).strip():
+            return storable(text if isinstance(text, Text) else text.strip(), REASON_LENGTH)
     return GENERIC_REASON
+
+
+def unreadable_reason(error: BaseException) -> str:
+    return Text("Unreadable job: {}", Text(str(error)))
 
 
 def full_exception(error: BaseException) -> str:

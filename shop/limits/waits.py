@@ -11,6 +11,7 @@ from shop.host import switches
 from shop.host.runtime import Runtime
 from shop.limits import blocking
 from shop.records.finding import find_job, reading_jobs
+from shop.texts import Text
 
 _c, _h = jobs.c, key_holders.c
 
@@ -34,8 +35,8 @@ def waits_for(runtime: Runtime, job_id: str) -> str | None:
         earlier = holder or connection.scalar(sa.select(_c.job_id).where(_c.id == head))
         is_held = switches.time_of(connection, switches.HOLD, lane or actor) is not None
     if earlier not in (None, job_id) and (job := find_job(earlier)):
-        remedy = ", to be replayed or removed" if job.state == "failed" else ""
-        return f"The {job.state} job {job.id}, which comes first with the same key{remedy}."
+        text = Text("The {} job {}, which comes first with the same key", job.state, job.id)
+        return Text("{}, to be replayed or removed." if job.state == "failed" else "{}.", text)
     if state == OVER_LIMIT:
         return "Its key's concurrency or rate limit."
     return "The end of a hold on its actor." if is_held else None

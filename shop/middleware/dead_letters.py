@@ -14,7 +14,12 @@ from shop.host.runtime import Runtime
 from shop.jobs.delivery import Delivery
 from shop.jobs.outcomes import FAILED, Failure, Outcome
 from shop.jobs.reading import AllowedJob
-from shop.jobs.reasons import KILLED_REASON, UNREADABLE_PREFIX, full_exception, shown_reason
+from shop.jobs.reasons import (
+    KILLED_REASON,
+    full_exception,
+    shown_reason,
+    unreadable_reason,
+)
 
 log = logging.getLogger("shop.worker")
 
@@ -52,7 +57,7 @@ class DeadLetters(Middleware):
         if job is None or is_unreadable(delivery, error):
             # As text, which the log would otherwise withhold. It never quotes an argument.
             announce_failure(delivery, f"is unreadable, and has failed: {error}")
-            return _unread(delivery, f"{UNREADABLE_PREFIX}{error}", full_exception(error))
+            return _unread(delivery, unreadable_reason(error), full_exception(error))
         if isinstance(error, Snooze):
             announce_failure(delivery, "has snoozed for too long, and has failed")
             error, error.__cause__ = SnoozedTooLong(), error

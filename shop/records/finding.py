@@ -22,6 +22,7 @@ from shop.jobs.outcomes import Attempt
 from shop.jobs.reading import check_arguments, read_job
 from shop.jobs.values import load_value
 from shop.records.store import history_from
+from shop.texts import with_wording
 
 _c, _f, _r = jobs.c, failed_jobs.c, job_records.c
 
@@ -43,6 +44,7 @@ QUEUED = sa.select(
 )
 FAILED = sa.select(
     *(_f.job_id, _f.actor, _f.queue, _f.description, _f.attempts, _f.reason, _f.batch_id),
+    _f.wordings,
     _f.failed_at.label("since"),
 )
 ENDED = sa.select(
@@ -57,6 +59,7 @@ ENDED = sa.select(
         _r.reason,
         _r.batch_id,
     ),
+    _r.wordings,
     _r.ended_at.label("since"),
 ).where(_r.ended_at > 0, _r.expires_at > now())
 
@@ -142,23 +145,22 @@ def queued_job(runtime: Runtime, connection: sa.Connection, row: Any) -> JobReco
 def failed_job(connection: sa.Connection, row: Any) -> JobRecord:
     _, text, batch_id = _last_known(connection, row.job_id)
     progress, batch_id = _progress_from(text), row.batch_id or batch_id
-    names = (row.job_id, row.actor, row.queue, row.description)
-    return JobRecord(
-        *names, outcomes.FAILED, row.attempts, None, progress, None, row.reason, batch_id
-    )
+    names = (row.job_id, row.actor, row.queue, with_wording(row.description, row.wordings))
+    reason = with_wording(row.reason, row.wordings)
+    return JobRecord(*names, outcomes.FAILED, row.attempts, None, progress, None, reason, batch_id)
 
 
 def ended_job(row: Any, result: Any = None) -> JobRecord:
-    names = (row.job_id, row.actor, row.queue, row.description)
+    names = (row.job_id, row.actor, row.queue, with_wording(row.description, row.wordings))
+    reason = with_wording(row.reason, row.wordings)
     progress = _progress_from(row.progress)
-    return JobRecord(
-        *names, row.state, row.attempts, None, progress, result, row.reason, row.batch_id
-    )
+    return JobRecord(*names, row.state, row.attempts, None, progress, result, reason, row.batch_id)
 
 
 def _last_known(connection: sa.Connection, job_id: str) -> tuple[Any, ...]:
-    query = sa.select(_r.reason, _r.progress, _r.batch_id).where(_r.job_id == job_id)
-    return tuple(connection.execute(query).first() or (None, None, None))
+    query = sa.select(_r.reason, _r.wordings, _r.progress, _r.batch_id).where(_r.job_id == job_id)
+    reason, wordings, *others = connection.execute(query).first() or [None] * 4
+    return with_wording(reason, wordings), *others
 
 
 def _progress_from(text: str | None) -> Any:

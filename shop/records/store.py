@@ -16,6 +16,7 @@ from shop.db.tables import job_records
 from shop.host.runtime import Runtime
 from shop.jobs.ending import Ending
 from shop.jobs.outcomes import Attempt, Entry
+from shop.texts import with_wording, wordings_of
 
 # After this long the purge looks whether a record that is not kept is still needed.
 DAY = 86400
@@ -26,13 +27,20 @@ _c = job_records.c
 
 
 def history_from(text: str | None) -> list[Attempt]:
-    return [Attempt(*each[:5]) for each in json.loads(text or "[]")]
+    return [
+        Attempt(started_at, ended_at, outcome, with_wording(reason, (more or [None])[0]), exception)
+        for started_at, ended_at, outcome, reason, exception, *more in json.loads(text or "[]")
+    ]
 
 
 def history_text(history: Sequence[Attempt]) -> str:
     return json.dumps(
         [
-            (*each[:4], each.exception and each.exception[-_EXCEPTION_LENGTH:])
+            (
+                *each[:4],
+                each.exception and each.exception[-_EXCEPTION_LENGTH:],
+                wordings_of(each.reason),
+            )
             for each in history[-_MOST_ATTEMPTS:]
         ]
     )
@@ -68,6 +76,8 @@ def write_records(_runtime: Runtime, connection: sa.Connection, endings: Sequenc
 
 def _row(entry: Entry, moment: float) -> dict[str, Any] | None:
     row = {"job_id": entry.job_id, "queue": entry.queue, "actor": entry.actor}
+    if wordings := wordings_of(*entry.values.values()):
+        entry.values["wordings"] = wordings
     if entry.state is None:
         times = {"trying_since": moment - entry.trying_for, "expires_at": moment + DAY}
         return row | entry.values | times
@@ -75,5 +85,10 @@ def _row(entry: Entry, moment: float) -> dict[str, Any] | None:
     if entry.keep:
         return row | entry.values | ended | {"ended_at": moment, "expires_at": moment + entry.keep}
     if entry.may_come_again:
-        return row | ended | {"history": None, "reason": None, "expires_at": moment + DAY}
+        return (
+            row
+            | ended
+            | dict.fromkeys(("history", "reason", "wordings"))
+            | {"expires_at": moment + DAY}
+        )
     return None

@@ -20,12 +20,13 @@ from shop.host.runtime import Runtime
 from shop.jobs.reasons import full_exception, shown_reason
 from shop.jobs.runner import run_task_function
 from shop.schedule.tasks import Task, tasks_of
+from shop.texts import reason_columns
 
 log = logging.getLogger("shop.schedule")
 
 INTERRUPTED = "The task was interrupted: the process that ran it died."
 _NEVER = 1e12
-_no_failure = {"failed_at": None, "reason": None, "exception": None}
+_no_failure = dict.fromkeys(("failed_at", "reason", "wordings", "exception"))
 _c = tasks.c
 
 
@@ -145,7 +146,7 @@ def _call(runtime: Runtime, task: Task, reset: bool) -> tuple[Result, dict[str, 
         run_task_function(runtime, task.function, reset)
     except BaseException as error:
         log.error("The task %s failed: %s", task.name, summary_of(error))
-        failure = {"reason": shown_reason(error), "exception": full_exception(error)}
+        failure = {**reason_columns(shown_reason(error)), "exception": full_exception(error)}
         return Result.FAILED, {"failed_at": now(), **failure}
     log.debug("The task %s is done.", task.name)
     return Result.DONE, dict(_no_failure)

@@ -12,6 +12,7 @@ from shop.host import switches
 from shop.host.runtime import Runtime
 from shop.schedule.runs import INTERRUPTED, next_time_of, signature_of
 from shop.schedule.tasks import Task, tasks_of
+from shop.texts import with_wording
 
 _c = tasks.c
 _FAILURE_KEPT = 31 * 86400
@@ -74,7 +75,8 @@ def _status(
             task.name, task.schedule, None, None, None, _date(next_at), late, None, differs
         )
     running = row.token is not None and row.lease_until > moment
-    reason = row.reason if row.failed_at and moment - row.failed_at < _FAILURE_KEPT else None
+    is_recent = row.failed_at and moment - row.failed_at < _FAILURE_KEPT
+    reason = with_wording(row.reason, row.wordings) if is_recent else None
     if row.token is not None and not running:
         reason = INTERRUPTED
     return TaskStatus(
@@ -96,4 +98,6 @@ def _date(moment: float | None) -> datetime | None:
 
 def forget_old_failures(connection: sa.Connection) -> None:
     old = _c.failed_at < now() - _FAILURE_KEPT
-    connection.execute(sa.update(tasks).where(old).values(reason=None, exception=None))
+    connection.execute(
+        sa.update(tasks).where(old).values(reason=None, wordings=None, exception=None)
+    )

@@ -22,7 +22,7 @@ from shop.errors import Unreadable
 from shop.host.runtime import Runtime
 from shop.jobs.delivery import Delivery
 from shop.jobs.outcomes import RELEASED, SUCCESS, retry
-from shop.jobs.reasons import GENERIC_REASON, KILLED_REASON, UNREADABLE_PREFIX
+from shop.jobs.reasons import GENERIC_REASON, KILLED_REASON, unreadable_reason
 from shop.limits.lanes import LaneLimits
 from shop.middleware.dead_letters import failed_with_no_error
 from shop.worker.buffer import JobBuffer
@@ -79,7 +79,7 @@ class SqlConsumer(dramatiq.Consumer):
                 raise Unreadable("it names another queue")
             message = dramatiq.Message.decode(delivery.claim.body)
         except (Unreadable, DecodeError) as error:
-            delivery.end(failed_with_no_error(delivery, f"{UNREADABLE_PREFIX}{error}"))
+            delivery.end(failed_with_no_error(delivery, unreadable_reason(error)))
             return None
         message.options.pop("eta", None)
         return _Message(message, delivery)

@@ -1,14 +1,17 @@
 """Every text of the back office has its French, and no reason sends a person to the command line."""
 
 import ast
+import pickle
 import re
+import string
 
 import pytest
 from babel.messages import pofile
 from babel.messages.extract import extract_from_dir
 
-from shop.admin.reasons import reworded
+from shop.admin.language import _catalog
 from shop.health.findings import WORDINGS
+from shop.texts import Text, with_wording, wordings_of
 from tests.support.site import ROOT
 
 # Where the reasons come from that a page can show.
@@ -16,8 +19,11 @@ SOURCES = [
     *("actors/mail/*.py", "actors/mailings/*.py", "actors/transfers/**/*.py", "catalog/*.py"),
     *("actors/notify/__init__.py", "limits/waits.py", "limits/merging.py", "schedule/runs.py"),
     *("jobs/reasons.py", "records/cancelling.py", "batches/cancelling.py", "host/time_limits.py"),
-    *("middleware/flow_control.py", "worker/trials.py"),
+    *("middleware/flow_control.py", "middleware/dead_letters.py", "worker/trials.py"),
 ]
+# Their first argument is a wording, even if it is only a part of a sentence.
+MAKERS = ("Text", "CellError", "Unusable", "Unreadable")
+SENTENCE = re.compile(r"([A-Z][a-z]*|XLSX|The DSN) [a-z].*[.?}]")
 
 
 def page_texts():
@@ -27,49 +33,68 @@ def page_texts():
 
 
 def strings_in(node):
-    """With 7 for each value that is filled in. Docstrings, logs and mistakes of code are left out."""
+    """Docstrings, logs and mistakes of code are left out."""
     if isinstance(node, ast.Expr) and isinstance(node.value, ast.Constant):
         return
     called = ast.unparse(node.func) if isinstance(node, ast.Call) else ""
-    if called.startswith("log.") or called in ("ConfigurationError", "importer", "exporter"):
+    if called.startswith(("log.", "sentry.")) or called in (
+        "ConfigurationError",
+        "importer",
+        "exporter",
+    ):
         return
+    if called in MAKERS and isinstance(node.args[0], ast.Constant):
+        yield "wording", node.args[0].value
     if isinstance(node, ast.JoinedStr):
-        yield "".join(
-            getattr(part, "value", "") if isinstance(part, ast.Constant) else "7"
-            for part in node.values
-        )
+        yield "f-string", "".join(p.value if type(p) is ast.Constant else "{}" for p in node.values)
     elif isinstance(node, ast.Constant) and isinstance(node.value, str):
-        yield node.value
+        yield "constant", node.value
     else:
         for child in ast.iter_child_nodes(node):
             yield from strings_in(child)
 
 
-def sentences():
-    files = [file for pattern in SOURCES for file in (ROOT / "shop").glob(pattern)]
-    texts = {text for file in files for text in strings_in(ast.parse(file.read_text()))}
-    parts = {part for text in texts for part in re.split(r"(?<=[.?]) (?=[A-Z`7])", text)}
-    return sorted(each for each in parts if re.fullmatch(r"[A-Z][a-z]* [a-z].* .*[.?7]", each))
+def strings(kind, patterns):
+    files = [file for pattern in patterns for file in (ROOT / "shop").glob(pattern)]
+    found = {each for file in files for each in strings_in(ast.parse(file.read_text()))}
+    return {text for its_kind, text in found if its_kind == kind}
 
 
-def test_every_text_of_a_page_has_its_french():
-    with (ROOT / "shop/admin/translations/fr.po").open("rb") as source:
-        assert page_texts() - {each.id for each in pofile.read_po(source) if each.string} == set()
+def wordings():
+    made = {each for each in strings("wording", ["**/*.py"]) if re.search("[a-z]", each)}
+    return made | set(filter(SENTENCE.fullmatch, strings("constant", SOURCES)))
 
 
-def test_every_reason_has_its_french():
-    assert len(sentences()) > 100
-    assert [each for each in sentences() if reworded(each, "fr") == each] == []
+def translations(language):
+    with (ROOT / f"shop/admin/translations/{language}.po").open("rb") as source:
+        return {each.id: each.string for each in pofile.read_po(source) if each.id and each.string}
+
+
+def test_every_text_of_a_page_and_every_reason_has_its_french():
+    assert len(wordings()) > 150
+    assert (page_texts() | wordings()) - translations("fr").keys() == set()
+
+
+def test_no_reason_loses_its_wording_in_an_f_string():
+    assert list(filter(SENTENCE.fullmatch, strings("f-string", SOURCES))) == []
 
 
 @pytest.mark.parametrize("language", ["en", "fr"])
-def test_no_reason_names_a_flag(language):
-    assert [each for each in sentences() if " --" in reworded(each, language)] == []
+def test_no_reason_names_a_flag_or_a_value_that_it_lacks(language):
+    for wording in wordings():
+        shown = _catalog(language).gettext(wording)
+        assert " --" not in shown
+        if count := sum(name is not None for _, name, *_ in string.Formatter().parse(wording)):
+            assert shown.format(*["7"] * count)
 
 
-def test_a_reason_is_reworded_around_the_values_that_it_quotes():
-    stored = 'The price "is not a number" is not a number. Somebody else wrote this.'
-    assert (
-        reworded(stored, "fr")
-        == 'La valeur "is not a number" de price n’est pas un nombre. Somebody else wrote this.'
-    )
+def test_a_stored_reason_is_translated_around_its_values():
+    made = Text("The {} {} {}.", "price", "is not a number", Text("is not a number"))
+    english, stored = "".join(made), wordings_of(pickle.loads(pickle.dumps(made)))
+    french = with_wording(english, stored).translated(_catalog("fr").gettext)
+    assert french == "La valeur is not a number de price n’est pas un nombre."
+
+
+def test_a_reason_that_has_been_changed_since_is_shown_as_it_is():
+    stored = wordings_of(Text("Mails that failed: {}.", 3))
+    assert type(with_wording("Mails that failed: 4.", stored)) is str

@@ -34,11 +34,11 @@ from shop.records.cancelling import CANCELLED_REASON, cancel_waiting
 _CHUNK = 200
 # For each place, its table and the columns of free text.
 _TEXTS = {
-    "mailings": (tables.mailings, "subject text_template html_template reason"),
-    "recipients": (tables.mailing_recipients, "address variables reason"),
-    "records": (tables.job_records, "description result history reason"),
-    "tasks": (tables.tasks, "reason exception"),
-    "transfers": (tables.transfers, "file_name outcome reason"),
+    "mailings": (tables.mailings, "subject text_template html_template reason wordings"),
+    "recipients": (tables.mailing_recipients, "address variables reason wordings"),
+    "records": (tables.job_records, "description result history reason wordings"),
+    "tasks": (tables.tasks, "reason wordings exception"),
+    "transfers": (tables.transfers, "file_name outcome reason wordings"),
 }
 # The shop's own values, which would no longer work without it.
 _KEPT_TEXTS = {
@@ -56,7 +56,14 @@ class Forgotten:
     left: list[tuple[str, str]] = field(default_factory=list)
 
     def counts(self) -> dict[str, int]:
-        places = ("queued_mails", "failed_mails", "failed_jobs", *_TEXTS, "refused_rows")
+        places = (
+            "queued_mails",
+            "failed_mails",
+            "failed_jobs",
+            *_TEXTS,
+            "refused_rows",
+            "descriptions",
+        )
         return {place: self.erased[place] for place in places} | {"left": len(self.left)}
 
 
@@ -85,7 +92,7 @@ class _Eraser:
         for database in runtime.failed_job_databases:
             self._erase_mails(database, tables.failed_jobs)
             self._erase_texts(
-                database, "failed_jobs", tables.failed_jobs, "description reason exception"
+                database, "failed_jobs", tables.failed_jobs, "description reason wordings exception"
             )
         self._erase_texts(runtime.queues.database, "descriptions", tables.jobs, "description")
         for place, (table, columns) in _TEXTS.items():

@@ -12,6 +12,7 @@ from typing import Any
 import idna
 
 from shop.errors import Refused
+from shop.texts import Text
 
 _ATOM = r"[\w!#$%&'*+/=?^`{|}~-]+"
 _VALID = re.compile(rf"{_ATOM}(\.{_ATOM})*@([^\W_]([\w-]*[^\W_])?\.)+[^\W\d_][\w-]+")
@@ -40,7 +41,9 @@ def address_in(typed: str) -> str | None:
 
 def required_address(typed: str) -> str:
     if (address := address_in(typed)) is None:
-        raise Refused(f'"{typed[:100]}" is no mail address. Write one such as ann@example.com.')
+        raise Refused(
+            Text('"{}" is no mail address. Write one such as ann@example.com.', typed[:100])
+        )
     return address
 
 

@@ -24,6 +24,10 @@ _OF_US = re.compile(r"^#?5\.7\.|sender|spam|block|relay(ing)? (access )?denied",
 _ADDRESS = re.compile(r"""[^\s<>()\[\],;:]*@[^\s<>()\[\],;]*""")
 
 
+def without_addresses(text: str) -> str:
+    return _ADDRESS.sub("…", text[:1000])
+
+
 class MailDeferred(ShopError, UserFacingError):
     """A later attempt may succeed."""
 
@@ -38,7 +42,7 @@ class ServerTrouble(MailDeferred):
     """The server would treat any other mail the same. Its text holds no address."""
 
     def __init__(self, text: str, smtp_code: int = 0) -> None:
-        super().__init__(_ADDRESS.sub("…", text[:1000]))
+        super().__init__(text if without_addresses(text) == text else without_addresses(text))
         self.smtp_code = smtp_code
 
 

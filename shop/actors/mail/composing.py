@@ -18,6 +18,7 @@ from shop.errors import Refused
 from shop.host.flask_context import babel_of
 from shop.host.runtime import current_runtime
 from shop.host.scope import in_job_context
+from shop.texts import Text
 
 
 class _HeaderClasses(HeaderRegistry):
@@ -70,8 +71,14 @@ def compose(
     )
     if subject is None or (text is None and html is None):
         raise Refused(
-            f'The mail template "{template}" is incomplete. The app\'s templates need '
-            f"{template}/subject.txt, and {template}/body.txt or {template}/body.html."
+            Text(
+                'The mail template "{}" is incomplete. The app\'s templates need '
+                "{}/subject.txt, and {}/body.txt or {}/body.html.",
+                template,
+                template,
+                template,
+                template,
+            )
         )
     return assemble(to, subject, text, html)
 
@@ -88,7 +95,7 @@ def assemble(
             message["To"] = Address(one_line(to[0]), local, domain)
         message["Subject"] = one_line(subject)
     except (ValueError, IndexError, AttributeError, MessageError) as error:
-        raise Refused(f'The recipient "{to}" is no valid address.') from error
+        raise Refused(Text('The recipient "{}" is no valid address.', to)) from error
     if text is None:
         message.set_content(html or "", subtype="html")
     else:

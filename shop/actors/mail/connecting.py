@@ -10,10 +10,11 @@ from functools import cache
 from typing import TypeVar
 from urllib.parse import quote
 
-from shop.actors.mail.answers import ServerTrouble, SmtpReply
+from shop.actors.mail.answers import ServerTrouble, SmtpReply, without_addresses
 from shop.actors.mail.mailer import Mailer
 from shop.errors import chain_of, summary_of
 from shop.host.runtime import current_runtime
+from shop.texts import Text
 
 F = TypeVar("F", bound=Callable[[], str])
 
@@ -53,8 +54,8 @@ def connect(mailer: Mailer) -> smtplib.SMTP:
 
 
 def trouble_of(mailer: Mailer, answer: SmtpReply, secret: str = "") -> ServerTrouble:
-    words = without_credentials(mailer, str(answer), secret)
-    return ServerTrouble(f"The mail server answered: {words}", answer.code)
+    words = without_addresses(without_credentials(mailer, str(answer), secret))[:900]
+    return ServerTrouble(Text("The mail server answered: {}", words), answer.code)
 
 
 def _greet(smtp: smtplib.SMTP, mailer: Mailer) -> None:
@@ -70,8 +71,11 @@ def _greet(smtp: smtplib.SMTP, mailer: Mailer) -> None:
         smtp.ehlo_or_helo_if_needed()
     elif mailer.require_tls or (mailer.username and mailer.auto_tls and not mailer.is_local):
         raise ServerTrouble(
-            f"The mail server {mailer} offers no encryption, so nothing was sent to it. "
-            "Use smtps://, or accept the risk with ?auto_tls=false."
+            Text(
+                "The mail server {} offers no encryption, so nothing was sent to it. Use "
+                "smtps://, or accept the risk with ?auto_tls=false.",
+                mailer,
+            )
         )
 
 
@@ -99,7 +103,7 @@ def _access_token() -> str:
     try:
         return str(_token_functions[0]())
     except Exception as error:
-        raise ServerTrouble(f"No access token could be had: {summary_of(error)}.") from None
+        raise ServerTrouble(Text("No access token could be had: {}.", summary_of(error))) from None
 
 
 def _log_in(smtp: smtplib.SMTP, mailer: Mailer, secret: str) -> None:
@@ -108,8 +112,11 @@ def _log_in(smtp: smtplib.SMTP, mailer: Mailer, secret: str) -> None:
     name = mailer.username
     if not offered:
         raise ServerTrouble(
-            f"The mail server {mailer} offers no login. Check its port and its encryption, "
-            "or leave the user out."
+            Text(
+                "The mail server {} offers no login. Check its port and its encryption, or "
+                "leave the user out.",
+                mailer,
+            )
         )
     if mailer.uses_oauth:
         lines = [f"AUTH XOAUTH2 {_base64(_oauth_proof(name, secret))}", ""]
@@ -154,26 +161,34 @@ def in_words(mailer: Mailer, error: BaseException) -> str:
     def is_a(kind: type[BaseException]) -> bool:
         return any(isinstance(link, kind) for link in chain_of(error))
 
-    server = f"The mail server {mailer}"
+    server = Text("The mail server {}", mailer)
     if isinstance(error, ssl.SSLCertVerificationError):
-        return (
-            f"{server} has a certificate that is not trusted ({error.verify_message}). "
-            "Check the server's name, or give its authority with ?cafile=."
+        return Text(
+            "{} has a certificate that is not trusted ({}). Check the server's name, or "
+            "give its authority with ?cafile=.",
+            server,
+            error.verify_message,
         )
     if is_a(ssl.SSLError):
-        return (
-            f"{server} does not speak TLS there. "
-            "Port 587 needs STARTTLS (smtp://), and port 465 needs SSL/TLS (smtps://)."
+        return Text(
+            "{} does not speak TLS there. Port 587 needs STARTTLS (smtp://), and port 465 "
+            "needs SSL/TLS (smtps://).",
+            server,
         )
     if is_a(socket.gaierror) or is_a(UnicodeError):
-        return f"{server} was not found. Check its name."
+        return Text("{} was not found. Check its name.", server)
     if is_a(ConnectionRefusedError):
-        return f"{server} refuses the connection. Check that it is running, and check its port."
+        return Text(
+            "{} refuses the connection. Check that it is running, and check its port.", server
+        )
     if is_a(TimeoutError):
-        return (
-            f"{server} gave no answer in time. A firewall may block its port, "
-            "or it may expect SSL/TLS (smtps://) there."
+        return Text(
+            "{} gave no answer in time. A firewall may block its port, or it may expect "
+            "SSL/TLS (smtps://) there.",
+            server,
         )
     if is_a(FileNotFoundError):
-        return f"{server} cannot be checked, as the cafile does not exist."
-    return f"{server} could not be reached, or has hung up. Check its port and its encryption."
+        return Text("{} cannot be checked, as the cafile does not exist.", server)
+    return Text(
+        "{} could not be reached, or has hung up. Check its port and its encryption.", server
+    )

@@ -35,6 +35,7 @@ from shop.host.functions import refuse_unless_it_ran
 from shop.host.run import current_run
 from shop.host.runtime import Runtime, current_runtime
 from shop.sending.actors import actor, start_time
+from shop.texts import Text
 
 log = logging.getLogger("shop.mail")
 
@@ -94,15 +95,20 @@ def _send_now(message: object, for_mailing: bool) -> str:
     return deliver_packed(runtime, mailer, mail)
 
 
-@actor(actor_name=ORDER_MAIL, describe='Mail to {mail.addressee}: "{mail.subject}"')
+@actor(actor_name=ORDER_MAIL)
 def deliver(mail: PackedMail, order_ref: str | None = None, code: str | None = None) -> None:
     runtime = current_runtime()
     once = current_run().is_from_a_queue
     deliver_packed(runtime, usable_mailer(runtime), mail, order_ref, code, once=once)
 
 
-deliver.subject = "mail:{mail.id}"
-deliver.describe_more = lambda given: f" (order {given['order_ref']})" if given["order_ref"] else ""
+def _describe(given: dict[str, Any]) -> str:
+    text = Text('Mail to {}: "{}"', given["mail"].addressee, given["mail"].subject)
+    return Text("{} (order {})", text, given["order_ref"]) if given["order_ref"] else text
+
+
+deliver.describe = _describe
+deliver.subject = "mail:{mail.id}".format_map
 deliver.flow_from_settings = mailer_flow
 
 

@@ -9,6 +9,7 @@ from email.utils import formatdate, getaddresses
 from typing import Any
 
 from shop.errors import Refused
+from shop.texts import Text
 
 _OPTIONS_WE_SET = {"SMTPUTF8", "BODY=8BITMIME"}
 
@@ -20,7 +21,9 @@ def is_from_flask_mail(message: object) -> bool:
 
 def converted(given: Any) -> EmailMessage:
     for option in {*given.mail_options, *given.rcpt_options} - _OPTIONS_WE_SET:
-        raise Refused(f"The SMTP option {option} cannot be sent. Take it out of the message.")
+        raise Refused(
+            Text("The SMTP option {} cannot be sent. Take it out of the message.", option)
+        )
     message = EmailMessage()
     people = {
         "From": [given.sender],
@@ -52,7 +55,7 @@ def _address(given: str | tuple[str, str]) -> Address:
     name, address = named.groups() if named else ("", given) if isinstance(given, str) else given
     local, _, domain = address.strip().rpartition("@")
     if "@" in local:
-        raise Refused(f'The recipient "{given}" is no valid address.')
+        raise Refused(Text('The recipient "{}" is no valid address.', given))
     return Address(str(name or ""), local, domain)
 
 

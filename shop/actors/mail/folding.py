@@ -14,6 +14,7 @@ from urllib.parse import quote
 
 from shop.actors.mail.addresses import with_ascii_domain
 from shop.errors import Refused
+from shop.texts import Text
 
 LINE_BREAKS = re.compile(r"[\r\n\v\f\x00\x1c-\x1e\x85\u2028\u2029]+")
 _WIDTH, _LONGEST_LINE = 78, 998
@@ -46,7 +47,7 @@ def _final_value(name: str, value: Any) -> Any:
         return ",\r\n ".join(_group(name, each) for each in value.groups)
     if isinstance(value, ParameterizedMIMEHeader):
         if LINE_BREAKS.search(str(value)):
-            raise Refused(f"The mail's {name} header holds a line break. Remove it.")
+            raise Refused(Text("The mail's {} header holds a line break. Remove it.", name))
         return value
     text = one_line(str(value)) if LINE_BREAKS.search(str(value)) else str(value)
     if _OF_URLS.match(name):
@@ -54,7 +55,9 @@ def _final_value(name: str, value: Any) -> Any:
     lines = _wrapped(name, text)
     fits = max(map(len, lines)) + len(name) + 2 <= _LONGEST_LINE
     if _OF_URLS.match(name) and not fits:
-        raise Refused(f"The mail's {name} header is over 998 characters long. Shorten its URL.")
+        raise Refused(
+            Text("The mail's {} header is over 998 characters long. Shorten its URL.", name)
+        )
     is_plain = _OF_URLS.match(name) or (text.isascii() and "=?" not in text and fits)
     return "\r\n".join(lines) if is_plain else _encoded(name, text)
 

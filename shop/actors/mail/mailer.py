@@ -9,6 +9,7 @@ from urllib.parse import SplitResult, parse_qsl, unquote, urlsplit
 from shop.config import positive_number
 from shop.errors import ConfigurationError, Refused, unknown_name
 from shop.host.settings import as_bool
+from shop.texts import Text
 
 _TLS_OPTIONS = ("auto_tls", "require_tls", "verify_peer", "cafile")
 _OPTIONS = (*_TLS_OPTIONS, "timeout", "max_per_second", "local_domain", "auth")
@@ -58,8 +59,11 @@ def parse_mailer(text: str, variable: str) -> Mailer:
     except ValueError:
         # The library's message may quote a piece of the password.
         raise Refused(
-            f"{variable} is not a valid URL. Check its port, and percent-encode any "
-            "/ ? # [ or ] in its password."
+            Text(
+                "{} is not a valid URL. Check its port, and percent-encode any / ? # [ or ] in "
+                "its password.",
+                variable,
+            )
         ) from None
 
 

@@ -16,6 +16,7 @@ from shop.actors.mail.folding import fold_headers, one_line
 from shop.actors.mail.settings import default_sender
 from shop.errors import Refused
 from shop.host.runtime import Runtime
+from shop.texts import Text
 
 # Leaves room for JSON's escapes under the 15 MB of a job.
 MAX_MAIL_BYTES = 14 * 2**20
@@ -40,7 +41,9 @@ class PackedMail:
 def pack(runtime: Runtime, message: object, mail_id: str, leaves_at: float = 0) -> PackedMail:
     if not (isinstance(message, EmailMessage) or is_from_flask_mail(message)):
         raise Refused(
-            f"A mail is an EmailMessage or a flask_mail.Message, not {type(message).__name__}."
+            Text(
+                "A mail is an EmailMessage or a flask_mail.Message, not {}.", type(message).__name__
+            )
         )
     with _refusing_what_is_malformed():
         # A copy, so that the caller can send its own object again.
@@ -53,7 +56,7 @@ def _refusing_what_is_malformed() -> Iterator[None]:
     try:
         yield
     except (MessageError, ValueError, IndexError, AttributeError) as error:
-        raise Refused(f"The mail cannot be built: {error}") from error
+        raise Refused(Text("The mail cannot be built: {}", error)) from error
 
 
 @_refusing_what_is_malformed()
@@ -84,8 +87,11 @@ def pack_in_place(
     source = on_the_wire(message)
     if len(source) > MAX_MAIL_BYTES:
         raise Refused(
-            f"The mail takes {len(source) / 2**20:.1f} MB once encoded, and the size limit is "
-            "14 MB, or about 10 MB of attachments. Send a link to the file instead."
+            Text(
+                "The mail takes {} MB once encoded, and the size limit is 14 MB, or about 10 "
+                "MB of attachments. Send a link to the file instead.",
+                f"{len(source) / 2**20:.1f}",
+            )
         )
     subject = str(message["Subject"] or "")[:300]
     return PackedMail(
@@ -116,6 +122,8 @@ def _addresses(message: EmailMessage, *names: str) -> list[str]:
         for header in message.get_all(name, ()):
             for address in header.addresses:
                 if not _ADDRESS.fullmatch(address.addr_spec):
-                    raise Refused(f'The mail\'s {name} header, "{header}", is no valid address.')
+                    raise Refused(
+                        Text('The mail\'s {} header, "{}", is no valid address.', name, header)
+                    )
                 found.append(with_ascii_domain(address.addr_spec))
     return found

@@ -11,6 +11,7 @@ from shop.actors.mail.answers import MailDeferred, MailRefused, NoSuchMailbox, S
 from shop.actors.mail.connecting import connect, in_words, trouble_of, without_credentials
 from shop.actors.mail.mailer import Mailer
 from shop.actors.mail.packing import PackedMail
+from shop.texts import Text
 
 # Firewalls forget a silent connection without telling either end.
 _LONGEST_IDLE = 60
@@ -64,7 +65,7 @@ def hand_over(
 def refusal(mailer: Mailer, refused: dict[str, SmtpReply]) -> MailDeferred | MailRefused:
     """Final only if every answer is."""
     answers = "; ".join(f"{each}{who and f' (for {who})'}" for who, each in refused.items())
-    text = f"The mail server answered: {without_credentials(mailer, answers)}"
+    text = Text("The mail server answered: {}", without_credentials(mailer, answers))
     code = min(answer.code for answer in refused.values())
     are_dead = all(who and answer.says_no_such_mailbox for who, answer in refused.items())
     error: MailDeferred | MailRefused = (

@@ -19,20 +19,21 @@ from shop.errors import HoldBack, ShopError, summary_of
 from shop.host import switches
 from shop.host.run import current_run
 from shop.host.runtime import Runtime
+from shop.texts import Text, reason_columns, with_wording
 
 log = logging.getLogger("shop.mail")
 
 ORDER_MAIL, MAILING_MAIL = "shop.mail.deliver", "shop.mailing.deliver"
 FIRST_WAIT, LONGEST_WAIT = 15, 900
 GIVE_UP_AFTER = 3 * 86400
-# MailerTrouble that nobody has met for this long is over, for all we know.
+# Trouble that nobody has met for this long is over, for all we know.
 _FORGOTTEN_AFTER = 86400
 # At most, for a mail that waits for another's try.
 _LOOK_AGAIN = 60
 
 _c = mailer_troubles.c
 _TROUBLE = sa.select(
-    _c.reason, now() - _c.since, _c.tried_at + _c.wait - now(), _c.wait, _c.tried_at
+    _c.reason, _c.wordings, now() - _c.since, _c.tried_at + _c.wait - now(), _c.wait, _c.tried_at
 ).where(_c.mailer == sa.bindparam("mailer"), _c.tried_at > now() - _FORGOTTEN_AFTER)
 
 
@@ -47,7 +48,7 @@ class MailerTrouble(NamedTuple):
 
 def find_trouble(connection: sa.Connection, mailer: str) -> MailerTrouble | None:
     row = connection.execute(_TROUBLE, {"mailer": mailer}).first()
-    return row and MailerTrouble(*row)
+    return row and MailerTrouble(with_wording(*row[:2]), *row[2:])
 
 
 def end_trouble(connection: sa.Connection, mailer: str | None = None) -> None:
@@ -116,20 +117,22 @@ def _note(mailer: str, error: ServerTrouble, connection: sa.Connection) -> Maile
     connection.execute(
         sa.delete(mailer_troubles).where(ours, _c.tried_at <= now() - _FORGOTTEN_AFTER)
     )
+    why = reason_columns(reason)
     first = {
         "mailer": mailer,
-        "reason": reason,
         "since": now(),
         "tried_at": now(),
         "wait": FIRST_WAIT,
     }
-    connection.execute(insert_missing(connection, mailer_troubles).values(first))
-    connection.execute(sa.update(mailer_troubles).where(ours).values(reason=reason, tried_at=now()))
+    connection.execute(insert_missing(connection, mailer_troubles).values(first | why))
+    connection.execute(sa.update(mailer_troubles).where(ours).values(tried_at=now(), **why))
     return find_trouble(connection, mailer) or MailerTrouble(reason, 0, FIRST_WAIT, FIRST_WAIT, 0)
 
 
 def _outcome(trouble: MailerTrouble, seconds: float) -> Exception:
     if trouble.lasted > GIVE_UP_AFTER:
-        return MailRefused(f"The mail server has accepted nothing for three days. {trouble.reason}")
+        return MailRefused(
+            Text("The mail server has accepted nothing for three days. {}", Text(trouble.reason))
+        )
     # The bound is for one mail that upsets a server which takes the others.
     return HoldBack(seconds, at_most=GIVE_UP_AFTER + 2 * LONGEST_WAIT)

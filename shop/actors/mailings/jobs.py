@@ -30,6 +30,7 @@ from shop.host.transactions import transaction
 from shop.jobs.outcomes import CANCELLED, FAILED, WAITING
 from shop.jobs.reasons import shown_reason
 from shop.sending.actors import actor
+from shop.texts import Text, reason_columns, with_wording
 
 log = logging.getLogger("shop.mail")
 
@@ -40,6 +41,7 @@ _r = mailing_recipients.c
 _STATES_OF_A_MAIL = sa.select(
     mailings.c.state,
     mailings.c.reason,
+    mailings.c.wordings,
     _r.state,
     sa.exists().where(suppressions.c.address_key == _r.address_key),
 ).where(
@@ -65,7 +67,7 @@ def _recording_without_a_queue(
                 _mark_mailing(session.connection(), ids, FAILED, str(error))
 
 
-@actor(queue_name=QUEUE, actor_name="shop.mailing.fan_out", describe="Mailing {mailing_id}")
+@actor(queue_name=QUEUE, actor_name="shop.mailing.fan_out")
 def fan_out(mailing_id: int) -> None:
     runtime = current_runtime()
     chained = runtime.queues.stores(QUEUE)
@@ -85,7 +87,7 @@ def _queue_chunk(runtime: Runtime, mailing_id: int, chained: bool) -> bool:
         )
         rows = connection.execute(chunk.limit(_CHUNK_MAILS)).all()
     if mailing is None:
-        raise Refused(f"The mailing {mailing_id} no longer exists.")
+        raise Refused(Text("The mailing {} no longer exists.", mailing_id))
     if not rows:
         return False
     mails, refused = _render(runtime, mailing, rows)
@@ -135,18 +137,14 @@ def _render(
     return mails, refused
 
 
-@actor(
-    queue_name=QUEUE,
-    actor_name=MAILING_MAIL,
-    describe='Mailing {mailing_id}, to {mail.addressee}: "{mail.subject}"',
-)
+@actor(queue_name=QUEUE, actor_name=MAILING_MAIL)
 def deliver(mailing_id: int, line: int, mail: PackedMail) -> None:
     runtime = current_runtime()
     with runtime.database.read() as connection:
         ours = {"mailing_id": mailing_id, "line": line}
         if (found := connection.execute(_STATES_OF_A_MAIL, ours).first()) is None:
-            raise Refused(f"The mailing {mailing_id} no longer exists.")
-    mailing_state, mailing_reason, state, has_left = found
+            raise Refused(Text("The mailing {} no longer exists.", mailing_id))
+    mailing_state, mailing_reason, wordings, state, has_left = found
 
     def mark(state: str, reason: str | None = None) -> Callable[[sa.Connection], object]:
         return lambda connection: records.mark_recipient(
@@ -161,7 +159,7 @@ def deliver(mailing_id: int, line: int, mail: PackedMail) -> None:
         runtime.database.atomically(mark(records.SUPPRESSED, records.SUPPRESSED_REASON))
     elif mailing_state == records.FAILED and not current_run().is_from_a_queue:
         # With no queue to hold it in, the server that has just refused us is at least spared.
-        runtime.database.atomically(mark(records.FAILED, mailing_reason))
+        runtime.database.atomically(mark(records.FAILED, with_wording(mailing_reason, wordings)))
     else:
         with _recording_without_a_queue(_mark_recipient, mailing_id, line):
             try:
@@ -176,7 +174,9 @@ def _mark_mailing(connection: sa.Connection, ids: Sequence[int], state: str, rea
     if state == CANCELLED:
         records.mark_cancelled(connection, ids[0])
     elif state == FAILED:
-        connection.execute(ours.filter_by(state=records.SENDING).values(state=state, reason=reason))
+        connection.execute(
+            ours.filter_by(state=records.SENDING).values(state=state, **reason_columns(reason))
+        )
     else:
         connection.execute(ours.filter_by(state=FAILED).values(state=records.SENDING, reason=None))
 
@@ -187,7 +187,11 @@ def _mark_recipient(connection: sa.Connection, ids: Sequence[int], state: str, r
         records.mark_recipient(connection, ids[0], ids[1], news, why, unless=records.CANCELLED)
 
 
-fan_out.subject = deliver.subject = "mailing:{mailing_id}"
+fan_out.describe = lambda given: Text("Mailing {}", given["mailing_id"])
+deliver.describe = lambda given: Text(
+    'Mailing {}, to {}: "{}"', given["mailing_id"], given["mail"].addressee, given["mail"].subject
+)
+fan_out.subject = deliver.subject = "mailing:{mailing_id}".format_map
 fan_out.mark_subject = _mark_mailing
 deliver.mark_subject = _mark_recipient
 deliver.flow_from_settings = partial(mailer_flow, for_mailing=True)

@@ -14,6 +14,7 @@ from shop.actors.transfers.files.headers import LEFT_OUT, Columns, UnmatchedColu
 from shop.actors.transfers.files.reading import ReadOptions, open_table
 from shop.actors.transfers.files.table import cell_at
 from shop.errors import Refused
+from shop.texts import Text
 
 Recipients = str | PathLike[str] | Iterable[str | Mapping[str, Any]]
 
@@ -52,7 +53,9 @@ def read_recipients(
     for line, given in enumerate(source, start=1):
         values = {"email": given} if isinstance(given, str) else given
         if not isinstance(values, Mapping) or options.columns.get("email", "email") not in values:
-            raise Refused(f'Recipient {line} is neither an address nor a dict with an "email".')
+            raise Refused(
+                Text('Recipient {} is neither an address nor a dict with an "email".', line)
+            )
         keys = [key for key in values if header_key(str(key)) in _CONSENT_KEYS]
         found = {"consent": values[keys[0]]} if keys else {}
         values = {**values, **found} | {
@@ -93,7 +96,7 @@ def _from_file(path: Path, options: ReadOptions, notices: list[str]) -> Iterator
                 try:
                     values[name] = text_of(cell_at(cells, index))
                 except CellError as error:
-                    problem = problem or f"The row {error}."
+                    problem = problem or Text("The row {}.", error)
             recipient = _recipient(line, {"email": ""} | values, "consent" in table.positions)
             yield recipient._replace(problem=problem or recipient.problem)
 

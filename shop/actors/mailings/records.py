@@ -13,6 +13,7 @@ from shop.db.tables import mailing_recipients, mailings
 from shop.errors import Refused
 from shop.host.runtime import current_runtime
 from shop.host.transactions import reading, transaction
+from shop.texts import Text, reason_columns, with_wording
 
 # A mailing is PREPARING, SENDING, FAILED or CANCELLED. A recipient may be any of the others too.
 PREPARING, SENDING, FAILED, CANCELLED = "preparing", "sending", "failed", "cancelled"
@@ -58,7 +59,7 @@ def find_mailing(mailing_id: int) -> Mailing | None:
 
 def required_mailing(mailing_id: int) -> Mailing:
     if (mailing := find_mailing(mailing_id)) is None:
-        raise Refused(f"There is no mailing {mailing_id}. `shop mailing show` lists them.")
+        raise Refused(Text("There is no mailing {}. `shop mailing show` lists them.", mailing_id))
     return mailing
 
 
@@ -68,7 +69,9 @@ def recent_mailings(most: int = 20, skip: int = 0) -> list[Mailing]:
 
 def _select(condition: Any, most: int, skip: int = 0) -> list[Mailing]:
     c = mailings.c
-    query = sa.select(c.id, c.state, c.subject, c.owner, c.created_at, c.duplicates, c.reason)
+    query = sa.select(
+        c.id, c.state, c.subject, c.owner, c.created_at, c.duplicates, c.reason, c.wordings
+    )
     query = (
         query.where(condition, c.state != PREPARING).order_by(c.id.desc()).limit(most).offset(skip)
     )
@@ -84,13 +87,13 @@ def _state_of(
     row: Any, counts: dict[str, int], trouble: MailerTrouble | None
 ) -> tuple[str, str | None]:
     if row.state != SENDING:
-        return row.state, row.reason
+        return row.state, with_wording(row.reason, row.wordings)
     if counts.get(QUEUED) and trouble:
         return HELD, trouble.reason
     if counts.get(QUEUED) or counts.get(PENDING):
         return SENDING, None
     if failed := counts.get(FAILED):
-        return DONE if counts.get(SENT) else FAILED, f"Mails that failed: {failed}."
+        return DONE if counts.get(SENT) else FAILED, Text("Mails that failed: {}.", failed)
     return CANCELLED if counts.get(CANCELLED) and not counts.get(SENT) else DONE, None
 
 
@@ -120,12 +123,14 @@ def recipients_of(
     mailing_id: int, states: Sequence[str], most: int | None, skip: int = 0
 ) -> list[dict[str, Any]]:
     """In the list's order. With no states, all of them."""
-    query = sa.select(_r.line.label("row"), _r.address, _r.state, _r.reason)
+    query = sa.select(_r.line.label("row"), _r.address, _r.state, _r.reason, _r.wordings)
     query = query.where(_r.mailing_id == mailing_id).order_by(_r.line).limit(most and most + skip)
     with current_runtime().database.read() as connection:
         # State by state, as each is then read in the index's order.
         parts = [query.where(_r.state == state) for state in states] or [query]
         rows = [dict(row) for part in parts for row in connection.execute(part).mappings()]
+    for row in rows:
+        row["reason"] = with_wording(row["reason"], row.pop("wordings"))
     return sorted(rows, key=lambda row: row["row"])[skip:][:most]
 
 
@@ -154,7 +159,7 @@ def mark_recipient(
 ) -> None:
     """One whose mail was sent keeps that state, and so does one in the state `unless`."""
     which = {"of_mailing": mailing_id, "on_line": line, "unless": unless}
-    connection.execute(_MARKING, which | {"state": state, "reason": reason})
+    connection.execute(_MARKING, which | {"state": state} | reason_columns(reason))
 
 
 def delete_mailing(connection: sa.Connection, mailing_id: int) -> None:

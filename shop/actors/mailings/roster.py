@@ -15,17 +15,19 @@ from shop.actors.mailings import records
 from shop.actors.mailings.recipients import NO, UNSAID, YES, Recipient
 from shop.db.database import Database
 from shop.db.dialects import storable
+from shop.texts import wordings_of
 
 _CHUNK = 1000
-_COLUMNS = ("line", "state", "address", "address_key", "variables", "reason")
+_COLUMNS = ("line", "state", "address", "address_key", "variables", "reason", "wordings")
 _TABLE = """
 CREATE TABLE people (
-    line INTEGER PRIMARY KEY, state, address, address_key UNIQUE, variables, reason, consent
+    line INTEGER PRIMARY KEY, state, address, address_key UNIQUE, variables, reason, wordings,
+    consent
 )
 """
 # One no outweighs any yes, and a yes an empty cell.
 _ADD = f"""
-INSERT INTO people VALUES (?, ?, ?, ?, ?, ?, ?) ON CONFLICT (address_key) DO UPDATE
+INSERT INTO people VALUES (?, ?, ?, ?, ?, ?, ?, ?) ON CONFLICT (address_key) DO UPDATE
 SET consent = excluded.consent WHERE excluded.consent = '{NO}' OR consent = '{UNSAID}'
 """
 
@@ -57,7 +59,17 @@ class Roster:
                 (records.INVALID, None) if problem else (records.PENDING, address_key(address))
             )
             self._store.execute(
-                _ADD, (line, state, storable(address, 300), key, kept, problem, consent)
+                _ADD,
+                (
+                    line,
+                    state,
+                    storable(address, 300),
+                    key,
+                    kept,
+                    problem,
+                    wordings_of(problem),
+                    consent,
+                ),
             )
             self._rows_read += 1
 

@@ -17,10 +17,16 @@ from jinja2.sandbox import ImmutableSandboxedEnvironment
 from shop.actors.mail.composing import assemble
 from shop.actors.mailings.unsubscribing import TOKEN
 from shop.errors import Refused, unknown_name
+from shop.texts import Text
 
 _LONGEST = 2 * 2**20
 _UNSUBSCRIBE = "unsubscribe_url"
-_LABELS = {"subject": "subject", "text": "text", "html": "HTML", _UNSUBSCRIBE: "unsubscribe URL"}
+_LABELS = {
+    "subject": Text("subject"),
+    "text": Text("text"),
+    "html": "HTML",
+    _UNSUBSCRIBE: Text("unsubscribe URL"),
+}
 _SCHEMES = ("https://", "http://", "mailto:")
 # As Mailchimp, Salesforce, Mailgun, ActiveCampaign, MailerLite and Campaign Monitor write them.
 _MERGE_TAG = re.compile(
@@ -46,7 +52,7 @@ class _Sandbox(ImmutableSandboxedEnvironment):
     def call_binop(self, context: Context, operator: str, left: Any, right: Any) -> Any:
         numbers = isinstance(left, int | float) and isinstance(right, int | float)
         if operator == "**" or not numbers:
-            raise SecurityError("powers and repeated text are not allowed")
+            raise SecurityError(Text("powers and repeated text are not allowed"))
         return left * right
 
 
@@ -69,7 +75,9 @@ class Templates:
             if not (source := getattr(self, part)):
                 continue
             if len(source) > _LONGEST or "\0" in source:
-                raise Refused(f"The mailing's {label} must be text, of 2 MB at most.").about(part)
+                raise Refused(Text("The mailing's {} must be text, of 2 MB at most.", label)).about(
+                    part
+                )
             sandbox = _Sandbox(undefined=StrictUndefined, autoescape=part == "html")
             if part == _UNSUBSCRIBE:
                 sandbox.finalize = partial(_quote_value, may_be_whole=source.lstrip()[:1] == "{")
@@ -79,11 +87,17 @@ class Templates:
                 compiled[part] = sandbox.from_string(source), names
             except TemplateSyntaxError as error:
                 raise Refused(
-                    f"The mailing's {label} has a syntax error on line {error.lineno}: "
-                    f"{error.message}"
+                    Text(
+                        "The mailing's {} has a syntax error on line {}: {}",
+                        label,
+                        error.lineno,
+                        error.message,
+                    )
                 ).about(part) from None
             except RecursionError:
-                raise Refused(f"The mailing's {label} is nested too deeply.").about(part) from None
+                raise Refused(Text("The mailing's {} is nested too deeply.", label)).about(
+                    part
+                ) from None
         return compiled
 
     @cached_property
@@ -103,20 +117,28 @@ class Templates:
             for line, kind, text in _Sandbox().lex(getattr(self, part)):
                 if kind == "data" and (tag := _MERGE_TAG.search(text)):
                     raise Refused(
-                        f"The mailing's {label} has another tool's merge tag, {tag[0]}. "
-                        "Write it as {{ first_name }} or {{ unsubscribe_url }}."
+                        Text(
+                            "The mailing's {} has another tool's merge tag, {}. Write it as {{{{ "
+                            "first_name }}}} or {{{{ unsubscribe_url }}}}.",
+                            label,
+                            tag[0],
+                        )
                     ).about(part)
                 if kind == "comment" and not text[0].isspace() and re.search("[{}]", text[:-2]):
                     raise Refused(
-                        f'In the mailing\'s {label}, "{{#" on line {line} opens a comment, which '
-                        'would swallow the text after it. Write "{ #" with a space.'
+                        Text(
+                            'In the mailing\'s {}, "{{#" on line {} opens a comment, which '
+                            'would swallow the text after it. Write "{{ #" with a space.',
+                            label,
+                            line,
+                        )
                     ).about(part)
 
     def check(self, given: Collection[str]) -> None:
         for name in sorted(self.variables.difference(given)):
             part = next(part for part, (_, names) in self._compiled.items() if name in names)
             cause = unknown_name("variable", name, given)
-            raise Refused(f"The template cannot be filled. {cause}").about(part)
+            raise Refused(Text("The template cannot be filled. {}", cause)).about(part)
 
     def render(self, address: str, variables: Mapping[str, Any]) -> EmailMessage:
         values = dict(variables)
@@ -144,9 +166,9 @@ class Templates:
             for piece in self._compiled[part][0].generate(values):
                 pieces.append(piece)
                 if (size := size + len(piece)) > _LONGEST:
-                    raise TemplateError("it gives more than 2 MB")
+                    raise TemplateError(Text("it gives more than 2 MB"))
         except Exception as error:
-            raise Refused(f"The mailing's {_LABELS[part]} cannot be rendered: {error}.").about(
-                part
-            ) from error
+            raise Refused(
+                Text("The mailing's {} cannot be rendered: {}.", _LABELS[part], error)
+            ).about(part) from error
         return "".join(pieces)

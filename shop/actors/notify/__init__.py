@@ -6,6 +6,7 @@ from shop.config import variable_part
 from shop.errors import Refused, ShopError, UserFacingError, unknown_name
 from shop.host.runtime import current_runtime
 from shop.sending.actors import actor
+from shop.texts import Text
 
 _PREFIX = "SHOP_CHANNEL_"
 
@@ -22,10 +23,15 @@ def notify(channel: str, text: str, to: str | None = None) -> None:
     deliver.send(channel, text, to)
 
 
-@actor(actor_name="shop.notify.deliver", describe="Message on the channel {channel}")
+@actor(actor_name="shop.notify.deliver")
 def deliver(channel: str, text: str, to: str | None = None) -> None:
     if not channels.post(_urls_of(channel, to), text):
-        raise NotDelivered(f'The service of the channel "{channel}" did not accept the message.')
+        raise NotDelivered(
+            Text('The service of the channel "{}" did not accept the message.', channel)
+        )
+
+
+deliver.describe = lambda given: Text("Message on the channel {}", given["channel"])
 
 
 def _urls_of(channel: str, to: str | None) -> list[str]:
@@ -35,6 +41,6 @@ def _urls_of(channel: str, to: str | None) -> list[str]:
         names = [name for name in config.names_starting(_PREFIX) if config.get(name)]
         known = [name.removeprefix(_PREFIX).lower() for name in names]
         raise Refused(
-            f"{unknown_name('channel', channel, known)} Set {variable} to an Apprise URL."
+            Text("{} Set {} to an Apprise URL.", unknown_name("channel", channel, known), variable)
         )
     return checked_urls(config, variable, to)

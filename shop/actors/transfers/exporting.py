@@ -14,6 +14,7 @@ from shop.actors.transfers.records import EXPORT, Transfer
 from shop.errors import Refused
 from shop.host.runtime import Runtime
 from shop.host.transactions import transaction
+from shop.texts import Text
 
 _AT_ONCE = 1000
 
@@ -52,9 +53,9 @@ def refuse_if_empty(runtime: Runtime, name: str, options: Mapping[str, Any]) -> 
 
 def _nothing_to_export(kind: ExportKind, options: Mapping[str, Any]) -> Refused:
     if options["from"] or options["to"]:
-        text = f'There is nothing to export: "{kind.name}" has no rows for these dates.'
+        text = Text('There is nothing to export: "{}" has no rows for these dates.', kind.name)
         return Refused(text).about("from" if options["from"] else "to")
-    return Refused(f'There is nothing to export: "{kind.name}" has no rows.')
+    return Refused(Text('There is nothing to export: "{}" has no rows.', kind.name))
 
 
 def _query_of(runtime: Runtime, kind: ExportKind, options: Mapping[str, Any]) -> Any:

@@ -22,6 +22,7 @@ from shop.db.tables import transfers
 from shop.errors import Refused
 from shop.host.runtime import Runtime, current_runtime
 from shop.host.transactions import transaction
+from shop.texts import Text
 
 Draft = dict[str, Any]
 
@@ -113,13 +114,13 @@ def draft_export(
     archives.check_name(file_name)
     first, last = _day(first_day, "first"), _day(last_day, "last")
     if (first or last) and not is_dated:
-        raise Refused(f'The export "{kind}" has no dates to choose by. Leave them out.').about(
-            "from" if first else "to"
-        )
+        raise Refused(
+            Text('The export "{}" has no dates to choose by. Leave them out.', kind)
+        ).about("from" if first else "to")
     if first and last and first > last:
-        raise Refused(f"The first date, {first}, comes after the last, {last}. Swap them.").about(
-            "from"
-        )
+        raise Refused(
+            Text("The first date, {}, comes after the last, {}. Swap them.", first, last)
+        ).about("from")
     options = {"from": first, "to": last, "semicolons": semicolons}
     return {
         "direction": EXPORT,
@@ -138,7 +139,7 @@ def _day(given: date | str | None, which: str) -> str | None:
             else None
         )
     except CellError as error:
-        raise Refused(f'The {which} date, "{given}", {error}.').about(
+        raise Refused(Text('The {} date, "{}", {}.', Text(which), given, error)).about(
             "from" if which == "first" else "to"
         ) from None
 

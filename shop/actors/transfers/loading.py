@@ -13,6 +13,7 @@ from shop.actors.transfers.files.currencies import currencies_in
 from shop.actors.transfers.files.sheets import BrokenRow, Rows
 from shop.actors.transfers.files.table import Table
 from shop.actors.transfers.kinds import ImportKind, Row
+from shop.texts import Text, joined
 
 BATCH = 2000
 
@@ -86,7 +87,7 @@ class RowLoader:
 
     def _reader(self, name: str) -> Callable[[Any], Any]:
         field = self._schema.load_fields[name]
-        empty = _Refusal(f"The {name} is missing.") if name in self._required else missing
+        empty = _Refusal(Text("The {} is missing.", name)) if name in self._required else missing
         convert = self._converter(name, field)
         deserialize = field.deserialize if self._by_field else None
 
@@ -96,11 +97,17 @@ class RowLoader:
             try:
                 return deserialize(convert(cell)) if deserialize else convert(cell)
             except CellError as error:
-                shown = "" if type(cell) is reading.Unusable else f" {reading.quoted(cell)}"
-                return _Refusal(f"The {name}{shown} {error}.")
+                if type(cell) is reading.Unusable:
+                    return _Refusal(Text("The {} {}.", name, error))
+                return _Refusal(Text("The {} {} {}.", name, reading.quoted(cell), error))
             except ValidationError as error:
                 return _Refusal(
-                    f"The {name} {reading.quoted(cell)} is refused: {_text(error.messages)}"
+                    Text(
+                        "The {} {} is refused: {}",
+                        name,
+                        reading.quoted(cell),
+                        _text(error.messages),
+                    )
                 )
 
         return read
@@ -145,8 +152,8 @@ def _whole(number: Any) -> int:
 
 def _text(messages: Any) -> str:
     if isinstance(messages, dict):
-        return " ".join(
-            _text(each) if name == "_schema" else f"The {name} is refused: {_text(each)}"
+        return joined(
+            _text(each) if name == "_schema" else Text("The {} is refused: {}", name, _text(each))
             for name, each in messages.items()
         )
-    return " ".join(map(_text, messages)) if isinstance(messages, list) else str(messages)
+    return joined(map(_text, messages)) if isinstance(messages, list) else Text(str(messages))

@@ -19,6 +19,7 @@ from shop.db.leases import heartbeat
 from shop.db.tables import transfers
 from shop.errors import Refused
 from shop.jobs.job import Job
+from shop.texts import wordings_of
 
 Watcher = Callable[[int, int | None], object]
 
@@ -41,6 +42,8 @@ class Progress:
     def finish(self, session: Session, outcome: dict[str, Any], **changes: Any) -> None:
         """In the transaction of the work. Raises if another process has taken the work over."""
         counts = {"progress": self._done, "total": self._done, "outcome": json.dumps(outcome)}
+        reasons = (each["reason"] for each in outcome.get("errors", ()))
+        changes["wordings"] = wordings_of(*outcome.get("notices", ()), *reasons)
         ours = sa.update(transfers).filter_by(id=self._transfer_id, state=RUNNING)
         ending = ours.values(state=DONE, finished_at=now(), **counts, **changes)
         if not session.connection().execute(ending).rowcount:

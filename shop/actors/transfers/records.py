@@ -19,6 +19,7 @@ from shop.errors import Locked, Refused
 from shop.host.runtime import Runtime, current_runtime
 from shop.host.transactions import reading
 from shop.records.finding import find_job
+from shop.texts import Text, texts_in, with_wording
 
 IMPORT, EXPORT = "import", "export"
 QUEUED, RUNNING, DONE, FAILED = "queued", "running", "done", "failed"
@@ -65,7 +66,7 @@ def new_file(runtime: Runtime, direction: str, name: str) -> Path:
         folder.mkdir(parents=True, exist_ok=True)
     except OSError as error:
         raise Refused(
-            f"The data folder cannot be written ({error}). Check SHOP_DATA_DIR."
+            Text("The data folder cannot be written ({}). Check SHOP_DATA_DIR.", error)
         ) from None
     return folder / f"{secrets.token_hex(8)}-{stem}{ending.lower()}"
 
@@ -88,7 +89,7 @@ def find_transfer(transfer_id: int) -> Transfer | None:
 
 def required_transfer(transfer_id: int) -> Transfer:
     if (transfer := find_transfer(transfer_id)) is None:
-        raise Refused(f"The transfer {transfer_id} does not exist, or no longer.")
+        raise Refused(Text("The transfer {} does not exist, or no longer.", transfer_id))
     return transfer
 
 
@@ -111,7 +112,7 @@ def _select(condition: Any, most: int, skip: int = 0) -> list[Transfer]:
 
 
 def transfer_of(runtime: Runtime, row: sa.Row[Any]) -> Transfer:
-    options, outcome = json.loads(row.options), json.loads(row.outcome or "{}")
+    options, outcome = json.loads(row.options), _outcome_of(row)
     direction = IMPORT if row.direction == IMPORT else EXPORT
     live = _as_it_runs(runtime, row, options) if row.state == RUNNING else {}
     stored = Transfer(
@@ -124,13 +125,23 @@ def transfer_of(runtime: Runtime, row: sa.Row[Any]) -> Transfer:
         row.progress,
         row.total,
         {name: value for name, value in outcome.items() if name != "refusals_path"},
-        row.reason,
+        with_wording(row.reason, row.wordings),
         datetime.fromtimestamp(row.created_at, UTC),
         file_at(runtime, direction, row.path),
         file_at(runtime, direction, outcome.get("refusals_path")),
         options,
     )
     return replace(stored, **live)
+
+
+def _outcome_of(row: sa.Row[Any]) -> dict[str, Any]:
+    outcome: dict[str, Any] = json.loads(row.outcome or "{}")
+    texts = texts_in(row.wordings)
+    for error in outcome.get("errors", ()):
+        error["reason"] = texts.get(error["reason"], error["reason"])
+    if "notices" in outcome:
+        outcome["notices"] = [texts.get(each, each) for each in outcome["notices"]]
+    return outcome
 
 
 def sign_of_life(runtime: Runtime, transfer_id: int) -> Path:

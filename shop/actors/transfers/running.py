@@ -30,6 +30,7 @@ from shop.jobs.job import current_job
 from shop.jobs.outcomes import WAITING
 from shop.jobs.reasons import shown_reason
 from shop.sending.actors import actor
+from shop.texts import Text, reason_columns, with_wording
 
 log = logging.getLogger("shop.transfers")
 
@@ -37,7 +38,7 @@ _LOOK_AGAIN_IN = 2
 _c = transfers.c
 
 
-@actor(queue_name=HEAVY, actor_name="shop.transfers.run", describe="Transfer {transfer_id}")
+@actor(queue_name=HEAVY, actor_name="shop.transfers.run")
 def run(transfer_id: int) -> None:
     try:
         perform(current_runtime(), transfer_id)
@@ -53,17 +54,22 @@ def perform(runtime: Runtime, transfer_id: int, watcher: Watcher | None = None) 
     progress = Progress(transfer_id, job, watcher)
     with nullcontext() if job else progress.shown_in(sign_of_life(runtime, transfer_id)):
         if runtime.database.atomically(partial(_start, transfer_id, job.id if job else None)):
-            _work(runtime, records.required_transfer(transfer_id), progress, job is not None)
+            _work(runtime, records.required_transfer(transfer_id), progress)
 
 
 def _start(transfer_id: int, job_id: str | None, connection: sa.Connection) -> bool:
     """False if there is nothing to do, as for a job that is delivered twice."""
     ours = _c.id == transfer_id
-    query = sa.select(_c.state, _c.reason, _c.job_id).where(ours).with_for_update()
+    query = sa.select(_c.state, _c.reason, _c.wordings, _c.job_id).where(ours).with_for_update()
     if (row := connection.execute(query).first()) is None:
-        raise Refused(f"The transfer {transfer_id} does not exist, or no longer.")
+        raise Refused(Text("The transfer {} does not exist, or no longer.", transfer_id))
     if row.state == FAILED and not current_run().replayed:
-        raise Refused(f"The transfer had failed meanwhile: {row.reason}")
+        raise Refused(
+            Text(
+                "The transfer had failed meanwhile: {}",
+                Text(with_wording(row.reason or "", row.wordings)),
+            )
+        )
     is_held = sa.select(jobs.c.id).where(jobs.c.job_id == row.job_id, jobs.c.lease_until > now())
     # Copies of one job need not wait for each other, as only one can commit its checkpoint.
     if row.state == RUNNING and row.job_id != job_id and connection.scalar(is_held):
@@ -78,11 +84,11 @@ def _start(transfer_id: int, job_id: str | None, connection: sa.Connection) -> b
     return bool(row.state != DONE)
 
 
-def _work(runtime: Runtime, transfer: Transfer, progress: Progress, in_worker: bool) -> None:
+def _work(runtime: Runtime, transfer: Transfer, progress: Progress) -> None:
     try:
         (run_import if transfer.direction == IMPORT else run_export)(runtime, transfer, progress)
     except BaseException as error:
-        if not in_worker:
+        if not current_run().in_worker:
             if runtime.database.atomically(partial(_record_failure, transfer.id, error)):
                 raise
         elif isinstance(error, Exception) and records.required_transfer(transfer.id).state == DONE:
@@ -98,9 +104,9 @@ def _record_failure(transfer_id: int, error: BaseException, connection: sa.Conne
     """False if the transfer is done: with no queue, a listener's job runs after the commit."""
     reason = shown_reason(error)
     _mark(connection, [transfer_id], FAILED, reason)
-    note = f"It is done, but a job that followed it failed: {reason}"
+    note = Text("It is done, but a job that followed it failed: {}", Text(reason))
     is_done = sa.update(transfers).filter_by(id=transfer_id, state=DONE)
-    if not connection.execute(is_done.values(reason=note)).rowcount:
+    if not connection.execute(is_done.values(reason_columns(note))).rowcount:
         return True
     log.error("Transfer %d met an error after its end: %s", transfer_id, summary_of(error))
     return False
@@ -123,8 +129,11 @@ def _mark(connection: sa.Connection, ids: Sequence[int], state: str, reason: str
         connection.execute(ours.filter_by(state=FAILED).values(again))
     else:
         unended = ours.where(_c.state.in_((QUEUED, RUNNING)))
-        connection.execute(unended.values(state=FAILED, reason=reason, finished_at=now()))
+        connection.execute(
+            unended.values(state=FAILED, finished_at=now(), **reason_columns(reason))
+        )
 
 
-run.subject = "transfer:{transfer_id}"
+run.describe = lambda given: Text("Transfer {}", given["transfer_id"])
+run.subject = "transfer:{transfer_id}".format_map
 run.mark_subject = _mark

@@ -11,13 +11,14 @@ from shop.actors.transfers.files.cells import plain_number, quoted
 from shop.actors.transfers.kinds import Row
 from shop.actors.transfers.loading import BATCH
 from shop.db.dialects import storable
+from shop.texts import Text, with_wording, wordings_of
 
 _TABLES = """
 PRAGMA journal_mode = OFF;
 CREATE TABLE batches (id INTEGER PRIMARY KEY, rows BLOB);
 CREATE TABLE keys (key TEXT);
 CREATE TABLE repeated (key TEXT PRIMARY KEY, row BLOB);
-CREATE TABLE refusals (number INTEGER PRIMARY KEY, reason TEXT);
+CREATE TABLE refusals (number INTEGER PRIMARY KEY, reason TEXT, wordings TEXT);
 """
 
 
@@ -53,8 +54,8 @@ class Staging:
         self._refuse([(row.number, row.refusal) for row in rows if row.refusal])
 
     def _refuse(self, refusals: list[tuple[int, str]]) -> None:
-        safe = [(number, storable(reason, 500)) for number, reason in refusals]
-        self._store.executemany("INSERT OR REPLACE INTO refusals VALUES (?, ?)", safe)
+        safe = [(number, storable(reason, 500), wordings_of(reason)) for number, reason in refusals]
+        self._store.executemany("INSERT OR REPLACE INTO refusals VALUES (?, ?, ?)", safe)
         self.refused += len(refusals)
 
     def _key_of(self, values: dict[str, Any]) -> str:
@@ -104,9 +105,12 @@ class Staging:
             if clash := next(
                 (name for name in values if merged.get(name, values[name]) != values[name]), None
             ):
-                reason = (
-                    f"The {clash} {quoted(shown(values[clash]))} disagrees with row "
-                    f"{sources[clash]}, which has {quoted(shown(merged[clash]))}."
+                reason = Text(
+                    "The {} {} disagrees with row {}, which has {}.",
+                    clash,
+                    quoted(shown(values[clash])),
+                    sources[clash],
+                    quoted(shown(merged[clash])),
                 )
                 self._refuse([(number, reason)])
             else:
@@ -126,4 +130,5 @@ class Staging:
                 yield rows
 
     def refusals(self) -> Iterator[tuple[int, str]]:
-        return self._store.execute("SELECT number, reason FROM refusals ORDER BY number")
+        rows = self._store.execute("SELECT number, reason, wordings FROM refusals ORDER BY number")
+        return ((number, with_wording(*reason)) for number, *reason in rows)

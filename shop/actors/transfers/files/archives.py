@@ -13,6 +13,7 @@ from pathlib import Path, PurePosixPath
 from typing import IO
 
 from shop.errors import Refused
+from shop.texts import Text
 
 MAX_UPLOAD = 100 * 2**20
 MAX_EXTRACTED = 512 * 2**20
@@ -37,8 +38,11 @@ def split_name(name: str) -> tuple[str, str | None, str | None]:
 def check_name(name: str) -> None:
     if split_name(name)[1:] == (None, None):
         raise Refused(
-            f'"{name}" does not have a supported extension. Use .csv, .xlsx, .json or .xml, '
-            "on its own or in a zip, tar, gzip or bzip2 archive."
+            Text(
+                '"{}" does not have a supported extension. Use .csv, .xlsx, .json or .xml, on '
+                "its own or in a zip, tar, gzip or bzip2 archive.",
+                name,
+            )
         )
 
 
@@ -73,8 +77,11 @@ def refusing_damage(what: str) -> Iterator[None]:
         if isinstance(error, OSError) and error.errno not in (None, 22):
             raise
         raise Refused(
-            f"The file is not a readable {what}: it is damaged, protected by a password, or of "
-            "another kind than its name says."
+            Text(
+                "The file is not a readable {}: it is damaged, protected by a password, or of "
+                "another kind than its name says.",
+                what,
+            )
         ) from error
 
 
@@ -143,8 +150,11 @@ def _from_tar(path: Path, archive: str, folder: Path, budget: Budget) -> tuple[P
 def _check_entry(name: str, is_link: bool) -> None:
     if is_link or re.match(r"[/\\]|[A-Za-z]:", name) or ".." in re.split(r"[/\\]", name):
         raise Refused(
-            f'The archive\'s entry {name[:80]!r} is a link, or has an absolute name or "..". '
-            "Make a new archive with only the table in it."
+            Text(
+                'The archive\'s entry {} is a link, or has an absolute name or "..". Make a new '
+                "archive with only the table in it.",
+                repr(name[:80]),
+            )
         )
 
 
@@ -161,5 +171,7 @@ def _the_table(names: list[str]) -> tuple[str, str]:
         raise Refused("The archive holds no .csv, .xlsx, .json or .xml file.")
     if len(tables) > 1:
         listing = ", ".join(repr(name) for name, _ in tables[:5])
-        raise Refused(f"The archive holds several tables ({listing}). Send them one at a time.")
+        raise Refused(
+            Text("The archive holds several tables ({}). Send them one at a time.", listing)
+        )
     return tables[0]

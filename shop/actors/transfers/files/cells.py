@@ -10,6 +10,7 @@ from decimal import ROUND_HALF_UP, Decimal
 from typing import Any
 
 from shop.actors.transfers.files.currencies import SIGN, is_code
+from shop.texts import Text
 
 _LIMIT = 10**10
 _SIX_PLACES = Decimal("0.000001")
@@ -34,6 +35,9 @@ _TRUTHS |= dict.fromkeys(("0", "false", "no", "n", "off", "non", "faux", "nein",
 
 class CellError(Exception):
     """The end of a sentence that starts with the cell's column and value."""
+
+    def __init__(self, why: str) -> None:
+        super().__init__(Text(why))
 
 
 @dataclass(frozen=True)
@@ -135,15 +139,19 @@ def _read_number(text: str, mark: str | None, mark_in_column: Callable[[], str |
     if not readings:
         raise CellError("is not a number")
     if mark and mark not in readings:
-        raise CellError(f'is not a number with "{mark}" as its decimal mark')
+        raise CellError(Text('is not a number with "{}" as its decimal mark', mark))
     if len(values := set(readings.values())) == 1:
         return values.pop()
     if mark := mark or mark_in_column():
         return readings[mark]
     low, high = map(plain_number, sorted(values, key=abs))
     raise CellError(
-        f"is ambiguous: it may be {low} or {high}. "
-        'Choose the decimal mark, with --decimal "." or --decimal ","'
+        Text(
+            'is ambiguous: it may be {} or {}. Choose the decimal mark, with --decimal "." '
+            'or --decimal ","',
+            low,
+            high,
+        )
     )
 
 
@@ -165,7 +173,9 @@ def date_of(cell: Any) -> dt.date:
         with suppress(ValueError):
             dates.add(dt.datetime.strptime(text, spelling).date())
     if len(dates) > 1:
-        raise CellError(f"is ambiguous: it may be {min(dates)} or {max(dates)}. Write one of those")
+        raise CellError(
+            Text("is ambiguous: it may be {} or {}. Write one of those", min(dates), max(dates))
+        )
     if not dates:
         raise CellError("is not a valid date. Write it as YYYY-MM-DD")
     return dates.pop()

@@ -16,11 +16,12 @@ from shop.actors.transfers.files.encodings import not_text
 from shop.actors.transfers.files.escapes import unspell_controls
 from shop.actors.transfers.files.sheets import Rows, Sheet
 from shop.errors import Refused
+from shop.texts import Text
 
 _DEEPEST = 32
 _MOST_KEYS = 2000
 _MOST_PATHS = 500
-_TOO_DEEP = f"The file is nested more than {_DEEPEST} levels deep. Flatten it."
+_TOO_DEEP = Text("The file is nested more than {} levels deep. Flatten it.", _DEEPEST)
 
 
 @dataclass(slots=True)
@@ -151,7 +152,7 @@ def json_records(path: Path, encoding: str) -> Iterator[Record]:
             raise not_text() from None
         except (ijson.JSONError, ArithmeticError, ValueError, SystemError) as error:
             cause = str(error).partition("\n")[0][:100].rstrip(". ")
-            raise Refused(f"The file is not valid JSON: {cause}.") from None
+            raise Refused(Text("The file is not valid JSON: {}.", cause)) from None
 
 
 def xml_records(path: Path) -> Iterator[Record]:
@@ -185,7 +186,7 @@ def xml_records(path: Path) -> Iterator[Record]:
         except DefusedXmlException:
             raise Refused("The file declares XML entities, which are refused.") from None
         except (ParseError, ValueError, LookupError) as error:
-            raise Refused(f"The file is not valid XML: {error}.") from None
+            raise Refused(Text("The file is not valid XML: {}.", error)) from None
 
 
 def _local(name: str) -> str:

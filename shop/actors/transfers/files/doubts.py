@@ -7,6 +7,7 @@ from shop.actors.transfers.files.currencies import currencies_in, is_code
 from shop.actors.transfers.files.headers import Columns, UnmatchedColumns, header_key, listing
 from shop.actors.transfers.files.table import Table, cell_at, has_content
 from shop.errors import Refused
+from shop.texts import Text
 
 _SCALE = re.compile(r"(?:minorunits?|divisor)$")
 _UNIT = re.compile(
@@ -24,10 +25,20 @@ def _doubts(table: Table, columns: Columns) -> Iterator[str]:
     if missing := columns.missing(table.positions, chosen):
         name, names = missing[0][0], " / ".join(missing[0])
         if typed := next(filter(None, map(chosen.get, missing[0])), None):
-            yield f'No header is "{typed}", for the column {names}. They are: {listing(headers)}.'
+            yield Text(
+                'No header is "{}", for the column {}. They are: {}.',
+                typed,
+                names,
+                listing(headers),
+            )
         yield (
-            f'The file has no column "{names}". Its headers are: {listing(headers)}. '
-            f'Rename one, or say which it is with --column {name}="HEADER".'
+            Text(
+                'The file has no column "{}". Its headers are: {}. Rename one, or say which it '
+                'is with --column {}="HEADER".',
+                names,
+                listing(headers),
+                name,
+            )
         )
     has_named_the_key = any(name in chosen for group in columns.required[:1] for name in group)
     keys = [header_key(headers[i]) for i in table.unused if not table.header.is_path(i)]
@@ -35,8 +46,12 @@ def _doubts(table: Table, columns: Columns) -> Iterator[str]:
         found = [sign for sign in signs if header_key(sign) in keys]
         if len(found) > 1 and not has_named_the_key:
             raise Refused(
-                f"The file seems to hold {kind}, as it has the columns {listing(found)}. "
-                "If it is the right file, remove them."
+                Text(
+                    "The file seems to hold {}, as it has the columns {}. If it is the right file, "
+                    "remove them.",
+                    Text(kind),
+                    listing(found),
+                )
             )
     for name in table.positions.keys() & columns.own_ids.keys() - chosen.keys():
         ours = sum(key in map(header_key, columns.own_ids[name]) for key in keys)
@@ -44,15 +59,26 @@ def _doubts(table: Table, columns: Columns) -> Iterator[str]:
             first = next((group[0] for group in columns.required if name in group), name)
             header = headers[table.positions[name]]
             yield (
-                f'Most of this file\'s columns are not ours, so its "{header}" may be another '
-                f'system\'s. Name the column of references with --column {first}="HEADER", or '
-                f'confirm it with --column {name}="{header}".'
+                Text(
+                    'Most of this file\'s columns are not ours, so its "{}" may be another '
+                    'system\'s. Name the column of references with --column {}="HEADER", or '
+                    'confirm it with --column {}="{}".',
+                    header,
+                    first,
+                    name,
+                    header,
+                )
             )
     for name, places in table.header.places.items():
         if len(places.rivals) > 1 and _disagree(table, places.rivals):
             yield (
-                f"The headers {listing((headers[i] for i in places.rivals), 5)} could each be the "
-                f'column "{name}". Remove one, or choose with --column {name}="HEADER".'
+                Text(
+                    'The headers {} could each be the column "{}". Remove one, or choose with '
+                    '--column {}="HEADER".',
+                    listing((headers[i] for i in places.rivals), 5),
+                    name,
+                    name,
+                )
             )
     yield from _unread_qualifiers(table, columns)
 
@@ -63,8 +89,11 @@ def _unread_qualifiers(table: Table, columns: Columns) -> Iterator[str]:
     for index in table.unused if table.positions.keys() & columns.money else ():
         if _SCALE.search(header_key(headers[index])):
             raise Refused(
-                f'The header "{headers[index]}" gives the prices a scale, as for cents. '
-                "Write them in whole units, and remove it."
+                Text(
+                    'The header "{}" gives the prices a scale, as for cents. Write them in whole '
+                    "units, and remove it.",
+                    headers[index],
+                )
             )
     for name in columns.qualifiers.keys() - table.chosen.keys():
         spoken_of = [each for each in columns.qualifiers[name] if each in table.positions]
@@ -72,8 +101,12 @@ def _unread_qualifiers(table: Table, columns: Columns) -> Iterator[str]:
         for header in (headers[table.positions[each]] for each in spoken_of):
             if not is_money and _UNIT.search(header):
                 yield (
-                    f'The header "{header}" names a unit. Convert the quantities or, if the '
-                    f"shop counts in that unit too, add --column {name}=-."
+                    Text(
+                        'The header "{}" names a unit. Convert the quantities or, if the '
+                        "shop counts in that unit too, add --column {}=-.",
+                        header,
+                        name,
+                    )
                 )
             for index in table.unused if is_money and name not in table.positions else ():
                 is_near = name in header_key(headers[index]) or headers[index].startswith(
@@ -81,8 +114,13 @@ def _unread_qualifiers(table: Table, columns: Columns) -> Iterator[str]:
                 )
                 if is_near and any(is_code(str(cell_at(each, index))) for _, each in table.rows()):
                     yield (
-                        f'The header "{headers[index]}" may give the currency of the prices. '
-                        f'Choose it with --column {name}="HEADER", or add --column {name}=-.'
+                        Text(
+                            'The header "{}" may give the currency of the prices. '
+                            'Choose it with --column {}="HEADER", or add --column {}=-.',
+                            headers[index],
+                            name,
+                            name,
+                        )
                     )
 
 

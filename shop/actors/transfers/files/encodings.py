@@ -4,6 +4,7 @@ import codecs
 from pathlib import Path
 
 from shop.errors import Refused
+from shop.texts import Text
 
 _BLOCK = 2**16
 _KNOWN = ["utf-8", "utf-8-sig", "utf-16", "cp1252"]
@@ -14,9 +15,9 @@ def encoding_of(path: Path, given: str | None) -> str:
         try:
             "".encode(given)
         except (LookupError, ValueError):
-            raise Refused(f'"{given}" is no encoding. Name one such as utf-8 or cp1250.').about(
-                "encoding"
-            ) from None
+            raise Refused(
+                Text('"{}" is no encoding. Name one such as utf-8 or cp1250.', given)
+            ).about("encoding") from None
     else:
         import chardet
 
@@ -44,8 +45,11 @@ def encoding_notices(path: Path, assumed: str) -> list[str]:
     if not (sample := " ".join(word[:60] for word in words if not word.isascii())[:80]):
         return []
     return [
-        f'The file is not Unicode, and was read as Windows-1252: "{sample}". If that looks wrong, '
-        "save it as UTF-8, or name its encoding with --encoding."
+        Text(
+            'The file is not Unicode, and was read as Windows-1252: "{}". If that looks '
+            "wrong, save it as UTF-8, or name its encoding with --encoding.",
+            sample,
+        )
     ]
 
 

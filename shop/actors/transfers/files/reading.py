@@ -19,6 +19,7 @@ from shop.actors.transfers.files.sheets import Sheet
 from shop.actors.transfers.files.table import Header, Table, has_content
 from shop.actors.transfers.files.workbooks import xlsx_sheets
 from shop.errors import Refused
+from shop.texts import Text
 
 _HEADER_WITHIN = 50
 _MOST_COLUMNS = 16384
@@ -37,7 +38,7 @@ class ReadOptions:
 def check_file(path: Path) -> None:
     archives.check_name(path.name)
     if not path.is_file():
-        raise Refused(f'There is no file "{path.name}" there.')
+        raise Refused(Text('There is no file "{}" there.', path.name))
     if path.stat().st_size > archives.MAX_UPLOAD:
         raise Refused(archives.TOO_LARGE)
 
@@ -108,8 +109,11 @@ def _best_header(sheets: list[Sheet], columns: Columns, chosen: Mapping[str, str
     equals = [each.sheet.name for each in headers if merit(each)[:2] == merit(best)[:2]]
     if merit(best)[0] and best.sheet.name and len(equals) > 1:
         raise Refused(
-            f"The file holds several tables with these columns ({', '.join(equals[:5])}). "
-            "Keep one of them, or merge them."
+            Text(
+                "The file holds several tables with these columns ({}). Keep one of them, or "
+                "merge them.",
+                ", ".join(equals[:5]),
+            )
         )
     return best
 
@@ -121,7 +125,7 @@ def _possible_headers(
     filled = (each for each in sheet.rows() if has_content(each[1]))
     for number, row in islice(filled, 1 if sheet.is_document else _HEADER_WITHIN):
         if len(row) > _MOST_COLUMNS:
-            raise Refused(f"Row {number} has more than {_MOST_COLUMNS:,} cells.")
+            raise Refused(Text("Row {} has more than {} cells.", number, f"{_MOST_COLUMNS:,}"))
         cells = [str(cell).strip() for cell in row]
         is_needed = any(name in columns.spellings and name not in cells[2:] for name in cells[:2])
         if cells[:2] == REFUSAL_HEADERS and not is_needed:

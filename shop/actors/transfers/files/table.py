@@ -11,6 +11,7 @@ from shop.actors.transfers.files.headers import Columns, Places, listing
 from shop.actors.transfers.files.sheets import BrokenRow, Rows, Sheet
 from shop.actors.transfers.files.systems import system_of
 from shop.errors import Refused
+from shop.texts import Text
 
 _END_OF_A_NUMBER = re.compile(r"\d{1,3}(?:\.\d\d)?")
 _LIKE_A_PRICE = re.compile(r".*\d[.,]\d\d\D*")
@@ -107,7 +108,9 @@ class Table:
         found = self._columns.match(texts, {})
         if len(found) < 2 or self._columns.missing(found, {}):
             return False
-        raise Refused(f"Row {number} is a second header, with other columns. Split the file there.")
+        raise Refused(
+            Text("Row {} is a second header, with other columns. Split the file there.", number)
+        )
 
     def currencies_of_header(self, name: str) -> frozenset[str] | None:
         return self._header_currencies[name]
@@ -126,9 +129,11 @@ class Table:
         if len(cells) >= self.width:
             return self._overflow_in(cells)
         if self._writes_last_empty_cells or self._has_slipped(cells):
-            return (
-                f"The row has fewer cells ({len(cells)}) than the header ({self.width}), so its "
-                "values may have slipped. Add a separator for each empty cell."
+            return Text(
+                "The row has fewer cells ({}) than the header ({}), so its values may have "
+                "slipped. Add a separator for each empty cell.",
+                len(cells),
+                self.width,
             )
         self.short += 1
         return None
@@ -138,9 +143,11 @@ class Table:
             return None
         # Under an empty header there may be a remark, but a few digits are the end of a number.
         if has_content(cells[len(self.headers) :]) or _END_OF_A_NUMBER.fullmatch(str(beyond[0])):
-            return (
-                f"The row has more cells ({len(cells)}) than the header ({self.width}). "
-                "Put quotes around any value that holds the separator."
+            return Text(
+                "The row has more cells ({}) than the header ({}). Put quotes around any value "
+                "that holds the separator.",
+                len(cells),
+                self.width,
             )
         self.long += 1
         return None
@@ -179,17 +186,23 @@ class Table:
             f"{name} ← {listing(self.headers[index] for index in places.sources)}"
             for name, places in self.header.places.items()
         )
-        yield f"Columns that were read: {'; '.join(pairs)}."
+        yield Text("Columns that were read: {}.", "; ".join(pairs))
         if self.unused:
-            yield f"Columns that were ignored: {listing(self.headers[i] for i in self.unused)}."
+            yield Text(
+                "Columns that were ignored: {}.", listing(self.headers[i] for i in self.unused)
+            )
         if self.system:
-            yield f"The file was read as an export of {self.system.name}."
+            yield Text("The file was read as an export of {}.", self.system.name)
         if self.skipped:
-            yield f"Rows that hold nothing for this import, and were skipped: {self.skipped}."
+            yield Text(
+                "Rows that hold nothing for this import, and were skipped: {}.", self.skipped
+            )
         if self.long:
-            yield f"Rows with cells under no header, which were ignored: {self.long}."
+            yield Text("Rows with cells under no header, which were ignored: {}.", self.long)
         if self.short:
-            yield f"Rows that end early, and whose last cells were taken as empty: {self.short}."
+            yield Text(
+                "Rows that end early, and whose last cells were taken as empty: {}.", self.short
+            )
 
     def as_flat_file(self) -> tuple[list[str], Callable[[Sequence[Any]], Sequence[Any]]]:
         """Headers under which a row imports again from CSV, and how to get its cells for them."""

@@ -12,6 +12,7 @@ from shop.actors.transfers.files.archives import Budget, checked_zip, refusing_d
 from shop.actors.transfers.files.cells import Unusable
 from shop.actors.transfers.files.sheets import Rows, Sheet
 from shop.errors import Refused
+from shop.texts import Text
 
 # The cells of a sheet that have no value to give, by row and column, from 1.
 Gaps = dict[int, dict[int, Unusable]]
@@ -100,8 +101,11 @@ def _check_size(archive: ZipFile, budget: Budget) -> set[str]:
         cells += width * height
     if cells > _FREE_CELLS + filled * _CELLS_FOR_A_FILLED_ONE:
         raise Refused(
-            f"The workbook spans {cells:,} cells, and nearly all are empty. "
-            "Delete the stray cell far from the table (Ctrl+End finds it), or save it as CSV."
+            Text(
+                "The workbook spans {} cells, and nearly all are empty. Delete the stray cell "
+                "far from the table (Ctrl+End finds it), or save it as CSV.",
+                f"{cells:,}",
+            )
         )
     return computed
 
