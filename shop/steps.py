@@ -1,7 +1,7 @@
 """What the features do in the transaction that ends a job, or puts it back in the queue."""
 
 from shop.batches.ending import close_owned_batches, count_in_batches
-from shop.failed.ending import send_on_failure, store_failures
+from shop.failed.ending import store_failures
 from shop.jobs import ending
 from shop.jobs.subjects import mark_subjects
 from shop.limits.ending import change_holds, free_keys_and_limits
@@ -9,7 +9,6 @@ from shop.records.store import write_records
 
 ending.steps[:] = [
     store_failures,
-    send_on_failure,
     mark_subjects,
     write_records,
     change_holds,

@@ -23,30 +23,31 @@ from shop.jobs.reasons import UNREADABLE_PREFIX
 
 
 def store_failures(runtime: Runtime, connection: Connection, endings: Sequence[Ending]) -> None:
-    for claim, failure in _failures_in(endings):
-        row = {
-            "origin": claim.identity,
-            "job_id": claim.job_id,
-            "handled": int(_handler_of(runtime, failure) is not None),
-            "batch_id": claim.batch_id,
-            "attempts": claim.attempts + 1,
-            "body": claim.body,
-        }
-        insert_with_body(connection, insert_missing(connection, failed_jobs), row | row_of(failure))
+    for claim, outcome, _ in endings:
+        # A job that ran at once has no row, and gives its error to its caller.
+        if outcome.failure and claim.row_id:
+            row = {
+                "origin": claim.identity,
+                "job_id": claim.job_id,
+                "handled": int(_send_on_failure(runtime, connection, claim, outcome.failure)),
+                "batch_id": claim.batch_id,
+                "attempts": claim.attempts + 1,
+                "body": claim.body,
+            }
+            statement = insert_missing(connection, failed_jobs)
+            insert_with_body(connection, statement, row | row_of(outcome.failure))
 
 
-def send_on_failure(runtime: Runtime, connection: Connection, endings: Sequence[Ending]) -> None:
-    for claim, failure in _failures_in(endings):
-        if handler := _handler_of(runtime, failure):
-            job_id, name, queue = new_id(), handler.actor_name, handler.queue_name
-            with suppress(Unreadable, InvalidJob):
-                job = Outgoing(job_id, readdressed(claim.body, queue, name, job_id), actor=name)
-                inserting.insert(connection, runtime.queues.named(queue).row_name, [job])
-
-
-def _failures_in(endings: Sequence[Ending]) -> list[tuple[Claim, Failure]]:
-    """Of jobs from the queue. One that ran at once gives its error to its caller."""
-    return [(claim, each.failure) for claim, each, _ in endings if each.failure and claim.row_id]
+def _send_on_failure(
+    runtime: Runtime, connection: Connection, claim: Claim, failure: Failure
+) -> bool:
+    if handler := _handler_of(runtime, failure):
+        job_id, name, queue = new_id(), handler.actor_name, handler.queue_name
+        with suppress(Unreadable, InvalidJob):
+            job = Outgoing(job_id, readdressed(claim.body, queue, name, job_id), actor=name)
+            inserting.insert(connection, runtime.queues.named(queue).row_name, [job])
+            return True
+    return False
 
 
 def _handler_of(runtime: Runtime, failure: Failure) -> DeclaredActor[Any, Any] | None:

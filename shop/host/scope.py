@@ -43,7 +43,7 @@ class Scope:
             raise
         finally:
             # Elsewhere the frames are kept if they do no harm, for the developer's debugger.
-            if error and (run.in_worker or sessions.keeps_a_connection(run)):
+            if error is not None and (run.in_worker or sessions.keeps_a_connection(run)):
                 for link in chain_of(error):
                     traceback.clear_frames(link.__traceback__)
             del self.context, self._with_flask, self._flask, error
@@ -74,7 +74,11 @@ class Scope:
                 raise
         finally:
             # In the job's context, so that the event has the tags and breadcrumbs that it has set.
-            if error and self._run.is_from_a_queue and not isinstance(error, _NO_FAILURES):
+            if (
+                error is not None
+                and self._run.is_from_a_queue
+                and not isinstance(error, _NO_FAILURES)
+            ):
                 sentry.report(self._run.job, error)
             # After the teardown, which may use them, yet in their scope.
             self._with_flask.run(sessions.close_scoped_sessions)

@@ -10,7 +10,6 @@ from typing import Any
 import sqlalchemy as sa
 
 from shop.brokers.claims import Claim
-from shop.brokers.codec import job_id_in
 from shop.brokers.sql.inserting import insert_once
 from shop.brokers.sql.table import HELD, LAPSED
 from shop.db.dialects import insert_missing, now, update_by_id
@@ -58,6 +57,6 @@ def _take_in(connection: sa.Connection, row_name: str, claim: Claim, lease: dict
 def _note_adoption(connection: sa.Connection, claim: Claim) -> bool:
     """False if it was noted before."""
     # With the job's own id, since a publisher may give many jobs one id for the broker.
-    digest = hashlib.sha256(f"{claim.origin} {job_id_in(claim.body)}".encode()).hexdigest()
+    digest = hashlib.sha256(f"{claim.origin} {claim.job_id}".encode()).hexdigest()
     note = {"delivery": digest[:40], "expires_at": now() + _REMEMBERED_FOR}
     return connection.execute(insert_missing(connection, adoptions).values(note)).rowcount == 1
