@@ -7,6 +7,7 @@ import sqlalchemy as sa
 from shop.batches import rows
 from shop.batches.cancelling import BATCH_REASON, MOST_IN_ONE_GO, give_up_batch
 from shop.brokers.sql.table import READY
+from shop.db.database import SHORT_LOCK_WAIT
 from shop.db.dialects import now
 from shop.db.tables import batches, jobs
 from shop.host.runtime import Runtime
@@ -35,9 +36,13 @@ def _end_batches(runtime: Runtime) -> None:
     owners = still_known(runtime, [job_id for _, job_id in idle if job_id])
     for batch_id, job_id in idle:
         if job_id not in owners:
-            runtime.database.atomically(partial(_give_up, runtime, batch_id, job_id), 1)
+            runtime.database.atomically(
+                partial(_give_up, runtime, batch_id, job_id), SHORT_LOCK_WAIT
+            )
     for batch_id in over:
-        runtime.database.atomically(partial(rows.finish_if_over, batch_id=batch_id), 1)
+        runtime.database.atomically(
+            partial(rows.finish_if_over, batch_id=batch_id), SHORT_LOCK_WAIT
+        )
 
 
 def _give_up(
@@ -62,5 +67,5 @@ def _empty_cancelled_batches(runtime: Runtime) -> None:
         return cancel_waiting(runtime, connection, row_ids, BATCH_REASON)
 
     for batch_id in batch_ids:
-        while runtime.database.atomically(partial(cancel_some, batch_id), 1):
+        while runtime.database.atomically(partial(cancel_some, batch_id), SHORT_LOCK_WAIT):
             pass

@@ -23,7 +23,7 @@ from shop.jobs.reasons import UNREADABLE_PREFIX
 
 
 def store_failures(runtime: Runtime, connection: Connection, endings: Sequence[Ending]) -> None:
-    for claim, outcome, _ in endings:
+    for claim, outcome in endings:
         # A job that ran at once has no row, and gives its error to its caller.
         if outcome.failure and claim.row_id:
             row = {

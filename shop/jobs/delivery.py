@@ -10,7 +10,6 @@ from dramatiq import MessageProxy
 from shop.brokers.claims import Claim
 from shop.brokers.dsn import Queue
 from shop.host.scope import Scope
-from shop.jobs.ending import Ending
 from shop.jobs.outcomes import RELEASED, Outcome
 from shop.jobs.reading import AllowedJob
 
@@ -49,9 +48,6 @@ class Delivery:
     def end(self, outcome: Outcome) -> None:
         self.outcome, self.ended_at = outcome, time.monotonic()
         self.report(self)
-
-    def ending(self) -> Ending:
-        return Ending(self.claim, self.outcome, bool(self.called_at))
 
     def __str__(self) -> str:
         """All that a log may say of it."""

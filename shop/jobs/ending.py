@@ -19,8 +19,6 @@ class Ending(NamedTuple):
     # A cancel has locked the row, and so needs no `token`. A job that ran at once has no `row_id`.
     claim: Claim
     outcome: Outcome
-    # Its actor was called.
-    has_run: bool = False
 
     @property
     def is_plain(self) -> bool:
@@ -47,7 +45,7 @@ def end_jobs(runtime: Runtime, endings: Sequence[Ending], connection: Connection
 
 def _change_rows(connection: Connection, endings: Sequence[Ending]) -> None:
     ended, released, locked = [], [], []
-    for claim, outcome, _ in endings:
+    for claim, outcome in endings:
         if not claim.row_id:
             continue
         if not claim.token:

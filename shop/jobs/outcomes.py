@@ -67,8 +67,8 @@ class Outcome:
     # A job that waits again keeps its place, unless it has a delay. The changes are for its row.
     delay: float | None = None
     changes: Mapping[str, Any] = field(default_factory=dict)
-    # The lane of an actor that is to be held back, and for how many seconds.
-    hold: tuple[str, float] | None = None
+    # The lane of an actor that is to be held back, and for how many seconds. None ends its hold.
+    hold: tuple[str, float | None] | None = None
 
 
 SUCCESS = Outcome(DONE)

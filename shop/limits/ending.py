@@ -14,11 +14,8 @@ from shop.limits.unique_for import free_keys
 
 def change_holds(_runtime: Runtime, connection: Connection, endings: Sequence[Ending]) -> None:
     holds: dict[str, float | None] = {}
-    for claim, outcome, has_run in endings:
-        if outcome.hold:
-            holds.update([outcome.hold])
-        elif claim.is_probe and has_run:
-            holds.setdefault(claim.lane, None)
+    for lane, seconds in filter(None, (outcome.hold for _, outcome in endings)):
+        holds[lane] = seconds or holds.get(lane)
     for lane, seconds in sorted(holds.items()):
         if seconds is None:
             switches.set_switch(connection, switches.HOLD, lane, False)
@@ -30,7 +27,7 @@ def free_keys_and_limits(
     _runtime: Runtime, connection: Connection, endings: Sequence[Ending]
 ) -> None:
     undone, over, limited = [], [], set()
-    for claim, outcome, _ in endings:
+    for claim, outcome in endings:
         # A job that has not done its work shuts out no equal.
         if outcome.state in (FAILED, CANCELLED):
             undone.append(claim.job_id)

@@ -9,6 +9,7 @@ import sqlalchemy as sa
 
 from shop.brokers import codec
 from shop.brokers.sql import table
+from shop.db.database import SHORT_LOCK_WAIT
 from shop.db.dialects import as_bytes, distinct_values, update_by_id
 from shop.db.large_bodies import append_other_pieces, first_piece
 from shop.db.tables import jobs
@@ -27,7 +28,10 @@ def move_strays(runtime: Runtime) -> None:
         spared = {*known, *switches.times_of(connection, switches.PAUSED)}
         unread = [name for name in distinct_values(connection, _c.queue) if name not in spared]
     for row_name in unread:
-        while runtime.database.atomically(partial(_move_some, runtime, row_name), 1) == _AT_ONCE:
+        while (
+            runtime.database.atomically(partial(_move_some, runtime, row_name), SHORT_LOCK_WAIT)
+            == _AT_ONCE
+        ):
             pass
 
 

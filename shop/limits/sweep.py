@@ -6,6 +6,7 @@ from typing import Any
 import sqlalchemy as sa
 
 from shop.brokers.sql.table import BEHIND, OVER_LIMIT
+from shop.db.database import SHORT_LOCK_WAIT
 from shop.db.dialects import on_index
 from shop.db.tables import jobs, key_holders
 from shop.host.runtime import Runtime
@@ -27,10 +28,12 @@ class KeySweep:
     def go_on(self) -> None:
         if blocked := self._next_keys(_c.order_key, BEHIND):
             self._free_keys_of_vanished_jobs(blocked)
-            self._database.atomically(partial(blocking.wake_next_in_order, keys=blocked), 1)
+            self._database.atomically(
+                partial(blocking.wake_next_in_order, keys=blocked), SHORT_LOCK_WAIT
+            )
         if blocked := self._next_keys(_c.limit_key, OVER_LIMIT):
             self._database.atomically(
-                partial(blocking.wake_over_limit, keys=blocked, only_if_idle=True), 1
+                partial(blocking.wake_over_limit, keys=blocked, only_if_idle=True), SHORT_LOCK_WAIT
             )
 
     def _next_keys(self, column: Any, state: int) -> set[str]:
@@ -47,4 +50,6 @@ class KeySweep:
         with self._database.read() as connection:
             holders = set(connection.scalars(sa.select(_h.job_id).where(_h.order_key.in_(blocked))))
         if gone := holders - still_known(self._runtime, holders):
-            self._database.atomically(partial(blocking.let_go_of_keys, job_ids=gone), 1)
+            self._database.atomically(
+                partial(blocking.let_go_of_keys, job_ids=gone), SHORT_LOCK_WAIT
+            )

@@ -44,6 +44,8 @@ class Holds(Middleware):
             hold = (message.job.declared.lane, seconds_of(exception))
             self._switches.note_hold(*hold)
             message.decision = replace(message.decision, hold=hold)
+        elif message.claim.is_probe and message.called_at and message.decision:
+            message.decision = replace(message.decision, hold=(message.claim.lane, None))
 
 
 class Limits(Middleware):

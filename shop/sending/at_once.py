@@ -62,11 +62,11 @@ def run_and_end(
             entry: Entry | None = tracker.entry_of_failure("failed", *texts)
         else:
             entry = tracker.last_entry(job, FAILED, None, *texts) if tracker.keep else None
-        _end(runtime, Ending(claim, Outcome(FAILED, entry), has_run=True))
+        _end(runtime, Ending(claim, Outcome(FAILED, entry)))
         _run_on_failure(runtime, job, claim.body)
         raise
     when_over(DONE)
-    _end(runtime, Ending(claim, Outcome(DONE, tracker.last_entry(job, DONE, result)), has_run=True))
+    _end(runtime, Ending(claim, Outcome(DONE, tracker.last_entry(job, DONE, result))))
 
 
 def _end(runtime: Runtime, ending: Ending) -> None:

@@ -16,7 +16,7 @@ from shop.brokers.sql import table
 from shop.db.database import SHORT_LOCK_WAIT, Database
 from shop.host.runtime import Runtime
 from shop.jobs.delivery import Delivery
-from shop.jobs.ending import ClaimLost, end_jobs
+from shop.jobs.ending import ClaimLost, Ending, end_jobs
 from shop.jobs.outcomes import RELEASED
 
 log = logging.getLogger("shop.worker")
@@ -24,7 +24,7 @@ log = logging.getLogger("shop.worker")
 
 def settle(runtime: Runtime, database: Database, deliveries: Sequence[Delivery]) -> list[Delivery]:
     """Write the outcomes. Gives the jobs whose `shop.batch` is locked, to be settled later."""
-    endings = [each.ending() for each in deliveries]
+    endings = [Ending(each.claim, each.outcome) for each in deliveries]
     has_a_batch = any(may_touch_a_batch(each) for each in endings if not each.is_plain)
     if not has_a_batch:
         # Usually this worker still holds every job. If not, the rows are locked and sorted below.
