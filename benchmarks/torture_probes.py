@@ -8,7 +8,7 @@ from shop.brokers.sql import table
 from shop.db.tables import jobs
 from shop.jobs.outcomes import RELEASED
 from shop.middleware.chain import Chain
-from shop.worker import failure_writer, settling, sql_source
+from shop.worker import settling, unsettled
 from tests.support.jobs import note
 
 _attempt, _settle, _recover = Chain.attempt, settling.settle, table.recover
@@ -61,7 +61,7 @@ def _watch(subscription):
 
 
 Chain.attempt = _attempt_under_its_claim
-sql_source.settle = failure_writer.settle = _settle_and_note
+unsettled.settle = _settle_and_note
 table.recover = _recover_and_note
 _watch(redis.RedisSubscription)
 _watch(rabbitmq.RabbitSubscription)

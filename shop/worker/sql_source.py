@@ -1,6 +1,5 @@
 """Feeds the worker from `shop_jobs`, for all of its queues, and keeps the leases."""
 
-import logging
 import time
 from collections import deque
 from collections.abc import Callable, Iterable, Sequence
@@ -17,17 +16,12 @@ from shop.host.runtime import Runtime
 from shop.jobs.delivery import Delivery
 from shop.limits.lanes import LaneLimits
 from shop.worker.buffer import Feed, JobBuffer
-from shop.worker.failure_writer import FailedJobWriter
 from shop.worker.process.children import STARTED, Parent
-from shop.worker.settling import settle
-from shop.worker.source import POLL, SECOND_LOOK, SILENCE, Source
+from shop.worker.source import POLL, SECOND_LOOK, Source
 from shop.worker.trials import Trials
+from shop.worker.unsettled import Unsettled
 
-log = logging.getLogger("shop.worker")
-
-_FAILURES_AT_ONCE = 100
 _PROGRESS_EVERY = 0.5
-_BATCH_IS_BUSY_FOR = 0.01
 
 
 class SqlSource(Source):
@@ -48,12 +42,7 @@ class SqlSource(Source):
         self._trials = trials
         self._held: set[Delivery] = set()
         self._adopted: deque[Delivery] = deque()
-        self._unwritten: list[Delivery] = []
-        self._unwritten_failures: list[Delivery] = []
-        self._failure_writer: FailedJobWriter | None = None
-        # The ended jobs whose batch another transaction has locked, and since when.
-        self._put_off: dict[Delivery, float] = {}
-        self._next_try_at = self._next_warning_at = 0.0
+        self._unsettled = Unsettled(runtime, buffer, self._settled, partial(self.wake, urgent=True))
         # The lanes of each queue that were last seen to have due jobs. "" is the plain one.
         self._due: dict[Feed, deque[str]] = {feed: deque() for feed in self._feeds}
         self._written_progress: dict[Delivery, str] = {}
@@ -66,7 +55,7 @@ class SqlSource(Source):
             self._settle,
             self._renew,
             self._write_progress,
-            self._write_failures,
+            self._unsettled.write_failures,
             self._take,
         )
 
@@ -92,52 +81,8 @@ class SqlSource(Source):
             if delivery not in self._held:
                 continue
             self._held.remove(delivery)
-            self._write_next(delivery)
-        if self._put_off and time.monotonic() >= self._next_try_at:
-            self._try_again()
-        if self._unwritten:
-            later = settle(self._runtime, self._database, self._unwritten)
-            tried, self._unwritten = self._unwritten, []
-            self._note_written(tried, later)
-        if self._put_off:
-            self.come_back_in(self._next_try_at - time.monotonic())
-
-    def _try_again(self) -> None:
-        moment = time.monotonic()
-        waited = moment - min(self._put_off.values())
-        if waited > SILENCE and moment >= self._next_warning_at:
-            self._next_warning_at = moment + 60
-            log.warning(
-                "%d ended job(s) wait to be written, as an open transaction locks their batch.",
-                len(self._put_off),
-            )
-        self._next_try_at = moment + min(POLL, max(_BATCH_IS_BUSY_FOR, waited / 10))
-        in_hand = {*self._unwritten, *self._unwritten_failures}
-        in_hand.update(self._failure_writer.deliveries if self._failure_writer else ())
-        for each in self._put_off.keys() - in_hand:
-            self._write_next(each)
-
-    def _write_next(self, delivery: Delivery) -> None:
-        (self._unwritten_failures if delivery.outcome.failure else self._unwritten).append(delivery)
-
-    def _note_written(self, tried: Sequence[Delivery], later: Sequence[Delivery]) -> None:
-        written = list(set(tried).difference(later))
-        if later or self._put_off:
-            self._put_off = dict.fromkeys(later, time.monotonic()) | self._put_off
-            for each in written:
-                self._put_off.pop(each, None)
-            self._buffer.note_put_off(list(self._put_off))
-        self._settled(written)
-
-    def _write_failures(self) -> None:
-        if (writer := self._failure_writer) and writer.is_over():
-            self._failure_writer = None
-            self._note_written(writer.deliveries, writer.put_off)
-        if self._failure_writer is None and (batch := self._unwritten_failures[:_FAILURES_AT_ONCE]):
-            self._failure_writer = FailedJobWriter(
-                self._runtime, batch, partial(self.wake, urgent=True)
-            )
-            del self._unwritten_failures[:_FAILURES_AT_ONCE]
+            self._unsettled.add(delivery)
+        self.come_back_in(self._unsettled.write())
 
     def _settled(self, deliveries: Sequence[Delivery]) -> None:
         self._lanes.reopen(deliveries)
@@ -157,7 +102,7 @@ class SqlSource(Source):
         moment = time.monotonic()
         if moment - self._renewed_at < self._renew_every:
             return self.come_back_in(self._renewed_at + self._renew_every - moment)
-        held = {*self._held, *self._unwritten, *self._unwritten_failures, *self._put_off}
+        held = {*self._held, *self._unsettled}
         renew_leases(self._database, [(each.queue, each.claim) for each in held])
         self._renewed_at = moment
 
