@@ -5,11 +5,11 @@ from collections.abc import Callable
 from flask import Flask, request_started
 
 from shop.admin import (  # noqa: F401 (they declare their routes)
-    jobs_views,
+    job_views,
     mailing_views,
+    overview_views,
     people_views,
     settings_views,
-    steering_views,
 )
 from shop.admin.guard import Mount, blueprint
 from shop.admin.host_routes import HostRoutes
