@@ -19,6 +19,7 @@ PARTS = {
         queue_parts.backlog,
         queue_parts.old_transaction,
         queue_parts.keys_and_batches,
+        queue_parts.fast_paths,
         queue_parts.scaling,
         queue_parts.idle,
         queue_parts.memory,

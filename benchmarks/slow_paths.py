@@ -1,0 +1,18 @@
+"""A module that turns off the fast path which BENCH_WITHOUT names, to show what that buys."""
+
+import os
+
+from shop.brokers.sql import table
+from shop.db.autocommit import AutocommitConnections
+from shop.host import flask_context
+from shop.records import checkpoints
+
+FAST_PATHS = {
+    "autocommit": (AutocommitConnections, "run", lambda *_: None),
+    "claim_in_one_trip": (table, "claim_in_one_trip", lambda *_: []),
+    "try_to_save": (checkpoints, "try_to_save", lambda *_: False),
+    "lazy_context": (flask_context, "IS_TESTED_FLASK", False),
+}
+
+if name := os.getenv("BENCH_WITHOUT"):
+    setattr(*FAST_PATHS[name])
