@@ -84,7 +84,7 @@ class Torture:
         return counts, wrongs | ({"crashed": self.crashes} if self.crashes else {})
 
     def _new_sender(self):
-        return self.site.python(
+        return self.site.warm_python(
             "-c", f"from benchmarks.torture_jobs import send; send({self.batches}, {self.in_sql})"
         )
 
@@ -104,7 +104,7 @@ class Torture:
                     self.workers[index] = self.site.worker(**self.settings)
                     self.restarts += 1
             assert self.sender.poll() in (None, 0, -signal.SIGKILL), self.sender.log
-            if self.sender.returncode:
+            if self.sender.poll():
                 self.sender = self._new_sender()
             self._publish()
             time.sleep(0.05)

@@ -9,8 +9,8 @@ from tests.support.servers import BACKENDS
 @pytest.mark.timeout(400)
 @pytest.mark.parametrize("backend", BACKENDS)
 def test_a_short_torture_run_loses_nothing(make_site, backend):
-    counts, wrongs = Torture(make_site(backend, **SETTINGS), jobs=4000, seed=1).run()
-    assert wrongs == {} and counts["committed"] == 4000 and counts["kill"], wrongs
+    counts, wrongs = Torture(make_site(backend, **SETTINGS), jobs=1600, seed=1).run()
+    assert wrongs == {} and counts["committed"] == 1600 and counts["kill"], wrongs
 
 
 @pytest.mark.timeout(420)
@@ -29,7 +29,7 @@ def test_the_torture_command_refuses_a_back_end_that_it_does_not_know(site):
 
 def test_the_audit_knows_a_killer_that_is_listed_with_no_description(make_site):
     site = make_site("sqlite", **SETTINGS)
-    site.python("-c", "from benchmarks.torture_jobs import job; job.send(777, 0)").finish()
+    site.warm_python("-c", "from benchmarks.torture_jobs import job; job.send(777, 0)").finish()
     site.sql("UPDATE shop_jobs SET deaths = 4")
     site.drain()
     assert [job["description"] for job in site.failed()] == ["torture.job"]

@@ -13,6 +13,7 @@ _HOOKS = ("on_reset", "on_cache_clear", "oauth_token")
 _OURS = ("actor", "listen", "recurring", "importer", "exporter", *_HOOKS)
 _ANY_OF_OURS = "|".join(_OURS)
 _USE = re.compile(rf"\bshop\.(?:\w+\.)?(?:{_ANY_OF_OURS})\b|(?<![\w.])(?:{_ANY_OF_OURS})[(,]")
+_MENTION = re.compile(rf"{_USE.pattern}|\b(?:{_ANY_OF_OURS}) as ")
 _IMPORT_OF_SHOP = re.compile(r"^(?:from|import) .*\bshop\b", re.MULTILINE)
 _SKIPPED = ("test_", "tests", "conftest", "migrations", "__main__")
 
@@ -36,8 +37,10 @@ def _is_product_code(parts: tuple[str, ...]) -> bool:
 
 def _aliases_in(source: str) -> Iterator[str]:
     """Names that may stand for one of our decorators, as in `mail_job = shop.actor(...)`."""
-    if not _IMPORT_OF_SHOP.search(source):
+    # Parsing is slow, and most files give no cause to.
+    if not (_IMPORT_OF_SHOP.search(source) and _MENTION.search(source)):
         return
+    lines = source.split("\n")
     with suppress(SyntaxError, ValueError):
         for statement in ast.parse(source).body:
             match statement:
@@ -47,5 +50,5 @@ def _aliases_in(source: str) -> Iterator[str]:
                     ast.Assign(targets=[ast.Name(name)])
                     | ast.AnnAssign(target=ast.Name(name))
                     | ast.FunctionDef(name, decorator_list=[])
-                ) if _USE.search(ast.unparse(statement)):
+                ) if _USE.search("\n".join(lines[statement.lineno - 1 : statement.end_lineno])):
                     yield name

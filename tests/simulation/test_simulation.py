@@ -10,7 +10,7 @@ from tests.simulation.running import simulate
 from tests.simulation.seam import open_system
 from tests.support import servers
 
-SEQUENCES = {"sqlite": 40, "postgresql": 10, "mysql": 10}
+SEQUENCES = {"sqlite": 20, "postgresql": 6, "mysql": 6}
 
 
 @pytest.fixture

@@ -9,16 +9,11 @@ import runpy
 import signal
 import sys
 from contextlib import suppress
+from pathlib import Path
+from unittest import mock
 
 _forkserver = multiprocessing.get_context("forkserver")
-_forkserver.set_forkserver_preload(
-    [
-        *("shop.cli", "shop.worker.consume", "shop.brokers.redis", "shop.brokers.rabbitmq"),
-        *("sqlalchemy.orm", "psycopg", "pymysql", "pytest", "alembic.command"),
-    ]
-)
-
-
+_forkserver.set_forkserver_preload(["tests.support.preloaded"])
 # A command that runs inside a test's own process puts a guard on `start`, which is not for these.
 _start = _forkserver.Process.start
 
@@ -47,7 +42,9 @@ class Forked:
         self._process = _forkserver.Process(
             target=_become_the_command, args=(arguments, folder, environment, log)
         )
-        _start(self._process)
+        # The server starts with the first of these, and imports by the environment's path.
+        with mock.patch.dict(os.environ, PYTHONPATH=str(Path(__file__).parents[2])):
+            _start(self._process)
         self.pid = self._process.pid
 
     def poll(self):

@@ -128,9 +128,9 @@ class Site:
 
     def command(self, *arguments, **changes):
         """`shop` in a process of its own."""
-        return self._warm_python("-m", "shop", *arguments, **changes)
+        return self.warm_python("-m", "shop", *arguments, **changes)
 
-    def _warm_python(self, *arguments, **changes):
+    def warm_python(self, *arguments, **changes):
         if not self.forks_workers:
             return self.python(*arguments, **changes)
         process = ForkedProcess(arguments, self.folder, self.environment(**changes))
@@ -211,7 +211,7 @@ class Site:
 
     def run(self, code, **changes):
         """Run that code in another process, with the names of `host`. Gives its output."""
-        return self._warm_python(
+        return self.warm_python(
             "-c", "from host import *\n" + textwrap.dedent(code), **changes
         ).finish()
 
