@@ -44,6 +44,22 @@ def positive_number(text: str, what: str, *, zero_allowed: bool = False) -> floa
     return number
 
 
+BOOLEANS = dict.fromkeys(("1", "true", "yes", "on"), True) | dict.fromkeys(
+    ("0", "false", "no", "off", ""), False
+)
+
+
+def as_bool(text: str) -> bool | None:
+    return BOOLEANS.get(text.strip().lower())
+
+
+def flag(options: Mapping[str, str], name: str, default: bool) -> bool:
+    """Among a DSN's options."""
+    if (value := as_bool(options.get(name, str(default)))) is None:
+        raise ConfigurationError(f"{name} is true or false.")
+    return value
+
+
 class Config:
     def __init__(self, host: Mapping[str, object] | None = None) -> None:
         self.folder = Path.cwd()
@@ -164,7 +180,8 @@ class Config:
 
     @cached_property
     def logs_whole_exceptions(self) -> bool:
-        return self._choice("SHOP_LOG_EXCEPTIONS", "safe", "full") == "full"
+        choices = ("full", "safe") if self.environment == "dev" else ("safe", "full")
+        return self._choice("SHOP_LOG_EXCEPTIONS", *choices) == "full"
 
     def _choice(self, name: str, default: str, other: str) -> str:
         if (typed := self.get(name).lower() or default) not in (default, other):

@@ -6,11 +6,18 @@ import sysconfig
 import traceback
 from collections.abc import Iterable, Iterator
 from datetime import timedelta
+from operator import attrgetter
 from typing import Self
 
 from sqlalchemy.exc import InterfaceError, OperationalError
 
 from shop.texts import Text, joined
+
+# Where libraries keep an error's code.
+_CODES = (
+    *("smtp_code", "sqlstate", "sqlite_errorcode", "errno"),
+    *("status_code", "response.status_code", "response.status", "status", "code"),
+)
 
 
 class UnrecoverableError(Exception):
@@ -183,9 +190,9 @@ def outage_text(error: BaseException) -> str | None:
 
 
 def _code_of(error: BaseException) -> str | None:
-    for attribute in ("smtp_code", "sqlstate", "sqlite_errorcode", "errno", "status_code", "code"):
+    for attribute in _CODES:
         try:
-            code = getattr(error, attribute, None)
+            code = attrgetter(attribute)(error)
         except Exception:
             continue
         # Anything longer than a status code could be somebody's number.

@@ -76,7 +76,7 @@ def serve_forever(runtime: Runtime, host: str, port: int) -> None:
         threads=8,
         url_prefix=prefix,
         max_request_body_size=2 * MAX_UPLOAD,
-        **_proxy_options(runtime),
+        **_proxy_options(runtime, host),
     )
     signal.signal(signal.SIGTERM, lambda *_details: sys.exit(0))
     log.info(
@@ -88,10 +88,9 @@ def serve_forever(runtime: Runtime, host: str, port: int) -> None:
     server.run()
 
 
-def _proxy_options(runtime: Runtime) -> dict[str, Any]:
+def _proxy_options(runtime: Runtime, host: str) -> dict[str, Any]:
     """Without them all visitors have the proxy's address, and share one limit on logins."""
-    if not (address := runtime.config.get("SHOP_TRUSTED_PROXY")):
-        return {}
+    address = runtime.config.get("SHOP_TRUSTED_PROXY") or ("::1" if ":" in host else "127.0.0.1")
     try:
         trusted = address if address == "*" else str(ip_address(address.strip("[]")))
     except ValueError:

@@ -79,7 +79,7 @@ class Scope:
                 and self._run.is_from_a_queue
                 and not isinstance(error, _NO_FAILURES)
             ):
-                sentry.report(self._run.job, error)
+                sentry.report(self._run.job, error, self._runtime.config.logs_whole_exceptions)
             # After the teardown, which may use them, yet in their scope.
             self._with_flask.run(sessions.close_scoped_sessions)
 

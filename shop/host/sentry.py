@@ -2,7 +2,8 @@
 
 import secrets
 import sys
-from contextlib import suppress
+from collections.abc import Iterator
+from contextlib import contextmanager, suppress
 from functools import cache
 from typing import TYPE_CHECKING, Any
 
@@ -18,7 +19,7 @@ def _sdk() -> Any:
     return sdk if sdk and hasattr(sdk, "new_scope") and sdk.is_initialized() else None
 
 
-def report(job: "Job | None", failure: BaseException | str) -> None:
+def report(job: "Job | None", failure: BaseException | str, may_quote: bool = False) -> None:
     """A text stands for a failure that had no exception, such as a crash."""
     if (sdk := _sdk()) is None:
         return
@@ -26,6 +27,8 @@ def report(job: "Job | None", failure: BaseException | str) -> None:
     # Nothing that goes wrong here may change what becomes of the job.
     with suppress(Exception), sdk.new_scope() as scope:
         scope.add_event_processor(_without_variables)
+        if not _allows_personal_data(sdk.get_client().options, may_quote):
+            scope.add_event_processor(_without_texts)
         if job:
             scope.set_transaction_name(job.actor, "task")
             tags = {"actor": job.actor, "queue": job.queue, "job_id": job.id}
@@ -38,6 +41,13 @@ def report(job: "Job | None", failure: BaseException | str) -> None:
             sdk.capture_exception(failure)
 
 
+def _allows_personal_data(options: dict[str, Any], in_logs: bool) -> bool:
+    if "send_default_pii" in options:
+        return bool(options["send_default_pii"])
+    # SDK 3 collects it by default, which is no choice that the host has made.
+    return in_logs and bool(options["data_collection"]["user_info"])
+
+
 def _without_variables(event: dict[str, Any], _hint: Any) -> dict[str, Any]:
     for exception in event.get("exception", {}).get("values", ()):
         for frame in (exception.get("stacktrace") or {}).get("frames", ()):
@@ -45,6 +55,12 @@ def _without_variables(event: dict[str, Any], _hint: Any) -> dict[str, Any]:
     # A query's parameters are usually the job's arguments.
     for crumb in event.get("breadcrumbs", {}).get("values", ()):
         (crumb.get("data") or {}).pop("db.params", None)
+    return event
+
+
+def _without_texts(event: dict[str, Any], _hint: Any) -> dict[str, Any]:
+    for exception in event.get("exception", {}).get("values", ()):
+        exception["value"] = ""
     return event
 
 
@@ -60,3 +76,15 @@ def sample_no_spans() -> None:
     """For this thread and those that it starts. Each job has a scope, and a trace, of its own."""
     if sdk := _sdk():
         sdk.continue_trace({"sentry-trace": f"{secrets.token_hex(16)}-{secrets.token_hex(8)}-0"})
+
+
+@contextmanager
+def unseen() -> Iterator[None]:
+    """For requests whose URLs hold a token. They leave no breadcrumb, and no span that is sent."""
+    if (sdk := _sdk()) is None:
+        yield
+        return
+    with sdk.isolation_scope(), sdk.new_scope() as scope:
+        scope.clear()
+        sample_no_spans()
+        yield

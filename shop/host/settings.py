@@ -6,6 +6,7 @@ from typing import Any, TypeVar, overload
 import sqlalchemy as sa
 from flask import has_request_context, request
 
+from shop.config import BOOLEANS
 from shop.db.dialects import upsert
 from shop.db.tables import NAME_LENGTH, settings
 from shop.errors import ConfigurationError, SchemaError
@@ -14,10 +15,6 @@ from shop.host.runtime import Runtime, current_runtime
 from shop.host.transactions import transaction
 
 T = TypeVar("T")
-
-_BOOLEANS = dict.fromkeys(("1", "true", "yes", "on"), True) | dict.fromkeys(
-    ("0", "false", "no", "off", ""), False
-)
 
 
 @overload
@@ -31,17 +28,13 @@ def setting(name: str, default: Any = None) -> Any:
         return default
     try:
         if isinstance(default, bool):
-            return _BOOLEANS[text.strip().lower()]
+            return BOOLEANS[text.strip().lower()]
         return type(default)(text) if type(default) in (int, float, Decimal) else text
     except (KeyError, ValueError, ArithmeticError):
         raise ConfigurationError(
             f'The setting "{name}" must be a {type(default).__name__}. '
             f"Correct it with `shop setting set {name} VALUE`."
         ) from None
-
-
-def as_bool(text: str) -> bool | None:
-    return _BOOLEANS.get(text.strip().lower())
 
 
 def setting_of(runtime: Runtime, name: str) -> str | None:

@@ -2,12 +2,14 @@
 
 import inspect
 import json
+import sys
 import typing
 from collections.abc import Callable, Mapping, Sequence
 from contextlib import suppress
 from decimal import Decimal
 from functools import cached_property
 from inspect import Parameter
+from types import SimpleNamespace
 from typing import Any
 
 from marshmallow import Schema, ValidationError
@@ -18,22 +20,35 @@ from shop.jobs.fields import PASS_ITS_ID, Hinted, field_for, is_orm_object
 from shop.jobs.signatures import MISFIT, Call, names_in, rebound
 from shop.texts import Text
 
+if sys.version_info >= (3, 14):
+    from annotationlib import Format
+
+    _WITH_LATE_HINTS = {"annotation_format": Format.FORWARDREF}
+else:
+    _WITH_LATE_HINTS: dict[str, Any] = {}
+
 
 class Arguments:
     def __init__(self, function: Callable[..., Any], name: str, schema: Schema | None) -> None:
         self._function = function
         self._name = name
         self._custom = schema
-        self._signature = inspect.signature(function)
+        self._signature = inspect.signature(function, **_WITH_LATE_HINTS)
         self.names = list(self._signature.parameters)
         # For a job to carry. A schema stores every value under a name of its own.
         self.stored_names = None if schema else names_in(self._signature)
 
     @cached_property
     def _hints(self) -> dict[str, Any]:
-        # Resolved at first use: a hint may name a class that is defined further down.
+        # Resolved at first use: a hint may name a class that is defined further down. The
+        # result's is left alone, as it may name one that only a type checker imports.
+        parameters = self._signature.parameters.values()
+        written = {e.name: e.annotation for e in parameters if e.annotation is not e.empty}
         try:
-            declared = typing.get_type_hints(self._function)
+            declared = typing.get_type_hints(
+                SimpleNamespace(__annotations__=written),
+                getattr(inspect.unwrap(self._function), "__globals__", {}),
+            )
         except (NameError, TypeError) as error:
             raise InvalidJob(
                 f"The type hints of {self._name} cannot be resolved ({error}). "

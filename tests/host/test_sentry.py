@@ -1,4 +1,7 @@
 import json
+from importlib.metadata import version
+
+import pytest
 
 from tests.support.ledger import SECRET
 from tests.support.site import wait_until
@@ -55,3 +58,22 @@ def test_polling_makes_no_spans(site):
     site.send("host.nothing")
     site.python("-m", "shop", "consume", "--time-limit", "2").finish()
     assert site.keys("span") + site.keys("transaction") == []
+
+
+@pytest.mark.parametrize("is_allowed", [False, True])
+def test_an_exceptions_text_needs_the_hosts_leave_and_a_token_never_goes(site, web, is_allowed):
+    choice = f"send_default_pii={is_allowed}, " * version("sentry-sdk").startswith("2.")
+    site.declare(
+        HOST.replace("transport=", f"{choice}transport=")
+        + "@shop.actor(retry_delays=[])\ndef quote(text: str): raise ValueError(text)",
+        SHOP_CHANNEL_OPS=f"json://{web.address}/the-token",
+        MESSENGER_RETRY_DELAYS="0",
+        SHOP_LOG_EXCEPTIONS="full" if is_allowed else "",
+    )
+    web.answers += [500, 500]
+    site.send("host.quote", SECRET), site.send("shop.notify.deliver", "ops", "Hello")
+    worker = site.worker()
+    wait_until(lambda: len(site.failed()) == 2)
+    worker.stop()
+    sent = (site.folder / "ledger").read_text()
+    assert (SECRET in sent) == is_allowed and "NotDelivered" in sent and "the-token" not in sent

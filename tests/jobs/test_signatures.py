@@ -1,4 +1,5 @@
 import inspect
+import sys
 
 import pytest
 
@@ -74,3 +75,19 @@ def test_an_actor_with_any_number_of_arguments_runs(inline_site):
     star.send(1, 2, colour="red")
 
     assert inline_site.keys() == [[[1, 2], {"colour": "red"}]]
+
+
+def test_a_hint_may_name_a_class_further_down_and_the_results_one_that_is_not_imported(inline_site):
+    quote = "" if sys.version_info >= (3, 14) else '"'
+    inline_site.declare(f"""
+        from dataclasses import dataclass
+        @shop.actor
+        def ship(line: {quote}Line{quote}) -> {quote}Order{quote}:
+            note("start", line.count)
+
+        @dataclass
+        class Line:
+            count: int
+    """)
+    inline_site.run("ship.send(Line(3))")
+    assert inline_site.keys() == [3]

@@ -129,3 +129,35 @@ def test_a_password_in_an_address_is_hidden_in_any_line(site):
     log = site.drain()
 
     assert "erp.example" in log and "hunter2" not in log and "sesame" not in log
+
+
+def test_dev_prints_a_failures_text_and_prod_an_http_status(site, web):
+    site.declare("""
+        import httpx
+        @shop.actor(retry_delays=[])
+        def call(url: str):
+            httpx.get(url, trust_env=False).raise_for_status()
+    """)
+    logs = {}
+    for environment in ("dev", "prod"):
+        web.answers.append(422)
+        site.send("host.call", f"http://{web.address}/{SECRET}")
+        logs[environment] = site.drain(APP_ENV=environment)
+    assert "Traceback" in logs["dev"] and SECRET in logs["dev"]
+    assert "HTTPStatusError (code 422)" in logs["prod"] and SECRET not in logs["prod"]
+
+
+def test_a_child_that_is_not_forked_has_its_log_reduced_too(site):
+    site.declare("""
+        import logging, multiprocessing
+        def in_the_child(text):
+            logging.getLogger("host").error("It failed:", exc_info=KeyError(text))
+
+        @shop.actor
+        def start_one(text: str):
+            child = multiprocessing.get_context("forkserver").Process(None, in_the_child, args=[text])
+            child.start(), child.join()
+    """)
+    site.send("host.start_one", SECRET)
+    log = site.python("-m", "shop", "consume", "--until-empty").finish()
+    assert "It failed: KeyError" in log and SECRET not in log

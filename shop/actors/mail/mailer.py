@@ -6,9 +6,8 @@ import re
 from dataclasses import dataclass, field
 from urllib.parse import SplitResult, parse_qsl, unquote, urlsplit
 
-from shop.config import positive_number
+from shop.config import flag, positive_number
 from shop.errors import ConfigurationError, Refused, unknown_name
-from shop.host.settings import as_bool
 from shop.texts import Text
 
 _TLS_OPTIONS = ("auto_tls", "require_tls", "verify_peer", "cafile")
@@ -81,11 +80,6 @@ def _parse(url: SplitResult) -> Mailer:
     for name in options.keys() - set(_OPTIONS):
         raise ConfigurationError(unknown_name("option", name, _OPTIONS))
 
-    def flag(name: str, default: str) -> bool:
-        if (value := as_bool(options.get(name, default))) is None:
-            raise ConfigurationError(f"{name} is true or false.")
-        return value
-
     rate = positive_number(options.get("max_per_second", "0"), "max_per_second", zero_allowed=True)
     if (auth := options.get("auth", "").lower()) not in ("", "xoauth2") or (
         auth and not url.username
@@ -102,9 +96,9 @@ def _parse(url: SplitResult) -> Mailer:
         url.port or (465 if url.scheme == "smtps" else 25),
         unquote(url.username or ""),
         unquote(url.password or ""),
-        auto_tls=flag("auto_tls", "true"),
-        require_tls=flag("require_tls", "false"),
-        verify_peer=flag("verify_peer", "true"),
+        auto_tls=flag(options, "auto_tls", default=True),
+        require_tls=flag(options, "require_tls", default=False),
+        verify_peer=flag(options, "verify_peer", default=True),
         cafile=options.get("cafile"),
         timeout=positive_number(options.get("timeout", "30"), "timeout"),
         max_per_second=rate or None,

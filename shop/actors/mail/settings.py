@@ -3,10 +3,10 @@
 from email import utils
 
 from shop.actors.mail.mailer import Mailer, parse_mailer
-from shop.config import Config
+from shop.config import Config, as_bool
 from shop.errors import Refused, ShopError
 from shop.host.runtime import Runtime
-from shop.host.settings import as_bool, setting_of
+from shop.host.settings import setting_of
 from shop.jobs.flow import Flow, Rate
 
 DSN, MAILING_DSN, FROM = "MAILER_DSN", "MAILING_MAILER_DSN", "MAILER_FROM"

@@ -2,7 +2,7 @@
 
 An exception's text can quote an address, so every record of the process has its
 exceptions reduced to class, code and file:line as it is made, whichever handler
-it goes to, unless SHOP_LOG_EXCEPTIONS=full. Libraries that log arguments, bodies or
+it goes to, unless SHOP_LOG_EXCEPTIONS is `full`, as in dev. Libraries that log arguments, bodies or
 URLs are turned down.
 """
 
@@ -108,7 +108,7 @@ def _reduce_childrens_tracebacks() -> None:
 
     @wraps(start)
     def start_with_a_guard(process: Any) -> None:
-        process.run = partial(_run_guarded, type(process).run, process)
+        process.run = partial(_run_guarded, type(process).run, process, _settings.shows_exceptions)
         start(process)
         # The child has its copy, and this one is a cycle.
         del process.run
@@ -116,7 +116,14 @@ def _reduce_childrens_tracebacks() -> None:
     BaseProcess.start = start_with_a_guard  # type: ignore[method-assign, assignment]
 
 
-def _run_guarded(run: Callable[[BaseProcess], None], process: BaseProcess) -> None:
+def _run_guarded(
+    run: Callable[[BaseProcess], None], process: BaseProcess, shows_exceptions: bool
+) -> None:
+    # A child that was not forked from this process starts with none of this.
+    _settings.shows_exceptions = shows_exceptions
+    _scrub_every_record()
+    _reduce_childrens_tracebacks()
+    _set_levels(logging.getLogger("shop").level)
     try:
         run(process)
     except BaseException as error:
