@@ -56,7 +56,7 @@ class Shop:
             raise ConfigurationError('modules= is a list of names, such as ["myshop.jobs"].')
         middleware = self._middleware if middleware is None else checked_middleware(middleware)
         runtime = Runtime(app, engine, modules, middleware)
-        if engine is not None and (hasattr(engine, "dialect") or "sqlalchemy" in app.extensions):
+        if hasattr(engine, "dialect") or "sqlalchemy" in app.extensions:
             # Now, so that the host's first connections are already watched for forks and locks.
             _ = runtime.database
         prefix = self._url_prefix if url_prefix is None else url_prefix

@@ -68,7 +68,7 @@ def test_the_wheel_holds_every_file_and_works_outside_the_checkout(site):
     expected = {
         path.relative_to(source).as_posix().removeprefix("shop/") for path in source.rglob("*.*")
     }
-    for name in ("pyproject.toml", "README.md", "LICENSE"):
+    for name in ("pyproject.toml", "README.md", "LICENSE", "shop_jobs_alembic.py"):
         shutil.copy(ROOT / name, source)
     offline = ["--no-deps", "--no-build-isolation", "--no-compile", "--no-index"]
     site.python("-m", "pip", "install", *offline, "--target", str(installed), str(source)).finish()

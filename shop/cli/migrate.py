@@ -6,6 +6,7 @@ import click
 
 from shop.cli.root import cli, the_shop
 from shop.errors import ConfigurationError
+from shop.host.releases import refuse_new_data_in_a_release
 from shop.schedule.status import note_tasks
 
 
@@ -15,6 +16,7 @@ def migrate() -> None:
     from shop.db.migrate import migrate_all
 
     runtime = the_shop()
+    refuse_new_data_in_a_release(runtime)
     moved = migrate_all(
         runtime.database, runtime.failure_database, runtime.modules.migration_folders()
     )

@@ -10,7 +10,7 @@ from sqlalchemy.exc import DBAPIError
 from shop.config import VERSION
 from shop.errors import ShopError, WrongName
 from shop.host import registry
-from shop.host.runtime import EXTENSION, Runtime, current_runtime
+from shop.host.runtime import EXTENSION, Runtime, runtime_for_a_command
 
 _RUNTIME, _LAUNCHED_AT = "shop.runtime", "shop.launched_at"
 
@@ -23,7 +23,7 @@ def the_shop() -> Runtime:
             app = flask.load_app()
             runtime = app.extensions.get(EXTENSION) or Runtime(app)
         else:
-            runtime = current_runtime()
+            runtime = runtime_for_a_command()
         context.with_resource(runtime.app.app_context())
         context.meta[_RUNTIME] = runtime
     found: Runtime = context.meta[_RUNTIME]

@@ -155,7 +155,9 @@ def insert_rows(
         connection.execute(statement, rows)
         return
     names = list(rows[0])
-    sql = f"INSERT INTO {table.name} ({', '.join(names)}) SELECT * FROM "
+    parts = filter(None, (connection.schema_for_object(table), table.name))
+    target = ".".join(map(connection.dialect.identifier_preparer.quote, parts))
+    sql = f"INSERT INTO {target} ({', '.join(names)}) SELECT * FROM "
     sql += _unnest(connection.dialect, table, names) + " ON CONFLICT DO NOTHING" * skip_duplicates
     connection.exec_driver_sql(sql, tuple(_array([row[name] for row in rows]) for name in names))
 

@@ -41,10 +41,17 @@ class Database:
         keeps_connections: bool = False,
     ) -> None:
         self.engine = source if isinstance(source, Engine) else open_engine(source)
+        if (self.engine.get_execution_options().get("schema_translate_map") or {}).get(None):
+            raise ConfigurationError(
+                "The shop's engine has a schema_translate_map, which migrations do not heed. "
+                "Give Shop an engine without it, or choose the schema by its search_path."
+            )
         self.histories = histories
+        # On PostgreSQL, the one that our tables were found in.
+        self.schema: str | None = None
         self.is_sqlite = self.engine.dialect.name == "sqlite"
         self.name = hide_passwords(self.engine.url.set(query={}).render_as_string())
-        self._file = sqlite_file(self.engine.url) if self.is_sqlite else None
+        self.file = sqlite_file(self.engine.url) if self.is_sqlite else None
         self._schema_is_current = False
         # A host with another pool has its reasons to keep no connection, or only one.
         self._keeps = keeps_connections or isinstance(self.engine.pool, QueuePool)
@@ -80,15 +87,15 @@ class Database:
     @property
     def is_absent(self) -> bool:
         """A SQLite file that nobody has made yet, and that a mere look would create."""
-        return self._file is not None and not self._file.exists()
+        return self.file is not None and not self.file.exists()
 
     @property
     def is_in_memory(self) -> bool:
-        return self.is_sqlite and self._file is None
+        return self.is_sqlite and self.file is None
 
     def make_folder(self) -> None:
-        if self._file and not self._schema_is_current:
-            self._file.parent.mkdir(parents=True, exist_ok=True)
+        if self.file and not self._schema_is_current:
+            self.file.parent.mkdir(parents=True, exist_ok=True)
 
     def connect(self, engine: Engine | None = None) -> Connection:
         """A connection, whatever the state of the schema."""
@@ -113,7 +120,8 @@ class Database:
             return DatabaseDown(f"{problem} Check that it is running, and check DATABASE_URL.")
         return Unavailable(f"{problem} Its own log may say more.")
 
-    def note_migrated(self) -> None:
+    def note_migrated(self, in_schema: str | None = None) -> None:
+        self.schema = in_schema
         self._schema_is_current = True
 
     def require_schema(self, on: Connection | None = None) -> None:
@@ -123,6 +131,7 @@ class Database:
         if not (self.is_absent or self.is_in_memory):
             try:
                 with nullcontext(on) if on else self._borrowed() as connection:
+                    self.schema = schema.home_of(connection, self.histories[0])
                     self._schema_is_current = schema.is_current(connection, self.histories)
             except DBAPIError as error:
                 raise self.unavailable(error) from error

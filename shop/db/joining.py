@@ -9,6 +9,7 @@ from sqlalchemy.orm import Session
 
 from shop.db.database import Database
 from shop.db.error_codes import is_deadlock
+from shop.errors import SchemaError
 
 Owner = Session | Connection
 
@@ -21,13 +22,28 @@ def joining(database: Database, owner: Owner) -> Iterator[Connection]:
     try:
         connection = _connection_of(database, owner)
         with database.watching(connection):
-            database.require_schema(on=connection)
-            yield connection
+            try:
+                database.require_schema(on=connection)
+            except SchemaError:
+                # A tenant's search path may hide the tables.
+                database.require_schema()
+            with _in_our_schema(database, connection):
+                yield connection
     except DBAPIError as error:
         # A deadlock is the caller's to catch, and to start its transaction again.
         if is_deadlock(error):
             raise
         raise database.unavailable(error) from error
+
+
+@contextmanager
+def _in_our_schema(database: Database, connection: Connection) -> Iterator[None]:
+    theirs = connection.get_execution_options().get("schema_translate_map")
+    connection.execution_options(schema_translate_map={None: database.schema})
+    try:
+        yield
+    finally:
+        connection.execution_options(schema_translate_map=theirs)
 
 
 def _connection_of(database: Database, owner: Owner) -> Connection:

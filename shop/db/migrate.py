@@ -14,7 +14,7 @@ from alembic.util import CommandError
 from shop.db import schema
 from shop.db.database import Database
 from shop.db.dialects import MYSQL
-from shop.db.server_checks import refuse_an_unfit_server
+from shop.db.server_checks import refuse_an_unfit_server, refuse_false_locks
 from shop.errors import SchemaError
 
 
@@ -47,8 +47,10 @@ def migrate(database: Database, modules: Mapping[str, Path]) -> list[str]:
                     ) from error
                 if schema.applied_revisions(connection, history) != before:
                     moved.append(history)
+        home = schema.home_of(connection, database.histories[0])
         connection.commit()
-    database.note_migrated()
+    database.note_migrated(home)
+    refuse_false_locks(database)
     return moved
 
 

@@ -33,6 +33,17 @@ def applied_revisions(connection: sa.Connection, history: str) -> set[str]:
     return set(connection.scalars(sa.select(sa.table(name, sa.column("version_num")))))
 
 
+def home_of(connection: sa.Connection, history: str) -> str | None:
+    """The schema of our tables, where a connection may have a search path that hides them."""
+    if connection.dialect.name != "postgresql":
+        return None
+    query = "SELECT nspname FROM pg_namespace n JOIN pg_class c ON relnamespace = n.oid "
+    home: str | None = connection.scalar(
+        sa.text(f"{query} WHERE c.oid = to_regclass(:name)"), {"name": version_table(history)}
+    )
+    return home
+
+
 def is_current(connection: sa.Connection, histories: Iterable[str]) -> bool:
     """A newer schema passes: the old release's workers still run while a deployment migrates."""
     return all(

@@ -12,6 +12,7 @@ from shop.db.dialects import MYSQL
 from shop.db.tables import failed_jobs, jobs
 from shop.errors import ConfigurationError
 
+_NO_LOCKS = "it locks no row for SKIP LOCKED. Use PostgreSQL, MySQL or MariaDB."
 _NEEDED_PACKET = 16 * 2**20
 _OLDEST = {
     "postgresql": """
@@ -44,6 +45,19 @@ def refuse_an_unfit_server(connection: sa.Connection, name: str) -> None:
         raise ConfigurationError(f"The server of {name} cannot hold the queue: {cause}")
 
 
+def refuse_false_locks(database: Database) -> None:
+    """TiDB, for one, accepts SKIP LOCKED and locks nothing, so two workers would run one job."""
+    if database.is_sqlite:
+        return
+    versions = sa.table(schema.version_table(database.histories[0]), sa.column("version_num"))
+    locking = sa.select(versions).with_for_update(skip_locked=True)
+    with database.read() as first, database.read() as second:
+        if first.scalar(locking) and second.scalar(locking):
+            raise ConfigurationError(
+                f"The server of {database.name} cannot hold the queue: {_NO_LOCKS}"
+            )
+
+
 def _why_unfit(connection: sa.Connection) -> str | None:
     dialect = connection.dialect
     version = tuple(each for each in dialect.server_version_info or () if isinstance(each, int))
@@ -51,11 +65,13 @@ def _why_unfit(connection: sa.Connection) -> str | None:
         return None
     if version < ((10, 6) if getattr(dialect, "is_mariadb", False) else (8,)):
         return "it has no SKIP LOCKED. Upgrade to MySQL 8 or MariaDB 10.6."
-    variables = _variables(connection, "log_bin", "binlog_format", "pxc_strict_mode")
+    variables = _variables(connection, "log_bin", "binlog_format", "pxc_strict_mode", "version")
     return why_unfit_by_variables(variables)
 
 
 def why_unfit_by_variables(variables: dict[str, str]) -> str | None:
+    if "TiDB" in variables.get("version", ""):
+        return _NO_LOCKS
     if variables.get("log_bin") == "ON" and variables.get("binlog_format") == "STATEMENT":
         return "binlog_format=STATEMENT forbids READ COMMITTED. Set it to ROW or MIXED."
     if variables.get("pxc_strict_mode") in ("ENFORCING", "MASTER"):

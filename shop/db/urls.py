@@ -70,6 +70,10 @@ def sqlite_file(url: URL) -> Path | None:
     return None if name == ":memory:" or name.startswith("file:") else Path(name).absolute()
 
 
+def is_supported(url: URL) -> bool:
+    return url.get_backend_name() in _BACKENDS
+
+
 def identity_of(url: URL) -> tuple[object, ...]:
     """Equal for two URLs of one database, whatever their user, driver or options."""
     backend = _BACKENDS.get(url.get_backend_name(), "")

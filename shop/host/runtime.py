@@ -5,12 +5,12 @@ import threading
 from collections.abc import Callable, Sequence
 from contextvars import copy_context
 from functools import cached_property
+from pathlib import Path
 from typing import Any
 from weakref import WeakSet
 
 from dramatiq import Middleware
 from flask import Flask, current_app, has_app_context
-from flask.cli import NoAppException, ScriptInfo
 from sqlalchemy import Engine
 
 from shop.brokers.dsn import HEAVY, MAIN, Queue, check_distinct, failure_url
@@ -19,9 +19,10 @@ from shop.config import CATALOG, Config
 from shop.db import schema
 from shop.db.database import Database
 from shop.db.leases import LeaseTerms
-from shop.db.urls import identity_of, parse_url
+from shop.db.urls import identity_of, is_supported, parse_url
 from shop.errors import ConfigurationError, WrongName, unknown_name
 from shop.host import registry
+from shop.host.discovery import app_as_flask_finds_it, holds_data, load_app
 from shop.host.middleware import HostMiddleware
 from shop.host.modules import Modules
 from shop.host.switch_cache import SwitchCache
@@ -54,12 +55,31 @@ class Runtime:
     @cached_property
     def database(self) -> Database:
         if self._engine is None:
-            return Database(parse_url(self.config.database_url))
+            return Database(self._hosts_engine() or parse_url(self.config.database_url))
         if isinstance(self._engine, Engine):
             return Database(self._engine)
         if not hasattr(type(self._engine), "engine"):
             raise ConfigurationError("engine= takes an Engine, or the Flask-SQLAlchemy object.")
         return Database(self._within_app(lambda: self._engine.engine))
+
+    def _hosts_engine(self) -> Engine | None:
+        """Flask-SQLAlchemy's, unless DATABASE_URL names another."""
+        extension = self.app.extensions.get("sqlalchemy")
+        if extension is None or self.config.get("DATABASE_URL"):
+            return None
+        engine: Engine | None = self._within_app(lambda: extension.engines.get(None))
+        if engine is None or not is_supported(engine.url):
+            return None
+        default = parse_url(self.config.database_url)
+        if identity_of(default) != identity_of(engine.url) and holds_data(
+            Path(default.database or "")
+        ):
+            raise ConfigurationError(
+                f"The app has a database of its own, and {default.database} holds data too. "
+                f"To go on with that file, set DATABASE_URL={self.config.database_url}. To use "
+                "the app's database instead, pass Shop(app, engine=db), and run `shop migrate`."
+            )
+        return engine
 
     @property
     def worker_database(self) -> Database:
@@ -172,6 +192,17 @@ def current_runtime() -> Runtime:
     return _from_environment[0]
 
 
+def runtime_for_a_command() -> Runtime:
+    """A command also looks for the app. Other code must not, as that would import a stranger."""
+    config = Config()
+    if not (hosted or _from_environment or config.get("SHOP_APP")):
+        app = app_as_flask_finds_it(config)
+        if app and EXTENSION in app.extensions:
+            found: Runtime = app.extensions[EXTENSION]
+            return found
+    return current_runtime()
+
+
 def forget_shops() -> None:
     """After a test, so that the next one reads the environment again."""
     _from_environment.clear()
@@ -182,13 +213,7 @@ def _make_from_environment() -> Runtime:
     path = config.get("SHOP_APP")
     if not path:
         return Runtime(built_in_app(config))
-    try:
-        app = ScriptInfo(path, set_debug_flag=False, load_dotenv_defaults=False).load_app()
-    except NoAppException as error:
-        cause = error.message.strip().splitlines()[-1]
-        raise ConfigurationError(
-            f'SHOP_APP is "{path}", which cannot be loaded: {cause}'
-        ) from error
+    app = load_app(path, f'SHOP_APP is "{path}"')
     runtime: Runtime = app.extensions.get(EXTENSION) or Runtime(app)
     return runtime
 
