@@ -2,6 +2,7 @@
 
 import os
 import queue as queues
+import re
 import ssl
 import threading
 from collections.abc import Callable
@@ -32,6 +33,8 @@ def connection_options(queue: Queue, heartbeat: int) -> dict[str, Any]:
             raise ConfigurationError(
                 f"A certificate file of {queue} is unusable: {error}"
             ) from None
+        if not server.verify_peer:
+            context.check_hostname, context.verify_mode = False, ssl.CERT_NONE
         tls = pika.SSLOptions(context, server.host)
     return {
         "host": server.host,
@@ -54,7 +57,7 @@ def declare(broker: Any, name: str) -> int:
         declared = broker.channel.queue_declare(name, durable=True)
     except pika.exceptions.ChannelClosedByBroker as error:
         # A quorum queue that was made by hand. Other differences, as a TTL, could lose jobs.
-        if "'x-queue-type'" not in error.reply_text:
+        if not re.search("'x-(queue-type|delivery-limit)'", error.reply_text):
             raise
         # Pika would raise that refusal again, at any later use of this connection.
         disconnect(broker)

@@ -71,6 +71,8 @@ class Claim:
     order_key: str | None = None
     limit_key: str | None = None
     batch_id: str | None = None
+    # It is a suspect, whose first trial died together with its worker.
+    must_be_alone: bool = False
     lane: str = ""
     # It is the one job that tries whether its actor's hold can end.
     is_probe: bool = False
@@ -137,6 +139,9 @@ class ServerBroker(Protocol):
     def try_a_write(self) -> None: ...
 
     def memory(self) -> Memory: ...
+
+    def risk_of_loss(self) -> str | None:
+        """Why it might lose the jobs that it has accepted, and the remedy. It never raises."""
 
     def delayed_by_dramatiq(self) -> int:
         """Jobs that stock Dramatiq has left in the queue's `.DQ`."""

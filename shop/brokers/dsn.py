@@ -8,7 +8,7 @@ from urllib.parse import SplitResult, parse_qsl, unquote, urlsplit
 
 from sqlalchemy import URL
 
-from shop.config import Config, positive_number, variable_part
+from shop.config import Config, flag, positive_number, variable_part
 from shop.db.leases import LeaseTerms
 from shop.db.urls import parse_url
 from shop.errors import ConfigurationError, unknown_name
@@ -33,9 +33,12 @@ _SCHEMES: dict[str, Kind] = {
     "amqps": "amqp",
 }
 _PORTS = {"redis": 6379, "rediss": 6379, "amqp": 5672, "amqps": 5671}
-_TLS_OPTIONS = ("ssl_ca_certs", "ssl_certfile", "ssl_keyfile")
-_OPTIONS = {"sync": (), "sql": ("queue_name",), "redis": ("dbindex", *_TLS_OPTIONS)} | {
-    "amqp": ("cacert", *_TLS_OPTIONS)
+_TLS_OPTIONS = ("ssl_ca_certs", "ssl_certfile", "ssl_keyfile", "verify_peer")
+_OPTIONS = {
+    "sync": (),
+    "sql": ("queue_name",),
+    "redis": ("dbindex", "volatile", *_TLS_OPTIONS),
+    "amqp": ("cacert", *_TLS_OPTIONS),
 }
 
 
@@ -51,6 +54,9 @@ class Server:
     ca_file: str | None = None
     cert_file: str | None = None
     key_file: str | None = None
+    verify_peer: bool = True
+    # Use it though it may lose jobs.
+    is_volatile: bool = False
 
     def __str__(self) -> str:
         return f"{self.host}:{self.port}"
@@ -168,6 +174,8 @@ def _server(url: SplitResult, space: str, options: Mapping[str, str]) -> Server:
         ca_file=options.get("ssl_ca_certs") or options.get("cacert"),
         cert_file=options.get("ssl_certfile"),
         key_file=options.get("ssl_keyfile"),
+        verify_peer=flag(options, "verify_peer", default=True),
+        is_volatile=flag(options, "volatile", default=False),
     )
 
 

@@ -1,13 +1,16 @@
 """A shop's queues: their brokers, and the road that a job takes into each."""
 
+import logging
+import time
 from collections.abc import Callable, Sequence
 from importlib.util import find_spec
 from typing import TypeVar
 
 from sqlalchemy import Connection
+from sqlalchemy.exc import DBAPIError
 
 from shop.brokers.claims import Outgoing, ServerBroker
-from shop.brokers.dsn import Queue, queue_from_settings
+from shop.brokers.dsn import Queue, Server, queue_from_settings
 from shop.brokers.sql.broker import SqlBroker
 from shop.brokers.waking import Waker
 from shop.config import Config
@@ -15,7 +18,11 @@ from shop.db.database import Database
 from shop.db.joining import Owner, joining
 from shop.errors import missing_extra
 
+log = logging.getLogger("shop.jobs")
+
 T = TypeVar("T")
+
+_ASK_AGAIN_AFTER = 30.0
 
 
 class Queues:
@@ -25,6 +32,8 @@ class Queues:
         self.database = database
         self._queues: dict[str, Queue] = {}
         self._brokers: dict[str, ServerBroker] = {}
+        # For each server, when to ask it again, and why jobs do not go there.
+        self._risks: dict[Server, tuple[float, str | None]] = {}
         self.sql = SqlBroker(database, middleware=[])
         self.waker = Waker(database)
 
@@ -42,15 +51,35 @@ class Queues:
             self._brokers[queue.name] = _open_broker(queue)
         return self._brokers[queue.name]
 
+    def why_not_its_broker(self, queue: Queue) -> str | None:
+        """In prod, jobs go to no broker that might lose them."""
+        if not queue.server or queue.server.is_volatile or self._config.environment != "prod":
+            return None
+        ask_at, why = self._risks.get(queue.server, (0, None))
+        if time.monotonic() >= ask_at:
+            risk, before = self.broker(queue).risk_of_loss(), why
+            why = risk and f"{risk}, or accept the risk with ?volatile=true in the DSN."
+            self._risks[queue.server] = time.monotonic() + _ASK_AGAIN_AFTER, why
+            if why and why != before:
+                log.warning("Jobs wait in SQL, and not in Redis at %s. %s", queue.server, why)
+        return why
+
+    def takes_plain_jobs(self, queue: Queue) -> bool:
+        """Whether it has a broker that they go to."""
+        return bool(queue.server) and not self.why_not_its_broker(queue)
+
     def send(self, queue: Queue, batch: Sequence[Outgoing]) -> None:
         """Outside any transaction. The jobs share a delay and a lane, and are safe on return."""
         first = batch[0]
-        if queue.server and first.is_due and not (first.lane or first.stays_in_sql):
+        if first.is_due and not (first.lane or first.stays_in_sql) and self.takes_plain_jobs(queue):
             self.broker(queue).publish(batch)
             # Not through the database, on which a send to a broker must not depend.
             self.waker.wake(broker_topic(queue), only_here=True)
         else:
-            self.sql.publish(queue.row_name, batch)
+            try:
+                self.sql.publish(queue.row_name, batch)
+            except DBAPIError as error:
+                raise self.database.unavailable(error) from error
             if first.is_due:
                 self.wake_workers(queue)
 

@@ -96,6 +96,9 @@ class RabbitmqBroker(stock.RabbitmqBroker):
     def memory(self) -> Memory:
         return Memory()
 
+    def risk_of_loss(self) -> str | None:
+        return None
+
     def delayed_by_dramatiq(self) -> int:
         # A queue that stock Dramatiq has declared is refused whole, for its dead-letter arguments.
         return 0

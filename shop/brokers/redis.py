@@ -108,12 +108,15 @@ class RedisBroker(stock.RedisBroker):
             username=server.username,
             password=server.password,
             ssl=server.tls,
-            ssl_check_hostname=True,
+            ssl_check_hostname=server.verify_peer,
+            ssl_cert_reqs="required" if server.verify_peer else "none",
             ssl_ca_certs=server.ca_file,
             ssl_certfile=server.cert_file,
             ssl_keyfile=server.key_file,
             socket_connect_timeout=2,
             socket_timeout=4,
+            # From version 8 the default is 100. Threads bound the connections.
+            max_connections=2**31,
             # A script that is sent again after a cut would publish or take twice.
             retry=Retry(NoBackoff(), 0),
         )
@@ -176,6 +179,20 @@ class RedisBroker(stock.RedisBroker):
             # The volatile policies only evict keys that expire, and ours do not.
             may_evict=str(facts.get("maxmemory_policy")).startswith("allkeys"),
         )
+
+    def risk_of_loss(self) -> str | None:
+        try:
+            with self._reaching():
+                facts: Any = self.client.info("persistence")
+            if not facts.get("aof_enabled"):
+                return "A restart would lose them. Set its appendonly to yes"
+            if self.memory().may_evict:
+                return "It may evict them. Set its maxmemory-policy to noeviction"
+        except Unavailable:
+            return (
+                "It does not say whether it would keep them. Check that it is up, and allows INFO"
+            )
+        return None
 
     def delayed_by_dramatiq(self) -> int:
         return int(self.run("return redis.call('hlen', waiting .. '.DQ.msgs')", "", 0))

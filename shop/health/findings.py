@@ -43,6 +43,7 @@ WORDINGS = {
         "Delayed jobs of stock Dramatiq wait in %(name)s, which our workers never read: %(count)s.",
         "Keep one `dramatiq` worker running until they are due, or they will never run.",
     ),
+    "broker-unused": Wording("Jobs wait in SQL, and not in Redis at %(server)s.", "%(cause)s"),
     "eviction": Wording(
         "Redis at %(server)s may evict jobs when its memory is full.",
         "Set its maxmemory-policy to noeviction.",
@@ -75,6 +76,11 @@ WORDINGS = {
     "long-job": Wording(
         "The job %(job)s (%(actor)s) has run for %(seconds)s seconds, longer than is usual.",
         "If it hangs, stop the worker %(worker)s, and give the actor a time_limit.",
+    ),
+    "crash-loop": Wording(
+        "Workers keep crashing: %(count)s in a row within ten minutes.",
+        "Look in their log for a stack, and in the system's for a lack of memory. A job that "
+        "causes it will be among the failed jobs.",
     ),
     "actor-failing": Wording(
         "The last %(count)s attempts of %(actor)s have all failed.",

@@ -48,6 +48,9 @@ def database_settings(runtime: Runtime, max_wait: float) -> Iterator[Finding]:
     database = runtime.database
     for module in outdated_modules(database, runtime.modules.migration_folders()):
         yield critical("migrations", name=module)
+    # A database that takes no write has its own finding.
+    with suppress(DBAPIError, Unavailable):
+        server_checks.refuse_false_locks(database)
     with database.read() as connection:
         server_checks.refuse_an_unfit_server(connection, database.name)
         if server_checks.has_small_packets(connection):
@@ -78,10 +81,13 @@ def brokers(runtime: Runtime, stats: Stats) -> Iterator[Finding]:
         except Unavailable as error:
             yield critical("broker", server=str(server), cause=str(error))
             continue
+        if why := runtime.queues.why_not_its_broker(counted.queue):
+            yield note("broker-unused", server=str(server), cause=why)
+            continue
         # Hosted servers often forbid the question.
         with suppress(Unavailable):
             memory = transport.memory()
-            if memory.may_evict:
+            if memory.may_evict and not server.is_volatile:
                 yield warning("eviction", server=str(server))
             if memory.share_used > _NEARLY_FULL:
                 percent = round(memory.share_used * 100)

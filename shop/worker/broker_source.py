@@ -20,6 +20,7 @@ from shop.brokers.dsn import Queue
 from shop.brokers.queues import broker_topic
 from shop.brokers.sql import adopting
 from shop.db.database import SHORT_LOCK_WAIT
+from shop.db.server_checks import try_a_write
 from shop.host.runtime import Runtime
 from shop.jobs.delivery import Delivery
 from shop.jobs.outcomes import SUCCESS
@@ -156,6 +157,9 @@ class BrokerSource(Source):
         self._give_up_if_out_of_touch()
         if self.collect_signals():
             self.come_back_in(SECOND_LOOK)
+        if self._subscription is None and self._queue.kind == "amqp":
+            # RabbitMQ 4 deletes a job at its 20th delivery. One is enough if we can make it a row.
+            try_a_write(self._database, SHORT_LOCK_WAIT)
         with self._connected() as subscription:
             subscription.keep_alive()
             if not self._stranded:
@@ -174,7 +178,11 @@ class BrokerSource(Source):
         self._orphans = [claim for claim in claims if claim.crashes]
         deliveries = self.deliveries_of(fresh, self._queue, asked_at)
         self._held.update(deliveries)
-        self._buffer.add(deliveries)
+        try:
+            # Before a fresh job can crash this worker, and have them delivered yet again.
+            if self._orphans:
+                self._move_to_table()
+                self.come_back_in(0)
+        finally:
+            self._buffer.add(deliveries)
         self._buffer.report(self._feed, asked_at, quiet=len(claims) < room, empty=not claims)
-        if self._orphans:
-            self.come_back_in(0)

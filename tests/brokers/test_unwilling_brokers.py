@@ -3,9 +3,11 @@
 import pika
 import pytest
 import redis
+import trustme
 
 import shop
 from tests.health.test_doctor import MAILER, checks
+from tests.support import servers
 from tests.support.jobs import SECRET, work
 from tests.support.proxy import Proxy
 from tests.support.servers import URLS
@@ -88,3 +90,57 @@ def test_a_gevent_server_can_send_after_the_app_sent_while_it_loaded(make_site):
     site = make_site("rabbitmq")
     site.python("-c", PATCHED_AFTER_LOADING).finish()
     assert site.stats()["waiting"] == 2
+
+
+@pytest.mark.parametrize(
+    ("options", "query", "cause"),
+    [
+        ((), "", "appendonly"),
+        (("--appendonly", "yes", "--maxmemory-policy", "allkeys-lru"), "", "noeviction"),
+        (("--appendonly", "yes", "--rename-command", "INFO", ""), "", "does not say"),
+        (("--appendonly", "yes"), "", None),
+        ((), "?volatile=true", None),
+    ],
+)
+def test_in_prod_jobs_go_to_redis_only_if_it_keeps_them(site, own_redis, options, query, cause):
+    site.configure(APP_ENV="prod", MESSENGER_TRANSPORT_DSN=f"{own_redis(*options)}/messages{query}")
+    work.send("a")
+    assert site.sql("SELECT count(*) FROM shop_jobs") == [(int(bool(cause)),)]
+    for told in (site.shop("doctor", code=None).output, site.drain()):
+        assert cause in told and "volatile=true" in told if cause else "wait in SQL" not in told
+    assert site.keys() == ["a"]
+
+
+def test_the_tests_of_a_broker_use_that_broker(broker_site):
+    work.send("a")
+    assert broker_site.sql("SELECT count(*) FROM shop_jobs") == [(0,)]
+    assert broker_site.stats()["waiting"] == 1
+
+
+def test_rabbitmq_delivers_nothing_while_the_database_takes_no_write(make_site):
+    site = make_site("rabbitmq", "postgresql")
+    work.send("a", "wait", "never")
+    with servers.read_only(site.settings["DATABASE_URL"]):
+        worker = site.worker()
+        wait_until(lambda: "Waiting for amqp" in worker.log)
+        worker.kill()
+    queues = site.runtime.queues
+    (claim,) = queues.broker(queues.named("async")).subscribe().take(1)
+    assert claim.crashes == 0 and site.keys() == []
+
+
+def test_more_threads_than_redis_pys_default_pool_can_send(make_site):
+    queues = make_site("redis").runtime.queues
+    assert queues.broker(queues.named("async")).client.connection_pool.max_connections > 10_000
+
+
+def test_a_self_signed_redis_needs_verify_peer_false(site, own_redis):
+    trustme.CA().issue_cert("elsewhere.example").private_key_and_cert_chain_pem.write_to_path("pem")
+    tls = ("--tls-cert-file", "pem", "--tls-key-file", "pem", "--tls-auth-clients", "no")
+    own_redis("--tls-port", str(port := servers.free_port()), *tls)
+    site.configure(MESSENGER_TRANSPORT_DSN=f"rediss://127.0.0.1:{port}")
+    with pytest.raises(shop.ShopError, match="certificate"):
+        work.send("a")
+    site.configure(MESSENGER_TRANSPORT_DSN=f"rediss://127.0.0.1:{port}?verify_peer=false")
+    work.send("a")
+    assert site.stats()["waiting"] == 1

@@ -24,6 +24,8 @@ from shop.db.tables import jobs
 READY, HELD, LAPSED = 0, 1, 2
 # Blocked behind an earlier job with its key, or by its key's limit.
 BEHIND, OVER_LIMIT = -1, -2
+# The column `alone`, of a suspect whose trial has begun: with no job beside it, or with others.
+_ALONE, _BESIDE_OTHERS = 1, 2
 UNSTARTED = (OVER_LIMIT, BEHIND, READY)
 RUNNING = (HELD, LAPSED)
 INDEX = "shop_jobs_claim"
@@ -50,6 +52,7 @@ _HISTORY = (
     _c.order_key,
     _c.limit_key,
     _c.batch_id,
+    _c.alone,
 )
 _size = sa.func.length(_c.body)
 _DUE_ANYWHERE = (
@@ -199,10 +202,9 @@ def reschedule(
 def claim_for_trial(
     connection: sa.Connection, row_id: int, token: int, terms: LeaseTerms
 ) -> list[Claim]:
-    """The job, if that claim still holds. From here on, a crash is this job's doing."""
-    if not _apply(
-        connection, _RENEW.values(alone=1), [Claim(b"", token, row_id)], seconds=terms.length
-    ):
+    """The job, if that claim still holds. Its second trial has no job beside it."""
+    begin = _RENEW.values(alone=sa.case((_c.alone == 0, _BESIDE_OTHERS), else_=_ALONE))
+    if not _apply(connection, begin, [Claim(b"", token, row_id)], seconds=terms.length):
         return []
     row = connection.execute(
         sa.select(as_bytes(_c.body), *_HISTORY, _c.lane).where(_c.id == row_id)
@@ -219,8 +221,8 @@ def recover(connection: sa.Connection, row_name: str, terms: LeaseTerms) -> None
     )
     rows = connection.execute(on_index(expired, jobs, INDEX)).all()
     crashes = sa.case(
-        # Only its own trial can convict a suspect.
-        ((_c.deaths == SUSPECT_CRASHES) & (_c.alone == 0), _c.deaths),
+        # Any job may have killed a whole container, unless the suspect was alone in it.
+        ((_c.deaths == SUSPECT_CRASHES) & (_c.alone != _ALONE), _c.deaths),
         else_=_c.deaths + 1,
     )
     change = update_by_id(jobs).where(_listed)
@@ -229,7 +231,8 @@ def recover(connection: sa.Connection, row_name: str, terms: LeaseTerms) -> None
         connection.execute(lapse, {"ids": ids})
     if ids := [row.id for row in rows if row.state == LAPSED]:
         # MySQL assigns from left to right, so `deaths` must be reckoned before `alone` is reset.
-        requeue = change.ordered_values(("deaths", crashes), *_unheld.items())
+        kept = {"alone": sa.case((_c.alone == _BESIDE_OTHERS, _c.alone), else_=0)}
+        requeue = change.ordered_values(("deaths", crashes), *(_unheld | kept).items())
         connection.execute(requeue, {"ids": ids})
 
 
