@@ -16,38 +16,22 @@ _ATTRIBUTE = "_shop_after_commit"
 
 def after_commit(owner: Session | Connection, callback: Callback) -> None:
     """Call back once the commit is through. All are called, and then the first error is raised."""
-    pending = getattr(owner, _ATTRIBUTE, None)
+    _pending_in(owner).callbacks.append(callback)
+
+
+def after_transaction(owner: Session | Connection, callback: Callback) -> None:
+    """Call back once the present transaction has ended, by a commit or by a rollback."""
+    _pending_in(owner).in_any_case.append(callback)
+
+
+def _pending_in(owner: Session | Connection) -> "_Pending":
+    pending: _Pending | None = getattr(owner, _ATTRIBUTE, None)
     if pending is None:
         pending = _InSession(owner) if isinstance(owner, Session) else _InConnection(owner)
         setattr(owner, _ATTRIBUTE, pending)
     if not owner.in_transaction():
         owner.begin()
-    pending.callbacks.append(callback)
-
-
-def after_transaction(owner: Session | Connection, callback: Callback) -> None:
-    """Call back once the present transaction has ended, by a commit or by a rollback."""
-    waiting = [callback]
-
-    def call(*_: Any) -> None:
-        if waiting:
-            waiting.pop()()
-
-    def call_unless_nested(_session: Session, transaction: SessionTransaction) -> None:
-        if transaction.parent is None:
-            call()
-
-    def call_after_rolling_back(connection: Connection) -> None:
-        # A Connection announces a rollback only beforehand.
-        if waiting and not connection.invalidated:
-            connection.connection.rollback()
-            call()
-
-    after_commit(owner, call)
-    if isinstance(owner, Session):
-        event.listen(owner, "after_transaction_end", call_unless_nested)
-    else:
-        event.listen(owner, "rollback", call_after_rolling_back)
+    return pending
 
 
 def call_all(callbacks: list[Callback]) -> None:
@@ -64,6 +48,7 @@ def call_all(callbacks: list[Callback]) -> None:
 class _Pending:
     def __init__(self) -> None:
         self.callbacks: list[Callback] = []
+        self.in_any_case: list[Callback] = []
         self._marks: list[int] = []
 
     def _savepoint_began(self, *_: Any) -> None:
@@ -75,8 +60,9 @@ class _Pending:
         if not kept:
             del self.callbacks[mark:]
 
-    def _take(self, *_: Any) -> list[Callback]:
-        taken, self.callbacks, self._marks = self.callbacks, [], []
+    def _take(self, committed: bool) -> list[Callback]:
+        taken = self.callbacks * committed + self.in_any_case
+        self.callbacks, self.in_any_case, self._marks = [], [], []
         return taken
 
 
@@ -108,9 +94,7 @@ class _InSession(_Pending):
         if transaction.nested:
             self._savepoint_ended(committed)
         elif transaction.parent is None:
-            callbacks = self._take()
-            if committed:
-                call_all(callbacks)
+            call_all(self._take(committed))
 
 
 # On the class, since a host may send from a listener of this event, when none can be added to it.
@@ -126,15 +110,22 @@ class _InConnection(_Pending):
         event.listen(connection, "savepoint", self._savepoint_began)
         event.listen(connection, "release_savepoint", lambda *_: self._savepoint_ended(True))
         event.listen(connection, "rollback_savepoint", lambda *_: self._savepoint_ended(False))
-        event.listen(connection, "rollback", self._take)
+        event.listen(connection, "rollback", self._roll_back)
         event.listen(connection, "commit", self._commit)
 
     def _commit(self, connection: Connection) -> None:
-        callbacks = self._take()
-        if not callbacks or is_doomed(connection):
+        if is_doomed(connection):
+            return self._roll_back(connection)
+        if not (callbacks := self._take(committed=True)):
             return
         # A Connection announces a commit only beforehand, so the commit is made here.
         driver = sqlite.driver_of(connection)
         if driver is None or driver.in_transaction:
             connection.exec_driver_sql("COMMIT")
         call_all(callbacks)
+
+    def _roll_back(self, connection: Connection) -> None:
+        # A rollback too is announced only beforehand.
+        if (callbacks := self._take(committed=False)) and not connection.invalidated:
+            connection.connection.rollback()
+            call_all(callbacks)

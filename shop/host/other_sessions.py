@@ -1,76 +1,125 @@
-"""Noticing a write that a host's own Session makes inside `shop.transaction()`.
+"""Which of the host's Sessions have writes that are not committed yet.
 
-The block commits only its own Session. So its job would exist, and the host's row would not.
+A job that is sent meanwhile must wait for them, and `shop.transaction()` would not commit them.
 """
 
-import logging
 import re
-import warnings
+import threading
+import weakref
 from collections.abc import Iterator
 from contextlib import contextmanager
 from contextvars import ContextVar
+from dataclasses import dataclass, field
 from typing import Any
 
-from sqlalchemy import TextClause, event
-from sqlalchemy.orm import ORMExecuteState, Session
+from sqlalchemy import Connection, event
+from sqlalchemy.orm import Session, SessionTransaction
 
-from shop.host.sessions import current_scoped_sessions
+from shop.db.database import Database
+from shop.errors import Refused
 
-log = logging.getLogger("shop.jobs")
+_WRITING = re.compile(r"\s*(insert|update|delete|replace|merge|call)\b", re.IGNORECASE)
+_ATTRIBUTE = "_shop_transaction"
 
-_WARNING = (
-    "Another Session wrote inside shop.transaction(), and has not committed. The block commits "
-    "only its own Session and its jobs. To tie a job to your Session, leave the block out: "
-    "call actor.using(db.session).send(...), then db.session.commit()."
-)
-_WRITING = re.compile(r"\s*(insert|update|delete|replace|merge)\b", re.IGNORECASE)
-# Past this file, `transaction` and their two `__exit__`s.
-_TO_THE_BLOCK = 5
 
-_writers: ContextVar[set[Session] | None] = ContextVar("shop.writers", default=None)
+class WrongSession(Refused):
+    def __init__(self) -> None:
+        super().__init__(
+            "Another Session wrote inside shop.transaction(), which commits only its own Session "
+            "and its jobs. So nothing was committed. To tie a job to your Session, leave the block "
+            "out: call actor.using(db.session).send(...), then db.session.commit()."
+        )
+
+
+@dataclass(eq=False)
+class _Transaction:
+    session: weakref.ref[Session]
+    thread: int = field(default_factory=threading.get_ident)
+    writes: int = 0
+
+    def changes(self) -> set[object]:
+        session = self.session()
+        if session is None or getattr(session, _ATTRIBUTE, None) is not self:
+            return set()
+        changed = (each for each in session.dirty if session.is_modified(each))
+        return {*map(id, (*session.new, *session.deleted, *changed)), f"{self.writes}"} - {"0"}
+
+
+@dataclass
+class _Block:
+    database: Database
+    ours: Session
+    intruders: set[Session] = field(default_factory=set)
+
+
+# Those that were begun in this context. Some may have ended.
+_begun: ContextVar[tuple[_Transaction, ...]] = ContextVar("shop.sessions", default=())
+_block: ContextVar[_Block | None] = ContextVar("shop.block", default=None)
+
+
+def _changes_by_session() -> dict[Session, set[object]]:
+    return {
+        session: changes
+        for each in _begun.get()
+        if each.thread == threading.get_ident() and (session := each.session())
+        if (changes := each.changes())
+    }
+
+
+def sessions_with_writes() -> list[Session]:
+    return list(_changes_by_session())
 
 
 @contextmanager
-def warning_of_other_writers(ours: Session) -> Iterator[None]:
-    changed_before = {each: _changed_objects(each) for each in current_scoped_sessions()}
-    token = _writers.set(writers := set[Session]())
+def refusing_other_writers(database: Database, ours: Session) -> Iterator[None]:
+    before, block = _changes_by_session(), _Block(database, ours)
+    token = _block.set(block)
     try:
         yield
+        # A change that is not flushed yet has sent no statement.
+        for session, changes in _changes_by_session().items():
+            if session is not ours and changes - before.get(session, set()):
+                block.intruders.add(session)
+        if block.intruders:
+            raise WrongSession
     finally:
-        _writers.reset(token)
-    # An attribute that is set has no event on the Session.
-    writers.update(
-        each
-        for each in current_scoped_sessions()
-        if _changed_objects(each) - changed_before.get(each, set())
-    )
-    if writers - {ours}:
-        log.warning(_WARNING)
-        warnings.warn(_WARNING, RuntimeWarning, stacklevel=_TO_THE_BLOCK)
+        _block.reset(token)
+        if block.intruders:
+            for session in (ours, *block.intruders):
+                session.rollback()
 
 
-def _changed_objects(session: Session) -> set[int]:
-    return {id(each) for each in (*session.dirty, *session.deleted)}
-
-
-@event.listens_for(Session, "transient_to_pending")
-@event.listens_for(Session, "after_flush")
-def _note_write(session: Session, _detail: Any = None) -> None:
-    if (writers := _writers.get()) is not None:
-        writers.add(session)
-
-
-@event.listens_for(Session, "do_orm_execute")
-def _note_statement(state: ORMExecuteState) -> None:
-    if _writers.get() is not None:
-        statement = state.statement
-        if statement.is_dml or (
-            isinstance(statement, TextClause) and _WRITING.match(statement.text)
-        ):
-            _note_write(state.session)
+@event.listens_for(Session, "after_transaction_create")
+def _note_begin(session: Session, transaction: SessionTransaction) -> None:
+    if transaction.parent is None:
+        setattr(session, _ATTRIBUTE, begun := _Transaction(weakref.ref(session)))
+        unended = (e for e in _begun.get() if getattr(e.session(), _ATTRIBUTE, None) is e)
+        _begun.set((*unended, begun))
 
 
 @event.listens_for(Session, "after_transaction_end")
-def _note_end(session: Session, transaction: Any) -> None:
-    if transaction.parent is None and (writers := _writers.get()):
-        writers.discard(session)
+def _note_end(session: Session, transaction: SessionTransaction) -> None:
+    if transaction.parent is None:
+        setattr(session, _ATTRIBUTE, None)
+
+
+@event.listens_for(Session, "after_begin")
+def _watch(session: Session, _transaction: SessionTransaction, connection: Connection) -> None:
+    """On the connection, which also sees what passes the Session by."""
+    if not hasattr(connection, _ATTRIBUTE):
+        event.listen(connection, "before_cursor_execute", _note_statement)
+    setattr(connection, _ATTRIBUTE, getattr(session, _ATTRIBUTE, None))
+
+
+def _note_statement(
+    connection: Connection, _cursor: Any, sql: str, _values: Any, context: Any, _many: bool
+) -> None:
+    begun: _Transaction | None = getattr(connection, _ATTRIBUTE)
+    if not (begun and (getattr(context, "is_crud", False) or _WRITING.match(sql))):
+        return
+    block, session = _block.get(), begun.session()
+    if block and session not in (None, block.ours) and block.database.is_same_as(connection.engine):
+        assert session
+        block.intruders.add(session)
+        raise WrongSession
+    begun.writes += not connection._is_autocommit_isolation()

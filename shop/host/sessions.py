@@ -62,10 +62,6 @@ def _filled_scopes() -> TakenSessions:
     return found
 
 
-def current_scoped_sessions() -> list[Session]:
-    return [session for _, session in _filled_scopes()]
-
-
 def take_scoped_sessions() -> TakenSessions:
     """Empty the current scope of each, and give the Sessions that were there."""
     taken = _filled_scopes()

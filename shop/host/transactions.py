@@ -13,7 +13,7 @@ from shop.db.database import Database
 from shop.db.joining import Owner
 from shop.errors import InvalidJob, Refused
 from shop.host.event_loop import is_on_the_loop
-from shop.host.other_sessions import warning_of_other_writers
+from shop.host.other_sessions import refusing_other_writers
 from shop.host.runtime import Runtime, current_runtime
 
 # The Session of the enclosing `shop.transaction()`, with its shop.
@@ -53,7 +53,7 @@ def transaction() -> Iterator[Session]:
             event.listen(session, "after_begin", _writer_on(database))
         token = open_transaction.set((runtime, session))
         try:
-            with warning_of_other_writers(session):
+            with refusing_other_writers(database, session):
                 yield session
         finally:
             open_transaction.reset(token)

@@ -7,7 +7,6 @@ from typing import TYPE_CHECKING, Any
 
 from dramatiq import Message
 from sqlalchemy import Connection
-from sqlalchemy.exc import DBAPIError
 from sqlalchemy.orm import Session
 
 from shop.brokers import codec
@@ -15,8 +14,9 @@ from shop.brokers.claims import Outgoing
 from shop.brokers.sql import inserting
 from shop.db.after_commit import after_commit
 from shop.db.deadlines import waiting_at_most
-from shop.db.joining import joining
+from shop.db.joining import Owner, joining
 from shop.errors import InvalidJob
+from shop.host.other_sessions import sessions_with_writes
 from shop.host.run import open_batch
 from shop.host.runtime import current_runtime
 from shop.host.switches import Switches
@@ -24,6 +24,7 @@ from shop.host.transactions import owner_for
 from shop.jobs.declaration import DeclaredActor
 from shop.limits.keys import UniqueKey, lane_and_keys
 from shop.limits.merging import REPLACED_REASON, cancel_equals
+from shop.sending.after_writes import one_to_join, send_after
 from shop.sending.at_once import run_at_once
 
 if TYPE_CHECKING:
@@ -130,9 +131,11 @@ class Sender:
 
     def send(self, jobs: Sequence[Outgoing], replace: bool = False) -> None:
         if self._queued:
-            with waiting_at_most(_TIMEOUT + _SECONDS_FOR_A_MB * len(jobs[-1].body) / 2**20):
-                self._store(jobs, replace)
+            self._queue_up(jobs, replace)
             return self._announce()
+        if self._actor.unique_for:
+            # Now, and not after the caller's commit.
+            self._runtime.database.require_schema()
         self._announce()
         for job in jobs:
             run = partial(run_at_once, self._runtime, self._actor, job.body)
@@ -145,8 +148,19 @@ class Sender:
         if self._batch:
             self._batch.note_owner(self._owner)
 
-    def _store(self, jobs: Sequence[Outgoing], replace: bool) -> None:
-        runtime, queue, owner = self._runtime, self._queue, self._owner
+    def _queue_up(self, jobs: Sequence[Outgoing], replace: bool) -> None:
+        writers = [] if self._owner else sessions_with_writes()
+        if not writers:
+            return self._store(jobs, replace, self._owner)
+        joined = one_to_join(self._runtime.database, writers)
+        if joined or self._batch:
+            self._store(jobs, replace, joined)
+        if joined or not self._batch:
+            again = partial(self._queue_up, jobs, replace)
+            send_after(writers[0], again, unless_it_commits=bool(joined))
+
+    def _store(self, jobs: Sequence[Outgoing], replace: bool, owner: Owner | None) -> None:
+        runtime, queue = self._runtime, self._queue
 
         def store(connection: Connection) -> None:
             if self._batch:
@@ -157,25 +171,22 @@ class Sender:
                 cancel_equals(runtime, connection, key, REPLACED_REASON)
             inserting.insert(connection, queue.row_name, jobs)
 
-        if owner or replace or self._batch:
+        with waiting_at_most(_TIMEOUT + _SECONDS_FOR_A_MB * len(jobs[-1].body) / 2**20):
+            if not (owner or replace or self._batch):
+                return runtime.queues.send(queue, jobs)
             runtime.queues.change(owner, store)
-            if self._batch:
-                self._batch.note_owner(owner)
-            if jobs[0].is_due:
-                self._wake_workers()
-            return
-        try:
-            runtime.queues.send(queue, jobs)
-        except DBAPIError as error:
-            raise runtime.database.unavailable(error) from error
+        if self._batch:
+            self._batch.note_owner(owner)
+        if jobs[0].is_due:
+            self._wake_workers(owner)
 
-    def _wake_workers(self) -> None:
-        queues, queue = self._runtime.queues, self._queue
-        if self._owner is None:
-            queues.wake_workers(queue)
+    def _wake_workers(self, owner: Owner | None) -> None:
+        wake = partial(self._runtime.queues.wake_workers, self._queue)
+        if owner is None:
+            wake()
         # To follow a Connection's commit we must make it ourselves. A wake-up is not worth that.
-        elif isinstance(self._owner, Session):
-            after_commit(self._owner, partial(queues.wake_workers, queue))
+        elif isinstance(owner, Session):
+            after_commit(owner, wake)
 
     def _announce(self) -> None:
         for message, delay in self._unannounced:

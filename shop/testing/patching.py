@@ -1,8 +1,11 @@
 """Putting the fixture in the place of every queue, mail server and channel."""
 
 from collections.abc import Callable, Iterator, Sequence
-from contextlib import closing, contextmanager
+from contextlib import closing, contextmanager, nullcontext
 from functools import cache, partial
+from importlib import import_module
+from importlib.util import find_spec
+from types import SimpleNamespace
 from typing import Any, TypeVar
 from unittest import mock
 
@@ -19,6 +22,7 @@ from shop.db.after_commit import after_commit
 from shop.db.database import Database
 from shop.db.joining import Owner
 from shop.host.runtime import Runtime
+from shop.sending import sender
 from shop.testing.stand_in import StandInQueue
 
 T = TypeVar("T")
@@ -73,6 +77,25 @@ def standing_in(stand_in: StandInQueue) -> Iterator[None]:
         mock.patch.object(settings, "_may_discard_mail", lambda _: True),
         mock.patch.object(delivery, "deliver_packed", note_and_deliver),
         mock.patch.object(channels, "post", lambda *_: True),
+        # A test need not commit to see a job that was sent outside its transaction.
+        mock.patch.object(sender, "sessions_with_writes", list),
+        _catching_flask_mail(stand_in) if find_spec("flask_mail") else nullcontext(),
         closing(stand_in),
+    ):
+        yield
+
+
+@contextmanager
+def _catching_flask_mail(stand_in: StandInQueue) -> Iterator[None]:
+    connection = import_module("flask_mail").Connection
+    send = connection.send
+
+    def send_and_note(self: Any, message: Any, *more: Any, **options: Any) -> None:
+        send(self, message, *more, **options)
+        stand_in.delivered_mails.append(SimpleNamespace(id=None, source=message.as_string()))
+
+    with (
+        mock.patch.object(connection, "configure_host", lambda _: None),
+        mock.patch.object(connection, "send", send_and_note),
     ):
         yield

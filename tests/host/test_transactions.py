@@ -74,8 +74,8 @@ def test_a_session_on_another_database_is_refused(inline_site):
 
 
 def test_on_sqlite_a_send_blocked_by_the_callers_own_write_says_so(make_site):
-    with Session(make_site("sqlite").runtime.database.engine) as session:
-        session.execute(sa.text("INSERT INTO shop_settings VALUES ('a', 'b')"))
+    with make_site("sqlite").runtime.database.engine.connect() as connection:
+        connection.execute(sa.text("INSERT INTO shop_settings VALUES ('a', 'b')"))
         with pytest.raises(shop.ShopError, match=r"own open transaction.*using\(session\)"):
             work.send("blocked")
 

@@ -1,5 +1,6 @@
 from pathlib import Path
 
+import flask_mail
 import pytest
 
 import shop
@@ -95,3 +96,12 @@ def test_order_and_batches_hold_under_the_fixture(site, jobs):
     jobs.drain()
     assert [key for key in site.keys("start") if key != "a"] == [[1, 0], [1, 0], [1, 1]]
     assert site.ledger("then")[0]["counts"] == [5, 5, 0, 0]
+
+
+def test_flask_mail_sends_nothing_either(inline_site, mailbox, jobs):
+    host, port = mailbox.address.split(":")
+    inline_site.app.config.update(MAIL_SERVER=host, MAIL_PORT=int(port))
+    with inline_site.app.app_context():
+        message = flask_mail.Message("Hello", ["ann@example.com"], "Hi", sender="shop@example.com")
+        flask_mail.Mail(inline_site.app).send(message)
+    assert [each["Subject"] for each in jobs.mails] == ["Hello"] and mailbox.envelopes == []

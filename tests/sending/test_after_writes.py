@@ -1,0 +1,141 @@
+"""A plain `send`, and `shop.transaction()`, beside the host's own Session."""
+
+import gc
+
+import pytest
+import sqlalchemy as sa
+from sqlalchemy.orm import DeclarativeBase, Mapped, Session, mapped_column
+
+import shop
+from tests.support.jobs import work
+from tests.support.site import wait_until
+
+
+class Base(DeclarativeBase):
+    pass
+
+
+class Setting(Base):
+    __tablename__ = "shop_settings"
+    name: Mapped[str] = mapped_column(primary_key=True)
+    value: Mapped[str] = mapped_column(default="")
+
+
+WRITES = {
+    "pending": lambda session: session.add(Setting(name="a")),
+    "flushed": lambda session: (session.add(Setting(name="a")), session.flush()),
+    "past the Session": lambda session: session.connection().exec_driver_sql(
+        "INSERT INTO shop_settings VALUES ('a', '')"
+    ),
+}
+
+
+def count(site, table="shop_jobs"):
+    with site.runtime.database.read() as connection:
+        return connection.scalar(sa.text(f"SELECT count(*) FROM {table}"))
+
+
+def test_the_job_waits_for_the_transaction_and_is_sent_once_however_that_ends(any_site):
+    site, sent = any_site, 0
+    for write in WRITES.values():
+        for end in (Session.rollback, Session.close, Session.commit):
+            site.sql("DELETE FROM shop_settings")
+            with Session(site.runtime.database.engine) as session:
+                write(session)
+                work.send("a")
+                assert site.stats()["waiting"] == sent
+                end(session)
+                assert site.stats()["waiting"] == (sent := sent + 1)
+
+
+def test_it_outlasts_a_savepoint_and_an_error(sql_site):
+    with Session(sql_site.runtime.database.engine) as session:
+        WRITES["flushed"](session)
+        savepoint = session.begin_nested()
+        work.send("in a savepoint")
+        savepoint.rollback()
+        session.commit()
+        session.add(Setting(name="b"))
+        session.flush()
+        with pytest.raises(sa.exc.IntegrityError):
+            WRITES["past the Session"](session)
+        work.send("after an error")
+    assert count(sql_site) == 2
+
+
+def test_it_is_committed_together_with_the_write(site):
+    site.declare("")
+    code = """
+        from sqlalchemy import create_engine, event, text
+        from sqlalchemy.orm import Session
+        session = Session(create_engine(os.environ["DATABASE_URL"]))
+        event.listen(session, "after_commit", lambda _: os._exit(0))
+        session.execute(text("INSERT INTO shop_settings VALUES ('a', '')"))
+        from tests.support.jobs import work
+        work.send("a")
+        session.commit()
+    """
+    site.run(code, SHOP_MODULES="tests.support.jobs")
+    assert count(site) == count(site, "shop_settings") == 1
+
+
+def test_it_is_sent_though_the_session_is_dropped_or_left_open(site):
+    session = Session(site.runtime.database.engine)
+    WRITES["flushed"](session)
+    work.send("dropped")
+    del session
+    wait_until(lambda: gc.collect() >= 0 and count(site) == 1)
+    code = """if True:
+        import os, sqlalchemy as sa, sqlalchemy.orm
+        from tests.support.jobs import work
+        session = sa.orm.Session(sa.create_engine(os.environ["DATABASE_URL"]))
+        session.execute(sa.text("INSERT INTO shop_settings VALUES ('a', '')"))
+        work.send("left open")"""
+    site.python("-c", code).finish()
+    assert (count(site), count(site, "shop_settings")) == (2, 0)
+
+
+def test_it_waits_for_a_session_on_another_database(site):
+    Base.metadata.create_all(engine := sa.create_engine("sqlite:///other.db"))
+    with Session(engine) as session:
+        WRITES["flushed"](session)
+        work.send("a")
+        assert count(site) == 0
+    assert count(site) == 1
+
+
+def test_with_no_queue_it_runs_at_once(inline_site):
+    with Session(inline_site.runtime.database.engine) as session:
+        WRITES["flushed"](session)
+        work.send("a")
+        assert inline_site.keys() == ["a"]
+
+
+@pytest.mark.parametrize("write", WRITES)
+def test_a_write_to_the_hosts_session_in_a_block_raises_and_nothing_commits(site, write):
+    with Session(site.runtime.database.engine) as session:
+        with pytest.raises(shop.ShopError, match=r"using\(db.session\)"), shop.transaction():
+            work.send("a")
+            WRITES[write](session)
+        session.commit()
+    assert count(site) == count(site, "shop_settings") == 0
+
+
+@pytest.mark.parametrize("how", ["search_path", "schema_translate_map"])
+def test_a_tenants_session_can_send(make_site, how):
+    site = make_site("postgresql")
+    site.sql("CREATE SCHEMA north")
+    site.sql("CREATE TABLE north.notes (text TEXT)")
+    # As in a new process, whose first use of the database is that send.
+    site.configure()
+    engine = site.runtime.database.engine
+    if how == "schema_translate_map":
+        engine = engine.execution_options(schema_translate_map={None: "north"})
+    notes = sa.Table("notes", sa.MetaData(), sa.Column("text", sa.Text))
+    with Session(engine) as session, session.begin():
+        if how == "search_path":
+            session.execute(sa.text("SET LOCAL search_path = north"))
+        work.using(session).send("a")
+        work.using(session).send_many([("b",), ("c",)])
+        session.execute(sa.insert(notes).values(text="still the tenant's"))
+    assert count(site) == 3
