@@ -188,7 +188,9 @@ def find_batch(id: str) -> Batch | None:
     runtime, batch_id = current_runtime(), plain_id(id)
     if opened := _unstored_batch(batch_id):
         counts = opened.counts
-        return Batch(opened.id, opened.state, counts.total(), counts[DONE], counts[FAILED], 0)
+        return Batch(
+            opened.id, opened.state, counts.total(), counts[DONE], counts[FAILED], counts[CANCELLED]
+        )
     if not (batch_id and _are_stored(runtime)):
         return None
     c = tables.batches.c

@@ -1,16 +1,39 @@
 """For `unique_for`: which job last started with a key, and so shuts out its equals."""
 
 from collections.abc import Sequence
+from functools import partial
 
 import sqlalchemy as sa
 
 from shop.db.dialects import now, upsert
 from shop.db.tables import started_keys
+from shop.host.runtime import Runtime
+from shop.host.scope import in_job_context
+from shop.jobs.reading import AllowedJob
+from shop.limits.keys import UniqueKey
+from shop.records.cancelling import may_yet_stop
 
 _c = started_keys.c
 
 
-def start_with_key(
+SEEN_REASON = "An equal job had started within unique_for."
+
+
+def start_unless_seen(runtime: Runtime, job: AllowedJob) -> tuple[str | None, bool]:
+    """Gives the equal job that shuts this one out, and whether that may yet end as cancelled."""
+    actor, call = job.declared, (job.envelope.args, job.envelope.kwargs)
+    key = in_job_context(runtime, partial(UniqueKey.of_call, actor, call))
+
+    def start(connection: sa.Connection) -> tuple[str | None, bool]:
+        # Under each of its names, for the workers of the releases before and after this one.
+        digests = key.under(actor.names), key.of_format_two(runtime, connection)
+        equal = _start_with_key(connection, *digests, job.id, actor.unique_for or 0)
+        return equal, bool(equal and may_yet_stop(connection, equal))
+
+    return runtime.queues.database.atomically(start)
+
+
+def _start_with_key(
     connection: sa.Connection,
     keys: Sequence[str],
     former: Sequence[str],

@@ -25,6 +25,7 @@ from shop.sending.sender import Sender
 P = ParamSpec("P")
 R = TypeVar("R")
 
+_LONGEST_WITH_NO_QUEUE = 60
 _LONGEST_DELAY = 10 * 366 * 86400
 
 
@@ -78,7 +79,10 @@ class Sending(Generic[P, R]):
                 f"replace=True needs unique= on {actor.actor_name}, to find its equals."
             )
         job = sender.prepare(
-            args, kwargs or {}, _seconds_of(delay), start_time(at, actor.queue_name)
+            args,
+            kwargs or {},
+            _seconds_of(delay, actor.queue_name),
+            start_time(at, actor.queue_name),
         )
         sender.send([job], replace)
         return _Message(actor.queue_name, actor.actor_name, args, kwargs or {}, {}, job.id)
@@ -90,7 +94,10 @@ class Sending(Generic[P, R]):
         delay: timedelta | float | None = None,
     ) -> int:
         """One job for each tuple of arguments (or dict of them). Streams; returns the count."""
-        sender, seconds = Sender(self._actor, self._using), _seconds_of(delay)
+        sender, seconds = (
+            Sender(self._actor, self._using),
+            _seconds_of(delay, self._actor.queue_name),
+        )
         return sender.send_all(sender.prepare(*_split(call), seconds) for call in calls)
 
     def cancel(self, /, **key: Any) -> int:
@@ -123,7 +130,7 @@ class Actor(Sending[P, R], DeclaredActor[P, R]):
         return _Message(self.queue_name, self.actor_name, args, kwargs or {}, {})
 
 
-def _seconds_of(delay: object) -> float:
+def _seconds_of(delay: object, queue: str) -> float:
     if delay is None:
         return 0
     if isinstance(delay, timedelta):
@@ -132,6 +139,10 @@ def _seconds_of(delay: object) -> float:
         raise InvalidJob("delay is a timedelta, or a number of milliseconds.")
     if delay / 1000 > _LONGEST_DELAY:
         raise InvalidJob("delay is over ten years. It is a length of time, not a date.")
+    if delay / 1000 > _LONGEST_WITH_NO_QUEUE and not current_runtime().queues.stores(queue):
+        raise InvalidJob(
+            f"delay is over a minute, and with no queue the job would run now. Set {MAIN_VARIABLE}."
+        )
     return max(0, delay / 1000)
 
 

@@ -16,9 +16,10 @@ from shop.host.runtime import Runtime
 from shop.jobs.declaration import DeclaredActor
 from shop.jobs.delivery import Delivery
 from shop.jobs.ending import Ending, end_jobs
-from shop.jobs.outcomes import DONE, FAILED, Entry, Outcome
+from shop.jobs.outcomes import CANCELLED, DONE, FAILED, Entry, Outcome
 from shop.jobs.reading import AllowedJob
 from shop.jobs.reasons import full_exception, shown_reason
+from shop.limits.unique_for import SEEN_REASON, start_unless_seen
 from shop.middleware.chain import Chain
 from shop.records.tracking import Tracker
 
@@ -41,6 +42,11 @@ def run_at_once(
     runtime.modules.load()
     tracker = Tracker(runtime, job)
     tracker.batch_id = batch_id
+    if actor.unique_for and start_unless_seen(runtime, job)[0]:
+        when_over(CANCELLED)
+        job.attempt = 0
+        entry = tracker.last_entry(job, CANCELLED, reason=SEEN_REASON)
+        return _end(runtime, job, Ending(Claim(body, 0), Outcome(CANCELLED, entry)))
     run_and_end(runtime, job, Claim(body, 0), tracker, when_over)
 
 
@@ -62,17 +68,17 @@ def run_and_end(
             entry: Entry | None = tracker.entry_of_failure("failed", *texts)
         else:
             entry = tracker.last_entry(job, FAILED, None, *texts) if tracker.keep else None
-        _end(runtime, Ending(claim, Outcome(FAILED, entry)))
+        _end(runtime, job, Ending(claim, Outcome(FAILED, entry)))
         _run_on_failure(runtime, job, claim.body)
         raise
     when_over(DONE)
-    _end(runtime, Ending(claim, Outcome(DONE, tracker.last_entry(job, DONE, result))))
+    _end(runtime, job, Ending(claim, Outcome(DONE, tracker.last_entry(job, DONE, result))))
 
 
-def _end(runtime: Runtime, ending: Ending) -> None:
+def _end(runtime: Runtime, job: AllowedJob, ending: Ending) -> None:
     """The job has run, and its sender must not be told otherwise. There may be no tables."""
     try:
-        if ending.outcome.entry:
+        if ending.outcome.entry or job.declared.unique_for:
             runtime.database.atomically(partial(end_jobs, runtime, [ending]))
     except SchemaError:
         return

@@ -19,7 +19,7 @@ SOURCES = [
     *("actors/mail/*.py", "actors/mailings/*.py", "actors/transfers/**/*.py", "catalog/*.py"),
     *("actors/notify/__init__.py", "limits/waits.py", "limits/merging.py", "schedule/runs.py"),
     *("jobs/reasons.py", "records/cancelling.py", "batches/cancelling.py", "host/time_limits.py"),
-    *("middleware/flow_control.py", "middleware/dead_letters.py", "worker/trials.py"),
+    *("limits/unique_for.py", "middleware/dead_letters.py", "worker/trials.py"),
 ]
 # Their first argument is a wording, even if it is only a part of a sentence.
 MAKERS = ("Text", "CellError", "Unusable", "Unreadable")
