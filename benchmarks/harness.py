@@ -10,7 +10,7 @@ from tempfile import TemporaryDirectory
 
 import psutil
 
-from tests.support.site import open_site
+from tests.support.site import open_site, with_children
 
 JOBS = 20_000
 NAMES = {
@@ -39,13 +39,13 @@ def bench_site(backend, **settings):
 
 
 def memory_until_exit(process):
-    """Its resident megabytes, twenty times a second."""
+    """The resident megabytes of that command's worker, twenty times a second."""
     samples = []
-    with suppress(psutil.NoSuchProcess):
-        watched = psutil.Process(process.pid)
-        while process.poll() is None:
-            samples.append(watched.memory_info().rss / 2**20)
-            time.sleep(0.05)
+    while process.poll() is None:
+        for worker in with_children(process)[1:]:
+            with suppress(psutil.NoSuchProcess):
+                samples.append(worker.memory_info().rss / 2**20)
+        time.sleep(0.05)
     process.finish()
     return [each for each in samples if each]
 

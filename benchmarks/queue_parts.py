@@ -24,7 +24,14 @@ from benchmarks.slow_paths import FAST_PATHS
 from shop.brokers.claims import Outgoing
 from shop.brokers.sql import inserting
 from tests.support.servers import BACKENDS, DATABASES
-from tests.support.site import wait_until
+from tests.support.site import wait_until, with_children
+
+
+def _share_of_a_core(processes):
+    for each in processes:
+        each.cpu_percent()
+    time.sleep(10)
+    return sum(each.cpu_percent() for each in processes)
 
 
 def backlog(figures, rounds):
@@ -78,9 +85,9 @@ def keys_and_batches(figures, rounds):
             site.drain()
             jobs.nothing.send_many(numbers(JOBS))
             figures.add("beside held keys", value=drain_rate(site))
-            worker = psutil.Process(site.ready_worker().pid)
+            worker = with_children(site.ready_worker())
             time.sleep(1)
-            figures.add("idle beside held keys", value=worker.cpu_percent(10))
+            figures.add("idle beside held keys", value=_share_of_a_core(worker))
             jobs.for_tenant.send_many([("big",)] * 100_000)
             for count in range(1, 6):
                 jobs.for_tenant.send("small", time.time())
@@ -121,9 +128,9 @@ def scaling(figures, rounds):
 def idle(figures, rounds):
     for _, backend in product(rounds, BACKENDS):
         with bench_site(backend) as site:
-            worker = psutil.Process(site.ready_worker().pid)
+            worker = with_children(site.ready_worker())
             time.sleep(1)
-            figures.add("idle", backend, value=worker.cpu_percent(10))
+            figures.add("idle", backend, value=_share_of_a_core(worker))
     for backend in BACKENDS:
         figures.row(f"% of a core when idle, {NAMES[backend]}", ("idle", backend), under=1.5)
 
@@ -146,7 +153,7 @@ def memory(figures, rounds):
                 )
     figures.row("Worker's peak MB over 500,000 jobs, PostgreSQL", ("peak",), under=100)
     figures.row("The same, against a fifth of the way in", ("peak",), ("early",), under=1.1)
-    figures.row("MB of the parent of `--processes`", ("parent",), under=30)
+    figures.row("MB of the parent", ("parent",), under=20)
     figures.row(
         "Worker's MB, RabbitMQ, 100,000 delayed jobs against none",
         ("delayed", 100_000),

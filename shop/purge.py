@@ -18,7 +18,7 @@ from shop.host.runtime import Runtime, current_runtime
 from shop.records.cancelling import STALE_STOP_REQUESTS
 from shop.records.purge import purge_records
 from shop.schedule.status import forget_old_failures
-from shop.schedule.tasks import recurring
+from shop.schedule.tasks import FAILED_JOBS_PURGE, MAINTENANCE_PURGE, recurring
 
 _WITH_AN_EXPIRY = (
     tables.started_keys,
@@ -46,24 +46,17 @@ def purge_every_minute(runtime: Runtime) -> None:
     _delete(runtime.database, _OLD_ROWS)
 
 
-@recurring("0 4 * * *", name="failed-jobs-purge")
+@recurring("0 4 * * *", name=FAILED_JOBS_PURGE)
 def purge_failed_jobs() -> None:
     """Deletes the jobs that failed over 30 days ago."""
     removal.purge(current_runtime())
 
 
-@recurring("30 3 * * *", name="maintenance-purge")
+@recurring("30 3 * * *", name=MAINTENANCE_PURGE)
 def purge_everything_old() -> None:
-    """Deletes old failed jobs, records, imports, exports and mailings."""
+    """Deletes old records, imports, exports and mailings."""
     runtime = current_runtime()
-    # Failed jobs first, since they keep the other things alive.
-    for purge in (
-        removal.purge,
-        purge_every_minute,
-        purge_transfers,
-        purge_receipts,
-        purge_mailings,
-    ):
+    for purge in (purge_every_minute, purge_transfers, purge_receipts, purge_mailings):
         purge(runtime)
     _delete(runtime.database, _OLD_ROWS_AT_NIGHT)
     runtime.database.atomically(forget_old_failures)

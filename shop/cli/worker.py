@@ -82,7 +82,7 @@ def consume(processes: int | None, **typed: Any) -> None:
         leave_an_init_behind()
     launch, settings = Launch(launched_at()), Config()
     options = launch.options(WorkerOptions(**typed))
-    if processes and not launch.parent:
+    if (processes or options.health_port or launch.owns_the_process) and not launch.parent:
         become_parent(launch.command, asdict(options), processes, settings.logs_as_json)
     with StopSignals() as signals:
         from shop.worker.consume import Worker

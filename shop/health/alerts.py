@@ -54,6 +54,7 @@ _TOPICS = {
     "broker": "the broker",
     "broker-filling": "the broker",
     "mailer-held": "the mail server",
+    "crash-loop": "the workers",
     "long-job": "long jobs",
     "actor-failing": "failed jobs",
     "unserved": "the queue %(queue)s",

@@ -37,7 +37,7 @@ from shop.host.runtime import Runtime
 from shop.jobs.reading import check_arguments, read_job
 from shop.limits.waits import blockages
 from shop.schedule.status import note_tasks
-from shop.schedule.tasks import tasks_of
+from shop.schedule.tasks import PURGES, tasks_of
 
 ALERT_URLS = "SHOP_ALERT_URLS"
 # How long the doctor waits for each answer of a database, but for those that read every job.
@@ -121,15 +121,14 @@ def _queues(runtime: Runtime, stats: Stats, max_wait: float) -> Iterator[Finding
 def _scheduler(runtime: Runtime, max_wait: float) -> Iterator[Finding]:
     """Before any task is late. `shop schedule run` leaves no sign of life but the tasks' rows."""
     with runtime.database.read() as connection:
-        has_started = connection.scalar(select(tasks.c.name).limit(1)) is not None
-        has_run = connection.scalar(
-            select(tasks.c.name).where(tasks.c.last_run_at > now() - max_wait).limit(1)
-        )
+        any_task = select(tasks.c.name).where(tasks.c.name.not_in(PURGES)).limit(1)
+        has_started = connection.scalar(any_task) is not None
+        has_run = connection.scalar(any_task.where(tasks.c.last_run_at > now() - max_wait))
         has_stopped = was_served(connection, SCHEDULER, 7 * 86400) and not (
             has_run or was_served(connection, SCHEDULER, max_wait)
         )
     if (has_stopped or not has_started) and any(
-        task.trigger for task in tasks_of(runtime).values()
+        task.trigger and task.name not in PURGES for task in tasks_of(runtime).values()
     ):
         yield note("no-scheduler")
 

@@ -17,7 +17,7 @@ from shop.health.servers import brokers
 from shop.health.statistics import read_measures
 from shop.health.stats import Stats
 from shop.host import registry
-from shop.host.presence import was_served
+from shop.host.presence import crashes_in_a_row, was_served
 from shop.host.runtime import Runtime
 from shop.schedule.status import statuses
 
@@ -27,6 +27,8 @@ _LONG_JOB = 3600
 _UNUSUAL_TIMES, _UNUSUAL_AFTER, _ENOUGH_RUNS = 5, 60, 5
 # More than one job's attempts.
 _FAILURES_IN_A_ROW = 5
+# More than one job causes before it is tried apart.
+_CRASHES, _CRASHES_WITHIN = 3, 600
 
 
 def longest_wait(runtime: Runtime) -> float:
@@ -39,6 +41,10 @@ def incidents(runtime: Runtime, stats: Stats, max_wait: float) -> Iterator[Findi
     if stats.failed:
         count = f"{COUNT_CAP}+" if stats.failed > COUNT_CAP else stats.failed
         yield warning("failed-jobs", count=count)
+    with runtime.database.read() as connection:
+        crashes = crashes_in_a_row(connection, _CRASHES_WITHIN)
+    if crashes >= _CRASHES:
+        yield critical("crash-loop", count=crashes)
     yield from _held_mailers(runtime)
     yield from _unusual_actors(runtime, stats, max_wait)
     for task in statuses(runtime):

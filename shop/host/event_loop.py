@@ -16,8 +16,9 @@ from functools import partial
 from typing import Any
 
 from shop.db.after_commit import Callback, call_all
+from shop.host.run import Run, current_run
 from shop.host.sessions import close_scoped_sessions
-from shop.host.time_limits import TimeLimitReached
+from shop.host.time_limits import Interrupter, Interruption
 
 # Made on demand. A small pool would deadlock on jobs that wait in it for other jobs.
 _MOST_THREADS = 1000
@@ -30,8 +31,13 @@ class _Awaited:
     result: object = None
     error: BaseException | None = None
     is_over: bool = False
+    limit: asyncio.Timeout | None = None
     calls_in_threads: set[Future[Any]] = field(default_factory=set)
     afterwards: list[Callback] = field(default_factory=list)
+
+    def expire(self) -> None:
+        if self.limit and not (self.is_over or self.limit.expired()):
+            self.limit.reschedule(0)
 
 
 _awaited: ContextVar[_Awaited | None] = ContextVar("shop.awaited", default=None)
@@ -60,7 +66,7 @@ class _LoopThread(threading.Thread):
         super().__init__(name="shop-event-loop", daemon=True)
         self.loop = asyncio.new_event_loop()
         self.loop.set_default_executor(_Threads(_MOST_THREADS, "shop-to-thread"))
-        self.jobs = 0
+        self.jobs: dict[asyncio.Task[Any] | None, Run] = {}
 
     def run(self) -> None:
         while True:
@@ -69,23 +75,24 @@ class _LoopThread(threading.Thread):
                 self.loop.run_forever()
 
     async def await_job(
-        self, awaitable: Awaitable[object], seconds: float | None, awaited: _Awaited
+        self, awaitable: Awaitable[object], interrupter: Interrupter, awaited: _Awaited
     ) -> None:
         _awaited.set(awaited)
-        self.jobs += 1
-        limit = asyncio.timeout(seconds)
+        self.jobs[asyncio.current_task()] = current_run()
+        limit = asyncio.timeout(0 if interrupter.has_fired else None)
         try:
             try:
                 async with limit:
+                    awaited.limit = limit
                     awaited.result = await awaitable
             except Exception as error:
                 if limit.expired():
-                    raise TimeLimitReached from error
+                    raise Interruption from error
                 raise
         except BaseException as error:
             awaited.error = error
         awaited.is_over = True
-        self.jobs -= 1
+        del self.jobs[asyncio.current_task()]
         if not self.jobs:
             close_scoped_sessions()
 
@@ -108,18 +115,27 @@ def is_on_the_loop() -> bool:
     return bool(_threads) and type(threading.current_thread()) is _LoopThread
 
 
-def await_on_the_loop(awaitable: Awaitable[object], seconds: float | None) -> object:
-    """It sees a copy of the caller's context variables, and is cancelled after `seconds`."""
+def run_that_blocks_the_loop() -> Run | None:
+    """From another thread. The other async jobs cannot move meanwhile, and are not to blame."""
+    if (thread := _threads.get(os.getpid())) is None:
+        return None
+    thread.loop.call_soon_threadsafe((turned := threading.Event()).set)
+    return None if turned.wait(1) else thread.jobs.get(asyncio.current_task(thread.loop))
+
+
+def await_on_the_loop(awaitable: Awaitable[object], interrupter: Interrupter) -> object:
+    """It sees a copy of the caller's context variables, and the interrupter cancels it."""
     thread, awaited = _loop_thread(), _Awaited()
+    interrupter.cancel = partial(thread.loop.call_soon_threadsafe, awaited.expire)
     task = asyncio.run_coroutine_threadsafe(
-        thread.await_job(awaitable, seconds, awaited), thread.loop
+        thread.await_job(awaitable, interrupter, awaited), thread.loop
     )
     try:
         task.result()
     except BaseException:
         task.cancel()
         raise
-    if isinstance(awaited.error, TimeLimitReached):
+    if isinstance(awaited.error, Interruption):
         # A thread cannot be cancelled, and the retry must not start beside it.
         wait(awaited.calls_in_threads.copy())
     try:

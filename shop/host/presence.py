@@ -76,3 +76,18 @@ def _worker_of(row: sa.RowMapping) -> WorkerInfo:
 def was_served(connection: sa.Connection, queue: str, within: float) -> bool:
     recent = sa.select(workers.c.queues).where(workers.c.alive_until > now() - within).distinct()
     return any(queue in queues.split(",") for queues in connection.scalars(recent))
+
+
+def crashes_in_a_row(connection: sa.Connection, within: float) -> int:
+    """Of workers that never signed off. Those that were killed together count as one."""
+    c = workers.c
+    query = sa.select(c.started_at, c.seen_at).where(
+        c.alive_until.between(now() - within, now()),
+        c.alive_until > c.seen_at + 0.5,
+        c.queues != "",
+    )
+    count, last_crash = 0, 0.0
+    for started_at, seen_at in connection.execute(query.order_by(c.seen_at)):
+        if started_at > last_crash:
+            count, last_crash = count + 1, seen_at
+    return count

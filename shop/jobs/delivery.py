@@ -10,6 +10,7 @@ from dramatiq import MessageProxy
 from shop.brokers.claims import Claim
 from shop.brokers.dsn import Queue
 from shop.host.scope import Scope
+from shop.host.time_limits import Interrupter
 from shop.jobs.outcomes import RELEASED, Outcome
 from shop.jobs.reading import AllowedJob
 
@@ -39,6 +40,7 @@ class Delivery:
     tracker: "StoredTracker | None" = None
     scope: Scope | None = None
     message: MessageProxy | None = None
+    interrupter: Interrupter | None = None
     error: BaseException | None = None
     # As in Dramatiq: no retry is left.
     failed: bool = False

@@ -124,10 +124,10 @@ def seconds_allowed(limit: Any) -> float | None:
         return None
     if isinstance(limit, timedelta) and limit > timedelta(0):
         return limit.total_seconds()
-    if not is_number(limit) or limit < 1000:
+    if limit != math.inf and (not is_number(limit) or limit < 1000):
         raise ConfigurationError(
             f"time_limit is {limit!r}, but a number counts milliseconds and must be 1000 or more. "
-            "Write timedelta(seconds=...) to be sure."
+            "Write timedelta(seconds=...) to be sure, or math.inf for no limit."
         )
     return float(limit) / 1000
 

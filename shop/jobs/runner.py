@@ -3,7 +3,7 @@
 import inspect
 import logging
 import os
-import time
+import threading
 from collections.abc import Callable, Mapping, Sequence
 from functools import partial
 from typing import Any
@@ -14,36 +14,54 @@ from shop.host.functions import refuse_unless_it_ran
 from shop.host.run import Run, current_run
 from shop.host.runtime import Runtime
 from shop.host.scope import in_scope
-from shop.host.time_limits import interrupted_after
+from shop.host.time_limits import Interrupter, Interruption, TimeLimitReached
 
 log = logging.getLogger("shop.worker")
 
 
-def run_task_function(runtime: Runtime, function: Callable[[], object], reset: bool) -> None:
+def run_task_function(
+    runtime: Runtime, function: Callable[[], object], seconds: float, reset: bool
+) -> None:
     run = Run(in_worker=True, calls_reset_hooks=reset)
-    in_scope(runtime, run, partial(call, function, None, (), {}))
+    in_scope(runtime, run, partial(call, function, (), {}, seconds, Interrupter()))
 
 
 def call(
     function: Callable[..., object],
-    seconds: float | None,
     args: Sequence[Any],
     kwargs: Mapping[str, Any],
+    seconds: float | None,
+    interrupter: Interrupter,
 ) -> object:
-    if seconds is None:
-        result = _call_in_this_process(function, args, kwargs)
-    else:
-        deadline = time.monotonic() + seconds
-        with interrupted_after(seconds):
+    """With no `seconds` there is no timer, and the worker fires the interrupter if need be."""
+    timer = None
+    try:
+        try:
+            interrupter.arm()
+            if seconds and seconds < threading.TIMEOUT_MAX:
+                timer = threading.Timer(seconds, interrupter.fire)
+                timer.daemon = True
+                timer.start()
             result = _call_in_this_process(function, args, kwargs)
-        seconds = deadline - time.monotonic()
-    if result is None:
-        return None
-    # By what it gives, since a decorator hides what kind of function it is.
-    if inspect.isawaitable(result):
-        return await_on_the_loop(result, seconds)
-    refuse_unless_it_ran(function, result)
-    return result
+        finally:
+            interrupter.disarm()
+        if result is None:
+            return None
+        # By what it gives, since a decorator hides what kind of function it is.
+        if inspect.isawaitable(result):
+            return await_on_the_loop(result, interrupter)
+        refuse_unless_it_ran(function, result)
+        return result
+    except Interruption as error:
+        # Again, as the interruption may have landed in the first call.
+        interrupter.disarm()
+        if not interrupter.has_fired:
+            # With no queue, this job runs inside the one whose time is up.
+            raise
+        raise TimeLimitReached(is_the_default=seconds is None) from error
+    finally:
+        if timer:
+            timer.cancel()
 
 
 def _call_in_this_process(

@@ -3,7 +3,7 @@
 import math
 import time
 from collections import deque
-from collections.abc import Iterable, Sequence
+from collections.abc import Container, Iterable, Sequence
 
 from sqlalchemy import Connection
 
@@ -31,8 +31,9 @@ _UNKNOWN = Flow(in_order=True)
 
 
 class LaneLimits:
-    def __init__(self, runtime: Runtime) -> None:
+    def __init__(self, runtime: Runtime, left_alone: Container[str] = ()) -> None:
         self._runtime = runtime
+        self._left_alone = left_alone
         self._flows: dict[str, Flow] = {}
         self._closed_until: dict[str, float] = {}
         self._is_held: dict[str, bool] = {}
@@ -40,10 +41,10 @@ class LaneLimits:
         self._unreported: dict[Delivery, Rate] = {}
 
     def is_closed(self, lane: str) -> bool:
-        return self._closed_until.get(lane, 0) > time.monotonic()
+        return lane in self._left_alone or self._closed_until.get(lane, 0) > time.monotonic()
 
     def is_held(self, lane: str) -> bool:
-        return self.is_closed(lane) and self._is_held[lane]
+        return self.is_closed(lane) and self._is_held.get(lane, False)
 
     def all_closed(self, lanes: Iterable[str]) -> bool:
         return all(map(self.is_closed, lanes))

@@ -11,6 +11,7 @@ from dramatiq import Middleware
 
 from shop.errors import CutShort
 from shop.host.runtime import Runtime
+from shop.host.time_limits import Interrupter
 from shop.jobs.delivery import Delivery
 from shop.jobs.outcomes import RELEASED, Outcome
 from shop.jobs.runner import call
@@ -86,4 +87,5 @@ def _call_actor(delivery: Delivery) -> object:
     job, message = delivery.job, delivery.message
     assert job
     args, kwargs = (message.args, message.kwargs) if message else job.load_arguments()
-    return call(job.declared.fn, job.declared.seconds_allowed, args, kwargs)
+    delivery.interrupter = Interrupter()
+    return call(job.declared.fn, args, kwargs, job.declared.seconds_allowed, delivery.interrupter)

@@ -1,28 +1,23 @@
 """What flow control can only decide once a job has been read. The rest happens at the claim."""
 
 from dataclasses import replace
-from functools import partial
 from typing import Any
 
 from dramatiq import Middleware
-from sqlalchemy import Connection
 
 from shop.brokers.claims import Claim
 from shop.errors import Snooze
 from shop.host import registry
 from shop.host.runtime import Runtime
-from shop.host.scope import in_job_context
 from shop.jobs.delivery import Delivery
 from shop.jobs.outcomes import Outcome, retry
 from shop.jobs.reading import AllowedJob, check_arguments
 from shop.jobs.retry_policy import seconds_of
-from shop.limits.keys import UniqueKey, lane_columns
-from shop.limits.unique_for import start_with_key
+from shop.limits.keys import lane_columns
+from shop.limits.unique_for import SEEN_REASON, start_unless_seen
 from shop.middleware.checkpoints import cancelled
-from shop.records.cancelling import may_yet_stop
 from shop.records.tracking import WorkerState
 
-_SEEN_REASON = "An equal job had started within unique_for."
 _UNTIL_IT_HAS_STOPPED = 5.0
 
 
@@ -52,6 +47,7 @@ class Limits(Middleware):
     def __init__(self, runtime: Runtime, worker: WorkerState) -> None:
         self._runtime = runtime
         self._switches = worker.switches
+        self._crowding = worker.crowding
 
     def before_process_message(self, broker: Any, message: Any) -> None:
         job = message.job
@@ -62,7 +58,7 @@ class Limits(Middleware):
 
     def _is_in_the_wrong_lane(self, claim: Claim, actor: registry.AnyActor) -> bool:
         """Limits and holds are applied when a lane is claimed from, and no job may pass them."""
-        if self._switches.has_fresh_hold(actor.lane):
+        if self._switches.has_fresh_hold(actor.lane) or actor.lane in self._crowding:
             return True
         if (actor.in_order and not claim.order_key) or (actor.per and not claim.limit_key):
             return True
@@ -74,16 +70,7 @@ class Limits(Middleware):
     def _unless_it_is_the_first(self, delivery: Delivery, job: AllowedJob) -> Outcome | None:
         """For `unique_for`."""
         runtime = self._runtime
-        actor, call = job.declared, (job.envelope.args, job.envelope.kwargs)
-        key = in_job_context(runtime, partial(UniqueKey.of_call, actor, call))
-
-        def start(connection: Connection) -> tuple[str | None, bool]:
-            # Under each of its names, for the workers of the releases before and after this one.
-            digests = key.under(actor.names), key.of_format_two(runtime, connection)
-            equal = start_with_key(connection, *digests, job.id, actor.unique_for or 0)
-            return equal, bool(equal and may_yet_stop(connection, equal))
-
-        equal, may_stop = runtime.queues.database.atomically(start)
+        equal, may_stop = start_unless_seen(runtime, job)
         if equal is None:
             return None
         # Only the end of that job will tell whether it has done the work.
@@ -91,4 +78,4 @@ class Limits(Middleware):
             return retry(_UNTIL_IT_HAS_STOPPED)
         job.attempt -= 1
         check_arguments(runtime, job)
-        return cancelled(delivery, _SEEN_REASON)
+        return cancelled(delivery, SEEN_REASON)

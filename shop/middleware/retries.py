@@ -111,10 +111,13 @@ def _reset_counts_if_further(delivery: Delivery) -> dict[str, Any]:
     return {"has_record": 1}
 
 
-def cut_short(delivery: Delivery, is_still_running: bool) -> Outcome:
-    """For a job that its worker could wait for no longer. That is no attempt and no crash."""
+def cut_short(delivery: Delivery, is_still_running: bool, counts: bool = True) -> Outcome:
+    """For a job that its worker could wait for no longer. That is no attempt and no crash.
+
+    A cut that another job has caused does not count. That job's own attempts bound those.
+    """
     changes = _reset_counts_if_further(delivery)
-    cuts = delivery.claim.cuts + 1
+    cuts = delivery.claim.cuts + counts
     if cuts >= MAX_CUTS:
         announce_failure(delivery, f"was cut short {cuts} times, and has failed")
         return failed_with_no_error(delivery, CUT_REASON)

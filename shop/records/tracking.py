@@ -5,7 +5,7 @@ import json
 import logging
 import time
 from collections.abc import Callable
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from functools import partial
 from typing import TYPE_CHECKING, Any
 
@@ -45,6 +45,8 @@ class Tracker:
     progress: tuple[float, float | None] | None = None
     # Once it is set, this decides the outcome, even if the actor has swallowed it.
     interruption: type[Interrupted] | None = None
+    # When it last showed progress, on the monotonic clock.
+    active_at = 0.0
     has_record = False
     batch_id: str | None = None
     _cursor: str | None = None
@@ -70,12 +72,13 @@ class Tracker:
             is_number(done) and (of is None or is_number(of)) and abs(done) + abs(of or 0) < 1e18
         ):
             raise Unstorable("job.progress takes numbers, as in job.progress(3, of=10).")
-        self.progress = (done, of)
+        self.progress, self.active_at = (done, of), time.monotonic()
 
     def checkpoint(self, cursor: Any, using: Any) -> None:
         refuse_on_the_loop("job.checkpoint()")
         text, owner = dump_value(cursor, "cursor"), owner_for(self.runtime, using)
         self._save(text, owner)
+        self.active_at = time.monotonic()
         if owner is None:
             self._note_saved(text)
         else:
@@ -157,6 +160,8 @@ class WorkerState:
     switches: SwitchCache
     is_stopping: Callable[[], bool] = lambda: False
     calls_reset_hooks: bool = True
+    # The lanes of the actors that fill all of its threads. It starts no more of their jobs.
+    crowding: set[str] = field(default_factory=set)
 
 
 class StoredTracker(Tracker):

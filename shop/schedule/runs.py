@@ -17,6 +17,7 @@ from shop.db.leases import RowLease, heartbeat
 from shop.db.tables import tasks
 from shop.errors import Unavailable, WrongName, summary_of, unknown_name
 from shop.host.runtime import Runtime
+from shop.host.time_limits import TimeLimitReached
 from shop.jobs.reasons import full_exception, shown_reason
 from shop.jobs.runner import run_task_function
 from shop.schedule.tasks import Task, tasks_of
@@ -25,6 +26,10 @@ from shop.texts import reason_columns
 log = logging.getLogger("shop.schedule")
 
 INTERRUPTED = "The task was interrupted: the process that ran it died."
+OUT_OF_TIME = (
+    "The task ran past its time limit, and was stopped. That is 30 minutes, unless "
+    "shop.recurring is given a time_limit."
+)
 _NEVER = 1e12
 _no_failure = dict.fromkeys(("failed_at", "reason", "wordings", "exception"))
 _c = tasks.c
@@ -143,10 +148,11 @@ def _record(runtime: Runtime, lease: RowLease, ending: dict[str, Any]) -> None:
 
 def _call(runtime: Runtime, task: Task, reset: bool) -> tuple[Result, dict[str, Any]]:
     try:
-        run_task_function(runtime, task.function, reset)
+        run_task_function(runtime, task.function, task.seconds_allowed, reset)
     except BaseException as error:
         log.error("The task %s failed: %s", task.name, summary_of(error))
-        failure = {**reason_columns(shown_reason(error)), "exception": full_exception(error)}
+        reason = OUT_OF_TIME if isinstance(error, TimeLimitReached) else shown_reason(error)
+        failure = {**reason_columns(reason), "exception": full_exception(error)}
         return Result.FAILED, {"failed_at": now(), **failure}
     log.debug("The task %s is done.", task.name)
     return Result.DONE, dict(_no_failure)

@@ -8,17 +8,20 @@ from collections.abc import Callable
 from shop.db.deadlines import BACKGROUND_TIMEOUT, server_timeout
 from shop.errors import outage_text, summary_of
 from shop.host.runtime import Runtime
+from shop.host.time_limits import grace_after
 from shop.schedule.runs import Result, enrol, run_task, seconds_until_due
-from shop.schedule.tasks import Task, tasks_of
+from shop.schedule.tasks import PURGES, Task, tasks_of
 
 log = logging.getLogger("shop.schedule")
 
 
 class Scheduler:
-    def __init__(self, runtime: Runtime, reset: bool = True) -> None:
+    def __init__(self, runtime: Runtime, reset: bool = True, only_purges: bool = False) -> None:
         self._runtime = runtime
         self._reset = reset
-        self._tasks = tasks_of(runtime)
+        self._tasks = tasks_of(runtime, PURGES if only_purges else None)
+        self._look_every = 60 if only_purges else 0.5
+        self._blocked_at: dict[str, float] = {}
         self._threads: dict[str, threading.Thread] = {}
         self._starting = threading.Lock()
         self._has_looked = False
@@ -30,9 +33,9 @@ class Scheduler:
     def run_due(self) -> dict[str, Result]:
         """One pass, for a crontab."""
         self._start_due()
-        for thread in self._threads.values():
-            thread.join()
-        return self._results
+        for name, thread in self._threads.items():
+            thread.join(min(threading.TIMEOUT_MAX, self._blocked_at[name] - time.monotonic()))
+        return self._results | dict.fromkeys(self.blocked(), Result.FAILED)
 
     def start(self, after_each_run: Callable[[], None]) -> None:
         self._after_each_run = after_each_run
@@ -45,8 +48,16 @@ class Scheduler:
             self._may_start = lambda: not unless() and any(each.is_alive() for each in running)
 
     def running(self) -> list[str]:
+        """But for the blocked ones, which end only with this process."""
+        return [name for name, is_blocked in self._alive() if not is_blocked]
+
+    def blocked(self) -> list[str]:
+        return [name for name, is_blocked in self._alive() if is_blocked]
+
+    def _alive(self) -> list[tuple[str, bool]]:
         with self._starting:
-            return [name for name, thread in self._threads.items() if thread.is_alive()]
+            alive = [name for name, thread in self._threads.items() if thread.is_alive()]
+            return [(name, time.monotonic() >= self._blocked_at[name]) for name in alive]
 
     def is_idle(self) -> bool:
         return self._has_looked and not self.running()
@@ -79,9 +90,10 @@ class Scheduler:
                         target=self._run, args=[self._tasks[name]], daemon=True
                     )
                     thread.start()
-                    self._threads[name] = thread
+                    self._threads[name], limit = thread, self._tasks[name].seconds_allowed
+                    self._blocked_at[name] = time.monotonic() + limit + grace_after(limit)
         self._has_looked = True
-        return min([0.5, *(wait for wait in waits.values() if wait > 0)])
+        return min([self._look_every, *(wait for wait in waits.values() if wait > 0)])
 
     def _run(self, task: Task) -> None:
         # For its lease. The task itself starts with empty context variables.

@@ -1,7 +1,7 @@
 """Declaring recurring tasks, and the schedule that each has in a shop."""
 
 import inspect
-from collections.abc import Callable
+from collections.abc import Callable, Collection
 from dataclasses import dataclass
 from datetime import UTC, datetime, timedelta
 from typing import Any, NamedTuple, TypeVar
@@ -9,10 +9,12 @@ from typing import Any, NamedTuple, TypeVar
 from shop.config import variable_part
 from shop.db.tables import NAME_LENGTH
 from shop.errors import ConfigurationError
+from shop.host import time_limits
 from shop.host.functions import dotted_path, require_plain_function
 from shop.host.registry import Register
 from shop.host.runtime import Runtime
 from shop.jobs.declaration import DeclaredActor
+from shop.jobs.options import seconds_allowed
 
 F = TypeVar("F", bound=Callable[[], object])
 
@@ -20,13 +22,21 @@ F = TypeVar("F", bound=Callable[[], object])
 class _Declaration(NamedTuple):
     function: Callable[[], object]
     default: str | timedelta
+    seconds_allowed: float | None
 
+
+# Every worker runs these, so that the ages in the manual hold with no scheduler.
+FAILED_JOBS_PURGE, MAINTENANCE_PURGE = PURGES = "failed-jobs-purge", "maintenance-purge"
 
 declared_tasks: Register[_Declaration] = Register("task")
 
 
 def recurring(
-    expression: str | None = None, *, every: timedelta | None = None, name: str | None = None
+    expression: str | None = None,
+    *,
+    every: timedelta | None = None,
+    name: str | None = None,
+    time_limit: timedelta | float | None = None,
 ) -> Callable[[F], F]:
     """Run the function by a cron expression, or at an interval. With "" it is off by default."""
     default = expression if every is None else every
@@ -43,7 +53,9 @@ def recurring(
             raise ConfigurationError("A task is no actor. Let a plain function send the job.")
         require_plain_function(function)
         task_name = (name or dotted_path(function))[-NAME_LENGTH:]
-        declared_tasks.add(task_name, _Declaration(function, default), function)
+        declared_tasks.add(
+            task_name, _Declaration(function, default, seconds_allowed(time_limit)), function
+        )
         return function
 
     return declare
@@ -56,6 +68,7 @@ class Task:
     # As people read it. Empty for a task that is off, which then has no trigger.
     schedule: str
     trigger: Any
+    seconds_allowed: float
 
     @property
     def description(self) -> str:
@@ -67,11 +80,13 @@ class Task:
         return float(self.trigger.get_next_fire_time(None, after).timestamp())
 
 
-def tasks_of(runtime: Runtime) -> dict[str, Task]:
+def tasks_of(runtime: Runtime, only: Collection[str] | None = None) -> dict[str, Task]:
     from shop.schedule.triggers import trigger_for
 
     config, tasks = runtime.config, {}
-    for name, (function, default) in sorted(runtime.modules.active(declared_tasks).items()):
+    for name, (function, default, limit) in sorted(runtime.modules.active(declared_tasks).items()):
+        if only is not None and name not in only:
+            continue
         variable = f"SHOP_SCHEDULE_{variable_part(name)}"
         schedule = config.get(variable) if variable in config.names_starting(variable) else default
         try:
@@ -83,5 +98,5 @@ def tasks_of(runtime: Runtime) -> dict[str, Task]:
             ) from None
         if isinstance(schedule, timedelta):
             schedule = f"every {schedule.total_seconds():g} s"
-        tasks[name] = Task(name, function, schedule, trigger)
+        tasks[name] = Task(name, function, schedule, trigger, limit or time_limits.DEFAULT_LIMIT)
     return tasks

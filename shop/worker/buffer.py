@@ -64,6 +64,9 @@ class JobBuffer:
         self.closed = False
         # The held jobs that are tried in child processes, and so take none of our threads.
         self.on_trial = 0
+        self.spare_threads = 0
+        # For a trial that must have nothing beside it.
+        self.is_hushed = False
         self.on_settled: Callable[[Sequence[Delivery]], None] = lambda _: None
         self._threads = threads
         self._attempts_left = math.inf if limit is None else limit
@@ -135,7 +138,7 @@ class JobBuffer:
 
     def _room_for(self, feed: Feed) -> int:
         buffered, moment = feed.buffered, time.monotonic()
-        if self.closed or buffered.is_shut:
+        if self.closed or self.is_hushed or buffered.is_shut:
             return 0
         for earlier in self._feeds[: self._feeds.index(feed)]:
             has_work = earlier.quiet_until < moment and not earlier.buffered.is_shut
@@ -145,7 +148,7 @@ class JobBuffer:
         # What later queues have buffered can be overtaken, as can their next threads.
         overtaken = sum(len(later.waiting) for later in queues[queues.index(buffered) + 1 :])
         room = self._threads + self.on_trial - self.held + overtaken + min(overtaken, self._threads)
-        room += sum(each.put_off for each in queues)
+        room += self.spare_threads + sum(each.put_off for each in queues)
         if most := buffered.queue.per_worker:
             room = min(room, most - buffered.held + buffered.put_off)
         else:

@@ -10,12 +10,11 @@ from dataclasses import asdict
 
 import psutil
 
-from shop.actors.mail.settings import describe_mailer, is_null_mailer
-from shop.brokers.dsn import MAIN_VARIABLE, SCHEDULER, Queue
+from shop.brokers.dsn import SCHEDULER
 from shop.brokers.listening import Listener
 from shop.db.connections import replace_closed_connections, replace_read_only_connections
 from shop.db.deadlines import BACKGROUND_TIMEOUT, waiting_at_most
-from shop.db.leases import heartbeat
+from shop.db.leases import LeaseTerms
 from shop.db.outages import mark_outages
 from shop.errors import SchemaError, Unavailable
 from shop.health import alerts
@@ -31,12 +30,22 @@ from shop.schedule.scheduler import Scheduler
 from shop.worker.broker_source import BrokerSource
 from shop.worker.buffer import JobBuffer
 from shop.worker.monitor import Monitor
-from shop.worker.process.children import ALIVE, CUT, DRAINING, ENDED, FAILING, STARTED, Parent
-from shop.worker.process.health_port import serve_health
+from shop.worker.process.children import (
+    BLOCKED,
+    CUT,
+    DRAINING,
+    ENDED,
+    FAILING,
+    FINISH,
+    STARTED,
+    Parent,
+)
 from shop.worker.process.launch import Launch, WorkerOptions
 from shop.worker.process.signals import StopSignals
 from shop.worker.source import Source
+from shop.worker.spare_threads import SpareThreads
 from shop.worker.sql_source import SqlSource, TrialSource
+from shop.worker.starting import introduce, refuse_an_unfit_start
 from shop.worker.stopping import OUTAGE_WAIT, Drain, Stop
 from shop.worker.tally import Tally
 from shop.worker.threads import JobThread
@@ -45,8 +54,10 @@ from shop.worker.trouble import SourceTrouble
 
 log = logging.getLogger("shop.worker")
 
-# How long running jobs may go on once the parent of `--processes` has been killed.
+# How long running jobs may go on once the parent has been killed.
 _ORPHAN_WAIT = 3.0
+# A successor that is no longer needed goes on serving while it has a job that is older than this.
+_LONG_JOB = 1.0
 # No more, or a mailing's garbage piles up: at 20,000 its worker took 157 MB.
 _YOUNG_OBJECTS = 2000
 
@@ -61,17 +72,22 @@ class Worker:
         self._queues = runtime.queues_named(
             named if options.queues else [*runtime.all_queues()], [SCHEDULER]
         )
-        self._scheduler = Scheduler(runtime, options.reset) if SCHEDULER in options.queues else None
+        self._runs_tasks = SCHEDULER in options.queues
+        self._scheduler = Scheduler(runtime, options.reset, only_purges=not self._runs_tasks)
         self._buffer = JobBuffer(self._queues, options.threads, options.limit)
         self._buffer.on_settled = self._note_settled
         state = WorkerState(runtime.switch_cache, lambda: self._buffer.closed, options.reset)
         self._threads = [
             JobThread(runtime, self._buffer, Chain(runtime, state)) for _ in range(options.threads)
         ]
+        self._crowding = state.crowding
+        self._spare_threads = SpareThreads(runtime, self._buffer, state, self._threads)
+        self._is_to_finish = False
         self._trials = Trials(launch.command, {"options": asdict(options)})
         self._stop = Stop(self._buffer, options.stop_timeout)
         self._tally = Tally()
         self._sources: list[Source] = []
+        self._has_a_scheduler = False
         self._process = psutil.Process()
 
     def run(self, signals: StopSignals) -> int:
@@ -79,13 +95,13 @@ class Worker:
         signals.forward_to(lambda name: stop.on_request(f"{name} was received"))
         if parent := self._launch.parent:
             threading.Thread(target=self._listen_to, args=[parent], daemon=True).start()
+            # By then it has lost its jobs anyway.
+            parent.show_life(max(each.timeout for each in self._lease_terms()))
         sentry.sample_no_spans()
         with ExitStack() as running:
             with waiting_at_most(BACKGROUND_TIMEOUT):
-                if self._options.health_port:
-                    self._show_health(running)
-                    if not self._wait_for_the_database():
-                        return 0
+                if self._options.health_port and not self._wait_for_the_database():
+                    return 0
                 sources = self._sources = self._start_up(running)
             if not self._launch.is_trial:
                 self._tell_parent(STARTED)
@@ -98,7 +114,7 @@ class Worker:
             gc.set_threshold(max(_YOUNG_OBJECTS, gc.get_threshold()[0]))
             for thread in [*self._threads, *sources]:
                 thread.start()
-            if self._scheduler:
+            if self._has_a_scheduler:
                 self._scheduler.start(after_each_run=self._heed_memory_limit)
             with self._listening():
                 self._watch(sources)
@@ -129,32 +145,17 @@ class Worker:
         if self._launch.parent:
             self._launch.parent.tell(word)
 
+    def _lease_terms(self) -> list[LeaseTerms]:
+        return [self._runtime.lease_terms, *(queue.terms for queue in self._queues)]
+
     def _listen_to(self, parent: Parent) -> None:
-        if parent.wait_for_word() == CUT:
-            self._stop.on_request("its parent can wait no longer", within=0)
+        for word in parent.words():
+            if word == CUT:
+                self._stop.on_request("its parent can wait no longer", within=0)
+            self._is_to_finish |= word == FINISH
         # A suspect's trial goes on, as it was some other job that crashed the worker.
-        elif not self._launch.is_trial:
+        if not self._launch.is_trial:
             self._stop.on_request("its parent process is gone", within=_ORPHAN_WAIT)
-
-    def _show_health(self, running: ExitStack) -> None:
-        if self._launch.parent is None:
-            port = self._options.health_port or 0
-            return serve_health(self._options.health_host, port, self._find_problem)
-        # By then it has lost its jobs anyway.
-        seconds = self._runtime.lease_terms.timeout
-
-        def beat() -> None:
-            if not self._find_problem():
-                self._tell_parent(f"{ALIVE}{seconds}")
-
-        running.enter_context(heartbeat(beat, seconds / 8, at_once=True))
-
-    def _find_problem(self) -> str | None:
-        if any(thread.blocked_job() for thread in self._threads):
-            return "A job is blocked past its time limit."
-        if any(source.is_stuck() for source in self._sources):
-            return "The worker takes and settles no jobs."
-        return None
 
     def _wait_for_the_database(self) -> bool:
         """To exit would make the probe fail for an outage. False if told to stop meanwhile."""
@@ -171,12 +172,14 @@ class Worker:
 
     def _start_up(self, running: ExitStack) -> list[Source]:
         runtime, queues = self._runtime, self._queues
-        names = [queue.name for queue in queues] + ([SCHEDULER] if self._scheduler else [])
+        names = [queue.name for queue in queues] + ([SCHEDULER] if self._runs_tasks else [])
         has_tables = self._has_tables()
-        _introduce(runtime, names, queues)
+        introduce(runtime, names, queues)
         alerts.check_urls(runtime)
         if not has_tables:
             return []
+        self._has_a_scheduler = not self._launch.is_trial
+        refuse_an_unfit_start(runtime)
         runtime.database.keep_connections_for(self._options.threads)
         for engine in runtime.engines():
             replace_closed_connections(engine)
@@ -196,7 +199,7 @@ class Worker:
         runtime, queues, buffer, launch = self._runtime, self._queues, self._buffer, self._launch
         if launch.parent and launch.is_trial:
             return [TrialSource(runtime, queues[0], buffer, self._trials, launch.parent)]
-        rows = SqlSource(runtime, queues, buffer, self._trials, LaneLimits(runtime))
+        rows = SqlSource(runtime, queues, buffer, self._trials, LaneLimits(runtime, self._crowding))
         return [
             rows,
             *(BrokerSource(runtime, each, buffer, rows) for each in queues if each.server),
@@ -210,7 +213,7 @@ class Worker:
             with suppress(Unavailable):
                 self._runtime.failure_database.require_schema()
         except SchemaError:
-            if self._scheduler or any(queue.kind != "sync" for queue in self._queues):
+            if self._runs_tasks or any(queue.kind != "sync" for queue in self._queues):
                 raise
             return False
         return True
@@ -241,14 +244,25 @@ class Worker:
             self._stop.changed.clear()
             for source in sources:
                 source.warn_of_silence()
+            for thread in self._threads:
+                thread.heed_the_default_limit()
+            self._spare_threads.look()
             if time.monotonic() >= deadline:
                 self._stop.at_a_limit("the time limit was reached")
             elif not all(thread.is_alive() for thread in threads) and not buffer.closed:
                 self._stop.by_itself("one of its threads died", exit_code=1)
             elif any(each.trouble.is_a_lasting_bug() for each in sources):
                 self._stop.by_itself("an unexpected error keeps coming back", exit_code=1)
+            elif any(source.is_stuck() for source in sources):
+                self._stop.by_itself("it takes and settles no jobs", exit_code=1)
             elif any(thread.blocked_job() for thread in self._threads):
+                self._tell_parent(BLOCKED)
                 self._stop.by_itself("a job stayed blocked past its time limit", exit_code=1)
+            elif blocked := self._scheduler.blocked():
+                reason = f"the task {blocked[0]} stayed blocked past its time limit"
+                self._stop.by_itself(reason, exit_code=1)
+            elif self._is_to_finish and not self._has_a_long_job():
+                self._stop.by_itself("the worker that it stood in for has ended")
             elif buffer.has_reached_its_limit():
                 self._stop.at_a_limit("the limit of jobs was reached")
             elif options.until_empty and any(
@@ -258,36 +272,14 @@ class Worker:
             elif options.until_empty and buffer.is_drained() and self._tasks_are_idle():
                 self._stop.by_itself("nothing more is due")
 
+    def _has_a_long_job(self) -> bool:
+        long_ago = time.monotonic() - _LONG_JOB
+        return any((job := each.current) and job.started_at < long_ago for each in self._threads)
+
     def _tasks_are_idle(self) -> bool:
-        return self._scheduler is None or self._scheduler.is_idle()
+        return not self._has_a_scheduler or self._scheduler.is_idle()
 
     def _drain(self) -> None:
         stop, scheduler = self._stop, self._scheduler
-        if scheduler:
-            scheduler.wind_down(unless=lambda: not stop.is_at_a_limit)
-        tasks = scheduler.running if scheduler else list
-        Drain(stop, self._buffer, self._threads, self._trials, tasks).run()
-
-
-def _introduce(runtime: Runtime, names: Sequence[str], queues: Sequence[Queue]) -> None:
-    config = runtime.config
-    where = {queue.name: f"{queue.name} ({queue})" for queue in queues}
-    log.info(
-        "Worker started. Environment: %s. Settings files: %s. Queues: %s. Mailer: %s.",
-        config.environment,
-        ", ".join(config.files) or "none",
-        ", ".join(where.get(name, name) for name in names),
-        describe_mailer(runtime),
-    )
-    if queues and all(queue.kind == "sync" for queue in queues):
-        log.warning(
-            "No queue is configured: %s is empty, so jobs run at once in the process that sends "
-            "them. If that is a surprise, look for a lost .env.local in %s.",
-            MAIN_VARIABLE,
-            config.folder,
-        )
-    if is_null_mailer(runtime):
-        refused = config.environment == "prod"
-        log.warning(
-            "The mailer is null://: mail will %s.", "fail in prod" if refused else "be discarded"
-        )
+        scheduler.wind_down(unless=lambda: not stop.is_at_a_limit)
+        Drain(stop, self._buffer, self._threads, self._trials, scheduler.running).run()

@@ -84,11 +84,13 @@ class Monitor:
         runtime.switch_cache.refreshed_elsewhere = True
         # Now, so that `--until-empty` finds them. After an outage, the next look does.
         with suppress(Unavailable, SQLAlchemyError):
+            # Before any job, so that a crash leaves a row.
+            self._show_life()
             self._free_what_is_stuck()
         with ExitStack() as chores:
             chores.callback(self._sign_off)
             chores.enter_context(heartbeat(self._heed_switches, FRESH_FOR * 0.8, "Reading signals"))
-            chores.enter_context(heartbeat(self._show_life, 0.25, "Signing in", at_once=True))
+            chores.enter_context(heartbeat(self._show_life, 0.25, "Signing in"))
             chores.enter_context(heartbeat(self._free_what_is_stuck, 5, "Looking for stuck jobs"))
             chores.enter_context(heartbeat(partial(purge_every_minute, runtime), 60, "Purging"))
             if runtime.failure_database is not runtime.database:

@@ -37,6 +37,7 @@ def main() -> None:
     broker = _load_broker(parent.orders)
     assert isinstance(broker, SqlBroker)
     broker._trial_for = parent
+    parent.show_life(broker._terms.timeout)
     broker.emit_after("process_boot")
     queue = parent.orders["trial"]["queue"]
     worker = dramatiq.Worker(broker, queues={queue}, worker_threads=1, worker_timeout=100)

@@ -69,8 +69,9 @@ class SqlSource(Source):
         delivery.report = self.report
 
     def _advance_trials(self) -> None:
-        self._trials.advance(is_stopping=self._buffer.closed)
-        self._buffer.on_trial = len(self._trials)
+        buffer, trials = self._buffer, self._trials
+        trials.advance(buffer.closed, other_jobs=buffer.held - len(trials))
+        buffer.on_trial, buffer.is_hushed = len(trials), trials.need_silence
 
     def _settle(self) -> None:
         finished = self.collect_finished()

@@ -7,6 +7,7 @@ import time
 from collections.abc import Callable, Sequence
 
 from shop.host import sentry
+from shop.host.event_loop import run_that_blocks_the_loop
 from shop.host.time_limits import TimeLimitReached
 from shop.jobs.delivery import Delivery
 from shop.middleware.retries import cut_short
@@ -21,6 +22,8 @@ OUTAGE_WAIT = 30.0
 _WAIT_AFTER_A_CUT = 5.0
 _TIME_TO_ROLL_BACK = 1.0
 _REPORT_EVERY = 60.0
+# For the other jobs, once one is blocked. They may be waiting for a lock that it holds.
+WAIT_BESIDE_A_BLOCKED_JOB = 20.0
 
 
 class Stop:
@@ -78,25 +81,47 @@ class Drain:
             if not thread.current:
                 thread.join(0.05)
         self._wait_for_work()
-        if time.monotonic() >= self._stop.cut_at:
-            self._cut_short()
+        is_asked_to_cut = time.monotonic() >= self._stop.cut_at
+        blocked = self._blocked_threads()
+        if is_asked_to_cut or blocked:
+            others = [each for each in self._threads if each not in blocked]
+            self._cut_short(others, counts=not blocked)
         # Last of all, so that a retry cannot start while this process still runs the job.
-        for thread in self._threads:
-            if (delivery := thread.blocked_job()) and not delivery.ended_at:
-                sentry.report(delivery.job, error := TimeLimitReached())
+        for thread in blocked:
+            if (delivery := thread.current) and delivery.job and not delivery.ended_at:
+                error = TimeLimitReached(delivery.job.declared.seconds_allowed is None)
+                sentry.report(delivery.job, error)
                 delivery.end(thread.chain.give_up(delivery, error))
                 self._stop.exit_code = 1
         self._wait_for_outcomes()
 
     def _wait_for_work(self) -> None:
-        report_at, level = time.monotonic() + 1, logging.INFO
-        while (awaited := self._awaited()) and time.monotonic() < self._stop.cut_at:
+        report_at, level, give_up_at = time.monotonic() + 1, logging.INFO, math.inf
+        while awaited := self._awaited():
+            if time.monotonic() >= min(self._stop.cut_at, give_up_at):
+                return
             if time.monotonic() >= report_at:
                 log.log(
                     level, "Stopping, as %s. Waiting for %s.", self._stop.reason, ", ".join(awaited)
                 )
                 report_at, level = time.monotonic() + _REPORT_EVERY, logging.WARNING
+            for thread in self._threads:
+                thread.heed_the_default_limit()
+                if thread.blocked_job():
+                    give_up_at = min(give_up_at, time.monotonic() + WAIT_BESIDE_A_BLOCKED_JOB)
             self._pause()
+
+    def _blocked_threads(self) -> list[JobThread]:
+        """If one async job blocks the event loop, it is to blame, and not those that wait."""
+        blocked = [each for each in self._threads if each.blocked_job()]
+        if not any(map(_awaits_the_loop, blocked)) or not (run := run_that_blocks_the_loop()):
+            return blocked
+        return [
+            each
+            for each in self._threads
+            if (each.current and each.current.job is run.job)
+            or (each in blocked and not _awaits_the_loop(each))
+        ]
 
     def _awaited(self) -> list[str]:
         awaited = [f"the task {name}" for name in self._running_tasks()]
@@ -106,10 +131,10 @@ class Drain:
             awaited.append(f"job {job} ({seconds:.0f} s so far)")
         return awaited
 
-    def _cut_short(self) -> None:
+    def _cut_short(self, threads: Sequence[JobThread], counts: bool) -> None:
         self._trials.cut_short()
         running: dict[JobThread, Delivery] = {}
-        for thread in self._threads:
+        for thread in threads:
             if delivery := thread.current:
                 running[thread] = delivery
                 thread.interrupt()
@@ -118,7 +143,9 @@ class Drain:
             thread.join(max(0, give_up_at - time.monotonic()))
             # One that ended just then has its outcome, and may not have got to report it.
             delivery.end(
-                delivery.outcome if delivery.ended_at else cut_short(delivery, thread.is_alive())
+                delivery.outcome
+                if delivery.ended_at
+                else cut_short(delivery, thread.is_alive(), counts)
             )
 
     def _wait_for_outcomes(self) -> None:
@@ -137,3 +164,8 @@ class Drain:
     def _pause(self) -> None:
         self._stop.changed.wait(0.05)
         self._stop.changed.clear()
+
+
+def _awaits_the_loop(thread: JobThread) -> bool:
+    delivery = thread.current
+    return bool(delivery and delivery.interrupter and delivery.interrupter.cancel)

@@ -1,13 +1,17 @@
 """The threads that run jobs."""
 
+import math
 import threading
 import time
 from contextlib import suppress
 
 from dramatiq.threading import raise_thread_exception
 
+from shop.brokers.dsn import HEAVY
 from shop.errors import CutShort
+from shop.host import time_limits
 from shop.host.runtime import Runtime
+from shop.host.time_limits import grace_after
 from shop.jobs.delivery import Delivery
 from shop.middleware.chain import Chain
 from shop.middleware.retries import not_attempted
@@ -29,7 +33,7 @@ class JobThread(threading.Thread):
         self._runtime.host_middleware.notify("before_worker_thread_shutdown", self)
 
     def _run_jobs(self) -> None:
-        while (delivery := self._buffer.take()) is not None:
+        while (delivery := self._next_job()) is not None:
             self.current = delivery
             try:
                 outcome = self.chain.attempt(delivery)
@@ -44,16 +48,34 @@ class JobThread(threading.Thread):
             # An idle thread must not keep its last job's arguments.
             del delivery, outcome
 
+    def _next_job(self) -> Delivery | None:
+        return self._buffer.take()
+
     def interrupt(self) -> None:
         """End this thread, so that its job rolls back. A blocked call cannot be interrupted."""
         assert self.ident
         raise_thread_exception(self.ident, CutShort)
 
+    def heed_the_default_limit(self) -> None:
+        """From the worker's main thread, so that a job pays for no timer."""
+        delivery = self.current
+        if delivery and delivery.job and delivery.job.declared.seconds_allowed is None:
+            interrupter = delivery.interrupter
+            if interrupter and not interrupter.has_fired and _overrun(delivery)[0] > 0:
+                interrupter.fire()
+
     def blocked_job(self) -> Delivery | None:
         """Its job, if that is still there well after it was interrupted, as on a dead socket."""
-        delivery = self.current
-        job = delivery and delivery.job
-        if not (delivery and job and (limit := job.declared.seconds_allowed)):
-            return None
-        grace = min(60, max(5, limit / 2))
-        return delivery if time.monotonic() > delivery.started_at + limit + grace else None
+        if delivery := self.current:
+            seconds, limit = _overrun(delivery)
+            return delivery if seconds > grace_after(limit) else None
+        return None
+
+
+def _overrun(delivery: Delivery) -> tuple[float, float]:
+    """By how many seconds the job is past its limit, and that limit."""
+    since, limit = delivery.started_at, delivery.job and delivery.job.declared.seconds_allowed
+    if not limit:
+        limit = math.inf if delivery.queue.name == HEAVY else time_limits.DEFAULT_LIMIT
+        since = max(since, delivery.tracker.active_at if delivery.tracker else 0)
+    return time.monotonic() - since - limit, limit

@@ -2,7 +2,8 @@
 
 A job that was running in two crashes is a suspect, and is tried in a child process.
 The child shares this worker's claim, runs the job and settles it. If the child
-crashes, only that job can have done it.
+crashes and the worker lives, only that job can have done it. If both die, as in a container
+that runs out of memory, the suspect is tried again while the worker runs nothing else.
 """
 
 import logging
@@ -21,7 +22,6 @@ log = logging.getLogger("shop.worker")
 
 MOST_TRIALS = 8
 _STEP_BACK = 5.0
-_TIME_TO_START = 120.0
 _NOT_STARTED = (
     "The job was running in two crashes of a worker, and no process could be started to try it "
     "alone. The worker's log says why."
@@ -37,7 +37,6 @@ class Trials:
         self._waiting: deque[Delivery] = deque()
         self._children: dict[Delivery, Child] = {}
         self._has_told_them = False
-        self._must_start_by = 0.0
 
     def __len__(self) -> int:
         return len(self._waiting) + len(self._children)
@@ -48,12 +47,16 @@ class Trials:
         else:
             suspect.end(retry(_STEP_BACK))
 
-    def advance(self, is_stopping: bool) -> None:
+    @property
+    def need_silence(self) -> bool:
+        return any(each.claim.must_be_alone for each in (*self._waiting, *self._children))
+
+    def advance(self, is_stopping: bool, other_jobs: int = 0) -> None:
         for suspect, child in list(self._children.items()):
             has_exited = child.process.poll() is not None
-            if not suspect.started_at and STARTED in child.words():
+            if STARTED in child.words() and not suspect.started_at:
                 suspect.started_at = suspect.called_at = time.monotonic()
-            if not suspect.started_at and time.monotonic() > self._must_start_by:
+            if child.is_silent:
                 child.process.kill()
             if has_exited:
                 del self._children[suspect]
@@ -67,7 +70,10 @@ class Trials:
         while is_stopping and self._waiting:
             self._waiting.pop().end(RELEASED)
         # One at a time, so that a quick job has ended before the next child needs its memory.
-        if self._waiting and all(suspect.started_at for suspect in self._children):
+        is_ready = all(suspect.started_at for suspect in self._children)
+        if self.need_silence:
+            is_ready = not (self._children or other_jobs)
+        if self._waiting and is_ready:
             self._start(self._waiting.popleft())
 
     def suspects(self) -> list[Delivery]:
@@ -82,7 +88,7 @@ class Trials:
         log.warning(
             "Job %s was running in two crashes, and is tried in a process of its own.", suspect
         )
-        claim, self._must_start_by = suspect.claim, time.monotonic() + _TIME_TO_START
+        claim = suspect.claim
         trial = {"queue": suspect.queue.name, "row_id": claim.row_id, "token": claim.token}
         try:
             self._children[suspect] = Child(self._command, {**self._orders, "trial": trial})

@@ -7,7 +7,7 @@ import pytest
 import shop
 from shop.catalog import Combination, Currency, Price, Product, Sale
 from shop.schedule.triggers import trigger_for
-from tests.support.jobs import SECRET
+from tests.support.jobs import SECRET, work
 from tests.support.proxy import Proxy
 from tests.support.site import wait_until
 
@@ -159,3 +159,16 @@ def test_a_second_schedulers_settings_stop_no_task_on_the_first(site, other):
     log = site.command("schedule", "run", SHOP_SCHEDULE_EVERY_SECOND=other).finish()
     assert 'had the schedule "every 1 s UTC"' in log
     site.wait_for(len(site.keys("end")) + 2, "end")
+
+
+@pytest.mark.parametrize(
+    ("setting", "left"), [({}, 0), ({"SHOP_SCHEDULE_FAILED_JOBS_PURGE": ""}, 1)]
+)
+def test_a_worker_purges_with_no_scheduler_unless_that_is_turned_off(site, setting, left):
+    work.send("a", "refuse")
+    site.drain(**setting)
+    site.sql("UPDATE shop_failed_jobs SET failed_at = 1")
+    site.sql("UPDATE shop_tasks SET next_run_at = 1")
+    site.sql("INSERT INTO shop_mail_receipts VALUES ('old', 'mail', 1)")
+    site.drain(**setting)
+    assert len(site.failed()) == left and site.sql("SELECT * FROM shop_mail_receipts") == []

@@ -27,7 +27,8 @@ def _become_the_command(arguments, folder, environment, log):
             os.dup2(output.fileno(), descriptor)
     sys.path[:0] = [str(folder), *environment["PYTHONPATH"].split(os.pathsep)]
     flag, what, *sys.argv[1:] = arguments
-    sys.orig_argv = [sys.executable, *arguments]
+    # As for a program that calls the command: `shop consume` is then the worker, with no parent.
+    sys.orig_argv = [sys.executable]
     if flag == "-m":
         runpy.run_module(what, run_name="__main__")
     else:

@@ -50,6 +50,12 @@ def wait_until(condition, seconds=90):
         time.sleep(min(0.25, 0.03 + 5 * (time.thread_time() - work_before)))
 
 
+def with_children(process):
+    with suppress(psutil.NoSuchProcess):
+        return [found := psutil.Process(process.pid), *found.children()]
+    return []
+
+
 class _Logged:
     @property
     def log(self):
@@ -142,10 +148,12 @@ class Site:
 
     def ready_worker(self, *arguments, **changes):
         worker = self.worker(*arguments, **changes)
-        present = lambda: self.json("stats", "--workers")["workers"]  # noqa: E731
-        wait_until(
-            lambda: worker.poll() is not None or worker.pid in [w["process"] for w in present()]
-        )
+
+        def has_signed_in():
+            present = {each["process"] for each in self.json("stats", "--workers")["workers"]}
+            return present & {each.pid for each in with_children(worker)}
+
+        wait_until(lambda: worker.poll() is not None or has_signed_in())
         assert worker.poll() is None, worker.log
         return worker
 

@@ -91,3 +91,50 @@ def test_a_job_that_exits_with_the_code_of_a_wrong_call_is_only_a_crash(site):
 def test_a_worker_that_cannot_start_exits_though_the_shops_code_has_a_thread(site):
     site.declare("import threading; threading.Thread(target=wait_for_file, args=['no']).start()")
     site.python("-m", "shop", "consume", DATABASE_URL="sqlite:///absent.db").finish(1)
+
+
+def plain_command(site, *arguments, **settings):
+    """As a user types it, and so under its parent."""
+    return site.python("-m", "shop", "consume", *arguments, **settings)
+
+
+def test_with_no_flag_a_successor_serves_beside_a_long_job_and_the_command_then_ends(site):
+    work.send("long", "wait", "go-on")
+    command = plain_command(site)
+    (long,) = site.wait_for(1)
+    site.shop("stop-workers")
+    wait_until(lambda: "Waiting for job" in command.log)
+    work.send("next")
+    assert site.wait_for(1, "end")[0]["process"] != long["process"]
+    site.file("go-on", "")
+    assert command.finish().count("Worker started") == 2 and site.keys("end") == ["next", "long"]
+
+
+def test_with_no_flag_a_quick_stop_starts_no_successor(site):
+    assert plain_command(site, "--time-limit", "0.1").finish().count("Worker started") == 1
+
+
+def test_with_no_flag_a_worker_that_holds_pythons_lock_is_replaced(site):
+    site.declare("""
+        import re
+        @shop.actor
+        def hang():
+            if not Path("hung").exists():
+                Path("hung").touch()
+                re.match(r"(a+)+$", "a" * 99 + "b")
+            note("end", "")
+    """)
+    site.send("host.hang")
+    command = plain_command(site)
+    site.wait_for(1, "end")
+    assert "has gone silent" in command.stop()
+
+
+def test_good_jobs_get_through_a_crash_loop_which_the_doctor_names(site, web):
+    for number in range(3):
+        work.send_many([(f"killer {number}", "die"), (f"good {number}",)])
+    site.configure(SHOP_ALERT_URLS=f"json://{web.address}")
+    command = plain_command(site, "--threads", "1")
+    wait_until(lambda: len(set(site.keys("end"))) == 3)
+    wait_until(lambda: "keep crashing" in site.shop("doctor", "--alert", code=None).output)
+    assert "keep crashing" in str(web.posts) and "starts in 4" not in command.log

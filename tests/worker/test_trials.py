@@ -69,3 +69,33 @@ def test_suspects_past_the_limit_step_back_and_a_stop_hands_back_the_rest():
     trials.advance(is_stopping=True)
     assert all(each.ended_at and each.outcome is RELEASED for each in taken)
     assert extra.outcome.delay > 0
+
+
+def test_a_crash_of_the_whole_container_convicts_only_a_suspect_that_was_alone(site):
+    site.declare("""
+        import psutil, signal
+        @shop.actor
+        def innocent():
+            note("start", "innocent")
+            wait_for_file("killed")
+            if Path("killed").read_text() == str(os.getppid()):
+                wait_for_file("never")
+            note("end", "")
+
+        @shop.actor
+        def greedy():
+            wait_for_file("ledger")
+            Path("new").write_text(str(os.getppid())), Path("new").rename("killed")
+            worker = psutil.Process().parent()
+            others = [each for each in worker.children() if each.pid != os.getpid()]
+            for process in (worker, *others, psutil.Process()):
+                process.kill()
+    """)
+    site.send("host.innocent"), site.send("host.greedy")
+    site.sql("UPDATE shop_jobs SET deaths = 2")
+    for _ in range(2):
+        site.worker().finish(-9)
+    site.worker()
+    assert [each["actor"] for each in wait_until(site.failed)] == ["host.greedy"] and site.keys(
+        "end"
+    )

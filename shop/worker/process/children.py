@@ -9,8 +9,9 @@ import os
 import socket
 import subprocess
 import sys
+import threading
 import time
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping
 from contextlib import suppress
 from typing import Any, NamedTuple
 
@@ -19,11 +20,13 @@ _ORDERS = "SHOP_ORDERS_FROM_PARENT"
 # What a child says: it has begun its work; it takes no more, for a good reason or a bad one; it
 # ends of its own accord.
 STARTED, DRAINING, FAILING, ENDED = "started", "draining", "failing", "ended"
-# What a parent says: wait for no running job.
-CUT = "cut"
+# A child also says when one of its jobs is blocked past its time limit.
+BLOCKED = "blocked"
+# What a parent says: wait for no running job; stop as soon as no long job is running.
+CUT, FINISH = "cut", "finish"
 # Begins a word that gives the seconds within which the child will say it again.
 ALIVE = "alive:"
-_TIME_TO_LOAD = 120.0
+_TIME_TO_LOAD = 300.0
 
 
 class Command(NamedTuple):
@@ -64,7 +67,7 @@ class Child:
     def __init__(self, command: Command, orders: Mapping[str, Any]) -> None:
         self._line, theirs = socket.socketpair()
         self._line.setblocking(False)
-        self._words: list[str] = []
+        self.said: list[str] = []
         self._half_a_word = b""
         self._alive_until = time.monotonic() + _TIME_TO_LOAD
         with theirs:
@@ -73,7 +76,6 @@ class Child:
                 command.arguments,
                 cwd=command.folder,
                 env=command.environment | {_ORDERS: message},
-                stdin=subprocess.DEVNULL,
                 pass_fds=[theirs.fileno()],
             )
 
@@ -86,12 +88,15 @@ class Child:
                     if word.startswith(ALIVE):
                         self._alive_until = time.monotonic() + float(word.removeprefix(ALIVE))
                     else:
-                        self._words.append(word)
-        return self._words
+                        self.said.append(word)
+        return self.said
 
     @property
     def is_silent(self) -> bool:
         return time.monotonic() > self._alive_until
+
+    def allow(self, seconds: float) -> None:
+        self._alive_until += seconds
 
     def tell(self, word: str) -> None:
         _say(self._line, word)
@@ -116,11 +121,21 @@ class Parent:
     def tell(self, word: str) -> None:
         _say(self._line, word)
 
-    def wait_for_word(self) -> str | None:
-        """None once the parent is gone."""
+    def show_life(self, within: float) -> None:
+        """From a thread, which stops whenever C code holds Python's lock. Silence is then fatal."""
+
+        def keep_telling() -> None:
+            while True:
+                self.tell(f"{ALIVE}{within}")
+                time.sleep(within / 8)
+
+        threading.Thread(target=keep_telling, name="shop-alive", daemon=True).start()
+
+    def words(self) -> Iterator[str]:
+        """They end once the parent is gone."""
         with suppress(OSError):
-            return self._line.recv(100).decode().strip() or None
-        return None
+            while more := self._line.recv(100):
+                yield from more.decode().split()
 
 
 def _say(line: socket.socket, word: str) -> None:

@@ -1,4 +1,4 @@
-"""`shop consume --processes N`: keeps N workers serving.
+"""The process that `shop consume` starts as. It keeps a worker serving, or N with `--processes`.
 
 It loads none of the shop's code, so it outlives deployments. Each worker is the same
 command started again, and so runs the release and the settings of its own time.
@@ -6,6 +6,7 @@ command started again, and so runs the release and the settings of its own time.
 
 import json
 import logging
+import math
 import os
 import signal
 import sys
@@ -14,7 +15,16 @@ from collections.abc import Mapping
 from pathlib import Path
 from typing import Any, NoReturn
 
-from shop.worker.process.children import DRAINING, ENDED, FAILING, STARTED, Child, Command
+from shop.worker.process.children import (
+    BLOCKED,
+    DRAINING,
+    ENDED,
+    FAILING,
+    FINISH,
+    STARTED,
+    Child,
+    Command,
+)
 from shop.worker.process.log_format import log_to_stderr
 
 log = logging.getLogger("shop.worker")
@@ -23,6 +33,10 @@ _STOPPING = (signal.SIGTERM, signal.SIGINT, signal.SIGHUP)
 _PASSED_ON = (signal.SIGUSR1, signal.SIGUSR2)
 _LOOK_EVERY = 0.1
 _FIRST_BACKOFF, _LONGEST_BACKOFF = 0.5, 30.0
+# After a crash that a job may have caused. Good jobs wait behind it, and it is soon convicted.
+_LONGEST_AFTER_A_JOB = 2.0
+# With no `--processes`, a worker that has drained by then needs no successor.
+_QUICK_DRAIN = 1.0
 _WRONG_CALL = 2
 # Importing the package would load every library. This reaches the few files that need none.
 _START_SMALL = (
@@ -45,14 +59,18 @@ class Backoff:
 
 
 class Workers:
-    def __init__(self, command: Command, options: Mapping[str, Any], count: int) -> None:
+    """With no `count` the command ends with its worker, so a successor only stands in."""
+
+    def __init__(self, command: Command, options: Mapping[str, Any], count: int | None) -> None:
         self._command = command
-        self._orders = {"options": options}
+        self._options = options
+        self._lasts = count is not None
         self._replaces = not (options["until_empty"] or options["limit"])
+        self._ends_at = time.monotonic() + (options["time_limit"] or math.inf)
         # Each child with the time of its start, and the times at which more are to start.
         self._children: dict[Child, float] = {}
-        self._replaced: set[Child] = set()
-        self._due = [0.0] * count
+        self._draining: set[Child] = set()
+        self._due = [0.0] * (count or 1)
         self._backoff = Backoff()
         self._signals: list[int] = []
         self._has_served = self._cannot_start = False
@@ -60,12 +78,18 @@ class Workers:
 
     def run(self) -> int:
         for number in (*_STOPPING, *_PASSED_ON):
-            signal.signal(number, lambda received, _: self._signals.append(received))
+            # `nohup` has asked for this.
+            if (number, signal.getsignal(number)) != (signal.SIGHUP, signal.SIG_IGN):
+                signal.signal(number, lambda received, _: self._signals.append(received))
         signal.pthread_sigmask(signal.SIG_UNBLOCK, _STOPPING)
+        looked_at = time.monotonic()
         while self._children or self._due:
             while self._signals:
                 self._pass_on(self._signals.pop(0))
+            pause, looked_at = time.monotonic() - looked_at, time.monotonic()
             for child in list(self._children):
+                # If this process was frozen, so were its children, most likely.
+                child.allow(pause if pause > 1 else 0)
                 self._look_at(child)
             for due_at in [each for each in self._due if each <= time.monotonic()]:
                 self._due.remove(due_at)
@@ -76,8 +100,8 @@ class Workers:
     def find_problem(self) -> str | None:
         """From the health port's thread."""
         for child in self._children.copy():
-            if child.is_silent:
-                return f"Worker {child.process.pid} makes no progress."
+            if BLOCKED in child.said:
+                return "A job is blocked past its time limit."
         return "Workers end as they start. The log says why." if self._cannot_start else None
 
     def _pass_on(self, number: int) -> None:
@@ -87,46 +111,67 @@ class Workers:
             child.process.send_signal(number)
 
     def _start(self) -> None:
+        options = dict(self._options)
+        # After a crash the command still ends at its time.
+        if options["time_limit"] and not (self._lasts or self._draining):
+            options["time_limit"] = max(_QUICK_DRAIN, self._ends_at - time.monotonic())
         try:
-            self._children[Child(self._command, self._orders)] = time.monotonic()
+            self._children[Child(self._command, {"options": options})] = time.monotonic()
         except OSError as error:
-            self._cannot_start = True
-            self._note_crash(f"No worker could be started ({error})", lifetime=0)
+            self._note_crash(f"No worker could be started ({error})", lifetime=0, has_started=False)
 
     def _look_at(self, child: Child) -> None:
         code = child.process.poll()
-        words, started_at = child.words(), self._children[child]
+        words = child.words()
         self._has_served |= STARTED in words
         if STARTED in words and child is next(reversed(self._children)):
             self._cannot_start = False
-        if child not in self._replaced and (DRAINING in words or FAILING in words):
-            self._replaced.add(child)
-            lifetime = time.monotonic() - started_at
-            rest = self._backoff.after(lifetime) if FAILING in words else _FIRST_BACKOFF - lifetime
-            if self._replaces:
-                self._due.append(time.monotonic() + rest)
-        if code is None:
-            return
-        lifetime = time.monotonic() - self._children.pop(child)
-        child.close()
-        what = f"Worker {child.process.pid} ended with the code {code}"
-        if child in self._replaced:
-            self._replaced.remove(child)
+        if child not in self._draining and (DRAINING in words or FAILING in words):
+            self._draining.add(child)
+            self._plan_successor(time.monotonic() - self._children[child], FAILING in words)
+        if code is not None:
+            self._note_end(child, code, time.monotonic() - self._children.pop(child))
+            child.close()
+        elif child.is_silent:
+            log.error("Worker %d has gone silent, and is killed.", child.process.pid)
+            child.process.kill()
+            child.allow(math.inf)
+
+    def _plan_successor(self, lifetime: float, is_failing: bool) -> None:
+        wait = self._backoff.after(lifetime) if is_failing else _FIRST_BACKOFF - lifetime
+        if self._replaces:
+            self._due.append(time.monotonic() + (wait if self._lasts else _QUICK_DRAIN))
+
+    def _note_end(self, child: Child, code: int, lifetime: float) -> None:
+        words, what = child.said, f"Worker {child.process.pid} ended with the code {code}"
+        if child in self._draining:
+            self._draining.remove(child)
+            if not (self._lasts or self._draining):
+                self._finish()
             # Our signal may have met it in its last moments, with its handler gone.
             if code and not (code == -signal.SIGTERM and ENDED in words and FAILING not in words):
                 log.error("%s.", what)
-                self._exit_code = self._exit_code or int(not self._replaces)
-        elif code == _WRONG_CALL and not self._has_served:
+                self._exit_code = self._exit_code or int(not (self._replaces and self._lasts))
+        elif code >= 0 and not self._has_served and (code == _WRONG_CALL or not self._lasts):
+            # It has said why.
             self._exit_code = code
             self._pass_on(signal.SIGTERM)
         # One that is told to stop while it loads has no handler yet.
-        elif self._replaces or code != -signal.SIGTERM:
-            self._cannot_start = STARTED not in words
-            self._note_crash(what, lifetime)
+        elif self._replaces or code not in (-signal.SIGTERM, 0):
+            self._note_crash(what, lifetime, STARTED in words)
 
-    def _note_crash(self, what: str, lifetime: float) -> None:
-        if self._replaces:
-            wait = self._backoff.after(lifetime)
+    def _finish(self) -> None:
+        self._replaces, self._due = False, []
+        for child in self._children:
+            child.tell(FINISH)
+
+    def _note_crash(self, what: str, lifetime: float, has_started: bool) -> None:
+        self._cannot_start = not has_started
+        has_time_left = has_started and time.monotonic() < self._ends_at
+        if self._replaces and (self._lasts or self._draining or has_time_left):
+            wait = min(
+                self._backoff.after(lifetime), _LONGEST_AFTER_A_JOB if has_started else math.inf
+            )
             log.error("%s. The next starts in %g s.", what, wait)
             self._due.append(time.monotonic() + wait)
         else:
@@ -135,7 +180,7 @@ class Workers:
 
 
 def become_parent(
-    command: Command, options: Mapping[str, Any], count: int, as_json: bool
+    command: Command, options: Mapping[str, Any], count: int | None, as_json: bool
 ) -> NoReturn:
     """In a fresh interpreter, which gives back the memory of the libraries."""
     signal.pthread_sigmask(signal.SIG_BLOCK, _STOPPING)
