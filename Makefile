@@ -4,10 +4,11 @@ BIN := $(CURDIR)/.venv/bin
 QUICK_TESTS := tests/actors/transfers/test_reading.py tests/actors/transfers/test_exports.py \
 	tests/admin/test_mounted.py tests/contract/test_replays.py tests/db/test_bulk.py \
 	tests/db/test_schema.py tests/sending/test_actors.py tests/schedule tests/testing \
-	tests/host/test_sentry.py tests/test_config.py tests/test_extension.py
+	tests/jobs/test_signatures.py tests/worker/test_logs.py \
+	tests/host/test_discovery.py tests/host/test_sentry.py tests/test_config.py tests/test_extension.py
 
 .DEFAULT_GOAL := help
-.PHONY: help demo run consume test test-lowest lint bench simulate torture
+.PHONY: help demo run consume test test-lowest test-newest lint bench simulate torture
 
 help: ## List these targets
 	@awk -F ':.*## ' '/^[a-z-]+:.*## / { printf "  make %-12s %s\n", $$1, $$2 }' Makefile
@@ -26,6 +27,14 @@ test: .venv/.dev ## Run the tests. Those whose server is absent are skipped, and
 
 test-lowest: .venv/lowest/.dev ## Run the quick tests on the lowest versions that are allowed
 	.venv/lowest/bin/pytest -n 6 $(QUICK_TESTS) $(ARGS)
+
+test-newest: .venv/newest/.dev ## Run the quick tests and the contract on the newest versions. Needs micromamba
+	.ci/newest $(QUICK_TESTS) tests/contract $(ARGS)
+
+# CI's part of that: it starts no server of its own.
+.PHONY: test-newest-python
+test-newest-python: .venv/newest/.dev
+	.venv/newest/bin/pytest -n 4 $(QUICK_TESTS) -k "not (postgresql or mysql or redis or rabbitmq)" $(ARGS)
 
 lint: .venv/.dev ## Run ruff, mypy and the import rules
 	$(BIN)/ruff check .
@@ -50,6 +59,11 @@ $(BIN)/python:
 	$(PYTHON) .ci/lowest.py > .venv/lowest/constraints.txt
 	.venv/lowest/bin/python -m pip install --quiet --disable-pip-version-check \
 		--constraint .venv/lowest/constraints.txt --editable ".[dev]"
+	@touch $@
+
+.venv/newest/.dev: pyproject.toml
+	micromamba create --quiet --yes --prefix $(CURDIR)/.venv/newest --channel conda-forge python pip
+	.venv/newest/bin/python -m pip install --quiet --disable-pip-version-check --editable ".[dev]"
 	@touch $@
 
 # An optional peer: without Node.js, its rows read "not measured".
