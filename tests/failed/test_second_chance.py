@@ -22,7 +22,7 @@ def test_a_job_that_an_older_worker_could_not_read_goes_back_by_itself(any_site)
 def test_a_running_worker_sends_back_what_an_older_one_fails_later(site):
     site.declare(NEW_RELEASE)
     site.send("host.brand_new", "later")
-    site.drain(SHOP_MODULES="")
+    site.drain(SHOP_MODULES="tests.support.jobs")
     site.sql("UPDATE shop_failed_jobs SET attempts = 2")
     site.ready_worker()
     # As if it had failed only now.

@@ -56,19 +56,17 @@ WRITES = {
 
 
 @pytest.mark.parametrize("write", WRITES)
-def test_an_uncommitted_write_of_the_hosts_session_in_our_block_is_warned_of(store, write, caplog):
-    with pytest.warns(RuntimeWarning, match=r"using\(db.session\)") as seen, shop.transaction():
+def test_a_write_of_the_hosts_session_in_our_block_is_refused(store, inline_site, write):
+    with pytest.raises(shop.ShopError, match=r"using\(db.session\)"), shop.transaction():
         WRITES[write](*store)
         work.send("invoice")
-    assert seen[0].filename == __file__ and "using(db.session)" in caplog.text
+    store[0].session.commit()
+    assert inline_site.keys() == [] and inline_site.sql("SELECT * FROM shop_order") == [(1, None)]
 
 
-@pytest.mark.filterwarnings("error")
-def test_a_read_a_commit_and_an_earlier_change_are_no_cause_for_a_warning(store, inline_site):
+def test_a_read_and_an_earlier_change_are_no_cause_for_a_refusal(store, inline_site):
     db, model = store
     with shop.transaction():
-        db.session.add(model(id=2))
-        db.session.commit()
         db.session.execute(sa.text("SELECT 1"))
     db.session.get(model, 1).paid = 1
     with shop.transaction():

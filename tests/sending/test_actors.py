@@ -53,7 +53,7 @@ def _forget():
 def test_without_a_queue_a_job_runs_at_once_and_needs_no_table(tmp_path):
     arguments = ([Line(Decimal("0.10"), dt.date(2026, 1, 2))], {7: Colour.RED}, UUID(int=5))
     at = dt.datetime(2026, 1, 2, 3, 4, tzinfo=dt.UTC)
-    typed.send_with_options(args=arguments, kwargs={"at": at}, delay=dt.timedelta(days=1))
+    typed.send_with_options(args=arguments, kwargs={"at": at}, delay=dt.timedelta(seconds=9))
     with_schema.send(Decimal("1.10"))
 
     assert received == [(*arguments, at, 1), Decimal("1.10")]

@@ -62,7 +62,7 @@ class _Logged:
         return self._log.read_text(errors="replace")
 
     def finish(self, code=0, seconds=90):
-        assert self.wait(seconds) == code, self.log
+        assert (got := self.wait(seconds)) == code, f"The exit code is {got}.\n{self.log}"
         return self.log
 
     def stop(self):

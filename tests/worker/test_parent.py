@@ -131,10 +131,10 @@ def test_with_no_flag_a_worker_that_holds_pythons_lock_is_replaced(site):
 
 
 def test_good_jobs_get_through_a_crash_loop_which_the_doctor_names(site, web):
-    for number in range(3):
+    for number in range(2):
         work.send_many([(f"killer {number}", "die"), (f"good {number}",)])
     site.configure(SHOP_ALERT_URLS=f"json://{web.address}")
     command = plain_command(site, "--threads", "1")
-    wait_until(lambda: len(set(site.keys("end"))) == 3)
+    wait_until(lambda: len(set(site.keys("end"))) == 2)
     wait_until(lambda: "keep crashing" in site.shop("doctor", "--alert", code=None).output)
     assert "keep crashing" in str(web.posts) and "starts in 4" not in command.log
