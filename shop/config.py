@@ -8,6 +8,7 @@ import math
 import os
 import re
 from collections.abc import Mapping
+from contextlib import suppress
 from datetime import UTC, tzinfo
 from functools import cached_property
 from pathlib import Path
@@ -58,6 +59,17 @@ def flag(options: Mapping[str, str], name: str, default: bool) -> bool:
     if (value := as_bool(options.get(name, str(default)))) is None:
         raise ConfigurationError(f"{name} is true or false.")
     return value
+
+
+def zone_named(name: str, what: str) -> tzinfo:
+    if name.upper() == "UTC":
+        return UTC
+    with suppress(KeyError, ValueError, OSError):
+        return ZoneInfo(name)
+    for known in available_timezones():
+        if known.lower() == name.lower():
+            return ZoneInfo(known)
+    raise ConfigurationError(f'{what} is "{name}". Use a name such as Europe/Paris.')
 
 
 class Config:
@@ -155,13 +167,7 @@ class Config:
 
     @cached_property
     def timezone(self) -> tzinfo:
-        name = self.get("SHOP_TIMEZONE") or "UTC"
-        if name.upper() == "UTC":
-            return UTC
-        for known in available_timezones():
-            if known.lower() == name.lower():
-                return ZoneInfo(known)
-        raise ConfigurationError(f'SHOP_TIMEZONE is "{name}". Use a name such as Europe/Paris.')
+        return zone_named(self.get("SHOP_TIMEZONE") or "UTC", "SHOP_TIMEZONE")
 
     @cached_property
     def retry_delays(self) -> tuple[float, ...]:
@@ -170,8 +176,9 @@ class Config:
         return tuple(positive_number(wait, what, zero_allowed=True) for wait in waits)
 
     @cached_property
-    def keep_seconds(self) -> float:
-        days = (self.get("SHOP_KEEP_DAYS") or "0").replace(",", ".")
+    def keep_seconds(self) -> float | None:
+        if not (days := self.get("SHOP_KEEP_DAYS").replace(",", ".")):
+            return None
         return positive_number(days, "SHOP_KEEP_DAYS", zero_allowed=True) * 86400
 
     @cached_property

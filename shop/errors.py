@@ -39,13 +39,17 @@ class RetryLater(Exception):
 class Snooze(Exception):
     """The job comes back after that many seconds, and has spent no attempt.
 
-    With `whole_actor`, the actor's other jobs wait too, until one of them gets through.
+    With `whole_actor`, the actor's other jobs wait too, until one of them gets through. With
+    `whole_key`, those do that have the same `per` value.
     """
 
-    def __init__(self, seconds: float | timedelta, whole_actor: bool = False) -> None:
+    def __init__(
+        self, seconds: float | timedelta, whole_actor: bool = False, whole_key: bool = False
+    ) -> None:
         self.seconds = _finite_seconds(seconds, "Snooze")
         self.whole_actor = whole_actor
-        super().__init__(self.seconds, whole_actor)
+        self.whole_key = whole_key
+        super().__init__(self.seconds, whole_actor, whole_key)
 
 
 class HoldBack(Snooze):

@@ -149,9 +149,13 @@ def delete_by_id(table: sa.Table) -> sa.Delete:
 
 def insert_missing(connection: sa.Connection, table: sa.Table) -> sa.Insert:
     """An INSERT that passes over duplicate keys, without aborting the transaction."""
-    if connection.dialect.name in MYSQL:
+    return insert_missing_for(connection.dialect.name, table)
+
+
+def insert_missing_for(dialect: str, table: sa.Table) -> sa.Insert:
+    if dialect in MYSQL:
         return sa.insert(table).prefix_with("IGNORE")
-    statement: sa.Insert = _own_insert(connection, table).on_conflict_do_nothing()
+    statement: sa.Insert = _own_insert(dialect, table).on_conflict_do_nothing()
     return statement.execution_options(preserve_rowcount=True)
 
 
@@ -162,7 +166,7 @@ def upsert(
     changes: Mapping[str, Any] | None = None,
 ) -> None:
     """Insert the row or, if its key is taken, make the changes (by default, all of the row)."""
-    statement = _own_insert(connection, table).values(row)
+    statement = _own_insert(connection.dialect.name, table).values(row)
     if connection.dialect.name in MYSQL:
         connection.execute(statement.on_duplicate_key_update(changes or row))
     else:
@@ -170,8 +174,8 @@ def upsert(
         connection.execute(statement.on_conflict_do_update(index_elements=key, set_=changes or row))
 
 
-def _own_insert(connection: sa.Connection, table: sa.Table) -> Any:
-    name = "mysql" if connection.dialect.name in MYSQL else connection.dialect.name
+def _own_insert(dialect: str, table: sa.Table) -> Any:
+    name = "mysql" if dialect in MYSQL else dialect
     return import_module(f"sqlalchemy.dialects.{name}").insert(table)
 
 

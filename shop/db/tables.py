@@ -68,6 +68,11 @@ jobs = _table(
     sa.Column("batch_id", JobId),
     # A digest of the lane and the parameters that its keys were made from.
     _required("keyed_by", sa.String(16), ""),
+    _required("priority", sa.SmallInteger, "0"),
+    sa.Column("expires_at", Moment),
+    # Of its latest claim.
+    sa.Column("started_at", Moment),
+    sa.Index("shop_jobs_expiry", "expires_at", **only_where_set("expires_at")),
     sa.Index("shop_jobs_keyed_by", "actor", "keyed_by", **only_where("lane <> ''")),
     sa.Index("shop_jobs_order_key", "order_key", "id", **only_where_set("order_key")),
     sa.Index(
@@ -81,7 +86,7 @@ jobs = _table(
     sa.Index("shop_jobs_batch_id", "batch_id", **only_where_set("batch_id")),
     sa.Index("shop_jobs_job_id", "job_id"),
     sa.Index("shop_jobs_actor", "actor", "id"),
-    sa.Index("shop_jobs_claim", "queue", "state", "lane", "available_at", "id"),
+    sa.Index("shop_jobs_claim", "queue", "state", "lane", "priority", "available_at", "id"),
     sa.Index("shop_jobs_origin", "origin", unique=True, **only_where_set("origin")),
     sa.Index("shop_jobs_unique_key", "unique_key", **only_where_set("unique_key")),
 )
@@ -108,6 +113,12 @@ job_records = _table(
     sa.Column("progress", Key),
     # The batch that it belongs to or, for a `then` job, that it follows.
     sa.Column("batch_id", JobId),
+    _required("priority", sa.SmallInteger, "0"),
+    sa.Column("sent_at", Moment),
+    # Of its latest attempt.
+    sa.Column("started_at", Moment),
+    # JSON, for an `on_failure` job: the failure that it was sent for.
+    sa.Column("failure", LongText),
     # The rest is set when it ends, and `ended_at` only if it is kept.
     sa.Column("state", sa.String(16)),
     sa.Column("attempts", sa.Integer),
@@ -164,6 +175,10 @@ batches = _table(
     # The job that has checkpointed inside it, and a digest of `then`, by which that job knows it.
     sa.Column("job_id", JobId),
     sa.Column("then_key", Key),
+    sa.Column("name", Name),
+    # Their names, with spaces between.
+    sa.Column("actors", sa.Text),
+    sa.Column("then_id", JobId),
     sa.Index("shop_batches_state", "state", "ended_at"),
     sa.Index("shop_batches_job_id", "job_id", **only_where_set("job_id")),
 )
@@ -191,6 +206,8 @@ failed_jobs = _table(
     sa.Column("batch_id", JobId),
     # Whether its `on_failure` was sent. Empty in a row from before this was noted.
     sa.Column("handled", sa.SmallInteger),
+    _required("priority", sa.SmallInteger, "0"),
+    sa.Column("expires_at", Moment),
     sa.Index("shop_failed_jobs_job_id", "job_id"),
     sa.Index("shop_failed_jobs_origin", "origin", unique=True),
     sa.Index("shop_failed_jobs_queue", "queue", "id"),
@@ -237,7 +254,7 @@ actor_minutes = _table(
     "shop_actor_minutes",
     sa.Column("minute", sa.Integer, primary_key=True, autoincrement=False),
     sa.Column("actor", Name, primary_key=True),
-    *(_required(name, sa.BigInteger, "0") for name in ("done", "retried", "failed")),
+    *(_required(name, sa.BigInteger, "0") for name in ("done", "retried", "failed", "expired")),
     *(
         _required(f"{kind}_{number}", sa.BigInteger, "0")
         for kind in ("wait", "run")
