@@ -21,6 +21,12 @@ REPLAY_PREFIX = "replay-"
 # Comes after that prefix if a page will show the replay's outcome, which must then be recorded.
 WATCHED = "watched-"
 
+# As they are stored. Normal is 0, so that one look in the index finds any job of the others.
+NORMAL, HIGH, LOW = 0, 1, 2
+PRIORITIES = {"high": HIGH, "normal": NORMAL, "low": LOW}
+PRIORITY_NAMES = {number: name for name, number in PRIORITIES.items()}
+RANKS = {number: rank for rank, number in enumerate(PRIORITIES.values())}
+
 _OUR_ID = re.compile(rb"[0-9a-z-]{32,64}")
 
 
@@ -29,6 +35,13 @@ def origin_from(broker_id: bytes) -> str:
     if _OUR_ID.fullmatch(broker_id):
         return broker_id.decode()
     return hashlib.sha256(broker_id).hexdigest()
+
+
+class Line(NamedTuple):
+    """The jobs of one queue that are claimed together: one range of the index."""
+
+    lane: str = ""
+    priority: int = NORMAL
 
 
 class Outgoing(NamedTuple):
@@ -48,6 +61,10 @@ class Outgoing(NamedTuple):
     batch_id: str | None = None
     keyed_by: str = ""
     description: str | None = None
+    priority: int = NORMAL
+    # Seconds from when it first falls due or, in their place, since 1970.
+    expires_in: float = 0
+    expires_at: float = 0
 
     @property
     def is_due(self) -> bool:
@@ -73,9 +90,13 @@ class Claim:
     batch_id: str | None = None
     # It is a suspect, whose first trial died together with its worker.
     must_be_alone: bool = False
+    priority: int = NORMAL
+    expires_at: float | None = None
+    # When it was claimed, on the database's clock.
+    claimed_at: float = 0
     lane: str = ""
-    # It is the one job that tries whether its actor's hold can end.
-    is_probe: bool = False
+    # The holds, by kind and name, of which this job tries whether they can end.
+    probes: tuple[tuple[str, str], ...] = ()
     # What the broker needs for the acknowledgement.
     receipt: object = None
     # Its id, if that is known already. A cancel does not fetch the body.

@@ -9,7 +9,7 @@ from typing import TypeVar
 from sqlalchemy import Connection
 from sqlalchemy.exc import DBAPIError
 
-from shop.brokers.claims import Outgoing, ServerBroker
+from shop.brokers.claims import HIGH, Outgoing, ServerBroker
 from shop.brokers.dsn import Queue, Server, queue_from_settings
 from shop.brokers.sql.broker import SqlBroker
 from shop.brokers.waking import Waker
@@ -81,10 +81,10 @@ class Queues:
             except DBAPIError as error:
                 raise self.database.unavailable(error) from error
             if first.is_due:
-                self.wake_workers(queue)
+                self.wake_workers(queue, first.priority)
 
-    def wake_workers(self, queue: Queue) -> None:
-        self.waker.wake(queue.row_name)
+    def wake_workers(self, queue: Queue, priority: int) -> None:
+        self.waker.wake(row_topic(queue, priority))
 
     def change(self, owner: Owner | None, work: Callable[[Connection], T]) -> T:
         """Change the queue's tables in the owner's transaction or, with none, in one of our own."""
@@ -98,8 +98,12 @@ class Queues:
         return list(dict.fromkeys([self.database, their_own]))
 
 
+def row_topic(queue: Queue, priority: int) -> str:
+    """What a signal for jobs in SQL is called. Even a busy worker heeds the one for `high`."""
+    return f"high {queue.row_name}" if priority == HIGH else queue.row_name
+
+
 def broker_topic(queue: Queue) -> str:
-    """What a signal for the broker's jobs is called. One for the rows in SQL is `row_name`."""
     return f"broker {queue.row_name}"
 
 

@@ -23,7 +23,7 @@ from shop.db.database import SHORT_LOCK_WAIT
 from shop.db.server_checks import try_a_write
 from shop.host.runtime import Runtime
 from shop.jobs.delivery import Delivery
-from shop.jobs.outcomes import SUCCESS
+from shop.jobs.outcomes import REMEMBERED, SUCCESS
 from shop.worker.buffer import JobBuffer
 from shop.worker.settling import give_up
 from shop.worker.source import SECOND_LOOK, Source
@@ -84,7 +84,11 @@ class BrokerSource(Source):
             for delivery in forgotten:
                 give_up(delivery)
             self._settled(list(forgotten))
-        done = [each for each in self._ended if each in self._held and each.outcome is SUCCESS]
+        done = [
+            each
+            for each in self._ended
+            if each in self._held and each.outcome in (SUCCESS, REMEMBERED)
+        ]
         if done:
             with self._connected() as subscription:
                 subscription.acknowledge([each.claim for each in done])

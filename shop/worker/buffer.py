@@ -9,9 +9,11 @@ import threading
 import time
 from collections import deque
 from collections.abc import Callable, Iterable, Sequence
+from contextlib import suppress
 from dataclasses import dataclass, field
 from typing import Protocol
 
+from shop.brokers.claims import RANKS
 from shop.brokers.dsn import Queue
 from shop.jobs.delivery import Delivery
 from shop.jobs.outcomes import RELEASED
@@ -52,6 +54,8 @@ class Feed:
 
     buffered: BufferedQueue
     source: JobSource
+    # It has the `low` jobs, and so comes after the queue's broker.
+    is_last: bool
     quiet_until: float = 0
     # When the last look began, if it found nothing due.
     empty_at: float = 0
@@ -77,12 +81,14 @@ class JobBuffer:
         self._counting = threading.Lock()
         self._arrival = threading.Condition()
 
-    def add_feed(self, queue: Queue, source: JobSource) -> Feed:
-        feed = Feed(self.queues[queue.name], source)
+    def add_feed(self, queue: Queue, source: JobSource, is_last: bool = False) -> Feed:
+        feed = Feed(self.queues[queue.name], source, is_last)
         if source not in self._sources:
             self._sources.append(source)
         order = list(self.queues.values())
-        self._feeds = sorted([*self._feeds, feed], key=lambda each: order.index(each.buffered))
+        self._feeds = sorted(
+            [*self._feeds, feed], key=lambda each: (order.index(each.buffered), each.is_last)
+        )
         return feed
 
     # The job threads' side.
@@ -120,8 +126,19 @@ class JobBuffer:
         return sum(buffered.held for buffered in self.queues.values())
 
     def add(self, deliveries: Sequence[Delivery]) -> None:
-        for delivery in deliveries:
-            self.queues[delivery.queue.name].waiting.append(delivery)
+        """They have one queue and one priority, and pass the buffered jobs of a lower one."""
+        if not deliveries:
+            return
+        waiting, rank = (
+            self.queues[deliveries[0].queue.name].waiting,
+            RANKS[deliveries[0].claim.priority],
+        )
+        passed = []
+        # The job threads take from the other end meanwhile.
+        with suppress(IndexError):
+            while RANKS[waiting[-1].claim.priority] > rank:
+                passed.append(waiting.pop())
+        waiting.extend([*deliveries, *reversed(passed)])
         with self._arrival:
             self._arrival.notify(len(deliveries))
 

@@ -15,6 +15,7 @@ from sqlalchemy.exc import SQLAlchemyError
 from shop.batches.sweep import sweep_batches
 from shop.brokers.codec import new_id
 from shop.db.connections import capacity_of
+from shop.db.database import SHORT_LOCK_WAIT
 from shop.db.leases import heartbeat
 from shop.errors import Unavailable, outage_text, summary_of
 from shop.failed.forwarding import forward_failed_jobs
@@ -28,6 +29,7 @@ from shop.host.switch_cache import FRESH_FOR
 from shop.limits.strays import move_strays
 from shop.limits.sweep import KeySweep
 from shop.purge import purge_every_minute
+from shop.records.expiry import ANY_EXPIRED, cancel_expired
 from shop.worker.buffer import JobBuffer
 from shop.worker.stopping import Stop
 from shop.worker.tally import Tally
@@ -92,7 +94,9 @@ class Monitor:
             chores.enter_context(heartbeat(self._heed_switches, FRESH_FOR * 0.8, "Reading signals"))
             chores.enter_context(heartbeat(self._show_life, 0.25, "Signing in"))
             chores.enter_context(heartbeat(self._free_what_is_stuck, 5, "Looking for stuck jobs"))
-            chores.enter_context(heartbeat(partial(purge_every_minute, runtime), 60, "Purging"))
+            # At once, as a worker that cron starts does not live for a minute.
+            purge = partial(purge_every_minute, runtime)
+            chores.enter_context(heartbeat(purge, 60, "Purging", at_once=bool(self._info.queues)))
             if runtime.failure_database is not runtime.database:
                 chores.enter_context(heartbeat(self._forward, 1, "Moving failed jobs on"))
             if alerts.are_wanted(runtime):
@@ -107,10 +111,18 @@ class Monitor:
 
     def _free_what_is_stuck(self) -> None:
         if self._buffer.queues and self._info.queues and not self._buffer.closed:
+            self._cancel_expired()
             self._sweep.go_on()
             sweep_batches(self._runtime)
             move_strays(self._runtime)
             self._second_chance.look()
+
+    def _cancel_expired(self) -> None:
+        database, cancel = self._runtime.database, partial(cancel_expired, self._runtime)
+        while database.ask(ANY_EXPIRED) and (
+            counts := database.atomically(cancel, SHORT_LOCK_WAIT)
+        ):
+            self._tally.count_expired(counts)
 
     def _show_life(self) -> None:
         if self._buffer.closed and self._info.queues:

@@ -24,7 +24,9 @@ log = logging.getLogger("shop.worker")
 
 def settle(runtime: Runtime, database: Database, deliveries: Sequence[Delivery]) -> list[Delivery]:
     """Write the outcomes. Gives the jobs whose `shop.batch` is locked, to be settled later."""
-    endings = [Ending(each.claim, each.outcome) for each in deliveries]
+    endings = [
+        Ending(each.claim, each.outcome, each.started_at, each.ended_at) for each in deliveries
+    ]
     has_a_batch = any(may_touch_a_batch(each) for each in endings if not each.is_plain)
     if not has_a_batch:
         # Usually this worker still holds every job. If not, the rows are locked and sorted below.

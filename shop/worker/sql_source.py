@@ -7,8 +7,9 @@ from functools import partial
 
 from sqlalchemy import Connection
 
-from shop.brokers.claims import SUSPECT_CRASHES
+from shop.brokers.claims import HIGH, LOW, NORMAL, RANKS, SUSPECT_CRASHES, Line
 from shop.brokers.dsn import Queue
+from shop.brokers.queues import row_topic
 from shop.brokers.sql import table
 from shop.brokers.sql.table import renew_leases
 from shop.db.database import SHORT_LOCK_WAIT
@@ -36,15 +37,18 @@ class SqlSource(Source):
         super().__init__("the database", buffer)
         self._runtime = runtime
         self._database = runtime.worker_database
-        self._feeds = [buffer.add_feed(queue, self) for queue in queues]
+        self._feeds = [
+            buffer.add_feed(queue, self, is_last) for queue in queues for is_last in (False, True)
+        ]
+        self._urgent_queues: set[Queue] = set()
         self._subscription = runtime.queues.sql.subscribe(queues)
         self._lanes = lanes
         self._trials = trials
         self._held: set[Delivery] = set()
         self._adopted: deque[Delivery] = deque()
         self._unsettled = Unsettled(runtime, buffer, self._settled, partial(self.wake, urgent=True))
-        # The lanes of each queue that were last seen to have due jobs. "" is the plain one.
-        self._due: dict[Feed, deque[str]] = {feed: deque() for feed in self._feeds}
+        # The lines of each feed that were last seen to have due jobs, in the order of their turns.
+        self._due: dict[Feed, list[Line]] = {feed: [] for feed in self._feeds}
         self._written_progress: dict[Delivery, str] = {}
         self._next_poll_at = self._renewed_at = self._next_progress_at = 0.0
         self._renew_every = min(queue.terms.renew_every for queue in queues)
@@ -60,8 +64,15 @@ class SqlSource(Source):
         )
 
     def topics(self) -> dict[str, Callable[[], None]]:
-        queues = [feed.buffered.queue for feed in self._feeds]
-        return {queue.row_name: partial(self.hear_of_jobs, queue) for queue in queues}
+        return {
+            row_topic(feed.buffered.queue, priority): partial(hear, feed.buffered.queue)
+            for feed in self._feeds
+            for priority, hear in ((NORMAL, self.hear_of_jobs), (HIGH, self._hear_of_urgent_jobs))
+        }
+
+    def _hear_of_urgent_jobs(self, queue: Queue) -> None:
+        self._urgent_queues.add(queue)
+        self.wake(urgent=True)
 
     def take_over(self, delivery: Delivery) -> None:
         """From a broker's source, once the job is a row."""
@@ -88,15 +99,9 @@ class SqlSource(Source):
     def _settled(self, deliveries: Sequence[Delivery]) -> None:
         self._lanes.reopen(deliveries)
         # Their keys' next jobs are awake now, and need not wait for a poll.
-        keyed = {
-            (each.queue, each.claim.lane)
-            for each in deliveries
-            if each.claim.order_key or each.claim.limit_key
-        }
-        for feed, due in self._due.items():
-            due.extend(
-                lane for queue, lane in keyed if queue is feed.buffered.queue and lane not in due
-            )
+        keyed = [each for each in deliveries if each.claim.order_key or each.claim.limit_key]
+        for queue, line in {(e.queue, Line(e.claim.lane, e.claim.priority)) for e in keyed}:
+            self._expect(queue, line)
         self._buffer.settled(deliveries, self)
 
     def _renew(self) -> None:
@@ -129,8 +134,12 @@ class SqlSource(Source):
         self._lanes.look_again_at_blocked_keys()
         if self._buffer.closed:
             return
-        if signalled := self.collect_signals():
-            self._expect_jobs(signalled)
+        signalled = [(queue, NORMAL) for queue in self.collect_signals()]
+        while self._urgent_queues:
+            signalled.append((self._urgent_queues.pop(), HIGH))
+        for queue, priority in signalled:
+            self._expect(queue, Line("", priority))
+            self._poll_within(SECOND_LOOK)
         # A signal puts the poll off, but only briefly: a stream of signals must not starve it.
         if time.monotonic() >= self._next_poll_at + (SECOND_LOOK if signalled else 0):
             self._poll()
@@ -140,11 +149,10 @@ class SqlSource(Source):
         self.come_back_in(self._next_poll_at - time.monotonic())
         self.come_back_in(self._lanes.seconds_until_one_opens())
 
-    def _expect_jobs(self, queues: Sequence[Queue]) -> None:
+    def _expect(self, queue: Queue, line: Line) -> None:
         for feed, due in self._due.items():
-            if feed.buffered.queue in queues and "" not in due:
-                due.append("")
-        self._poll_within(SECOND_LOOK)
+            if feed.buffered.queue is queue and _serves(feed, line) and line not in due:
+                due.append(line)
 
     def _poll_within(self, seconds: float) -> None:
         self._next_poll_at = min(self._next_poll_at, time.monotonic() + seconds)
@@ -153,11 +161,11 @@ class SqlSource(Source):
         began = time.monotonic()
         results = self._subscription.poll()
         for feed in self._feeds:
-            lanes = results[feed.buffered.queue.row_name].due
-            found = [lane for lane in lanes if not self._lanes.is_held(lane)]
+            lines = results[feed.buffered.queue.row_name].due
+            found = [e for e in lines if _serves(feed, e) and not self._lanes.is_held(e.lane)]
             # Those that were already waiting keep their turn.
-            waiting = [lane for lane in self._due[feed] if lane in found]
-            self._due[feed] = deque(dict.fromkeys([*waiting, *found]))
+            waiting = [line for line in self._due[feed] if line in found]
+            self._due[feed] = list(dict.fromkeys([*waiting, *found]))
         for feed, due in self._due.items():
             seen = results[feed.buffered.queue.row_name]
             self._buffer.report(
@@ -165,41 +173,46 @@ class SqlSource(Source):
             )
         self._next_poll_at = began + POLL
 
-    def _take_from(self, feed: Feed, due: deque[str]) -> None:
-        for lane in list(due):
+    def _take_from(self, feed: Feed, due: list[Line]) -> None:
+        for line in sorted(due, key=lambda each: RANKS[each.priority]):
+            lane = line.lane
             if self._lanes.is_closed(lane):
                 continue
             if not (room := self._buffer.reserve(feed)):
                 break
             taken = 0
             try:
-                taken = self._claim(feed.buffered.queue, lane, room)
+                taken = self._claim(feed.buffered.queue, line, room)
             finally:
                 self._buffer.keep(feed, room, taken)
             # To the back, so that a full lane and the plain jobs take turns.
-            due.remove(lane)
+            due.remove(line)
             if taken == room or (lane and (taken or self._lanes.is_closed(lane))):
-                due.append(lane)
+                due.append(line)
             if 0 < taken < room:
                 # A queue that is being fed is worth another look before the next poll.
                 self._poll_within(SECOND_LOOK * 2)
         self._buffer.report(feed, 0, quiet=self._lanes.all_closed(due), empty=False)
 
-    def _claim(self, queue: Queue, lane: str, room: int) -> int:
+    def _claim(self, queue: Queue, line: Line, room: int) -> int:
         asked_at, poller = time.monotonic(), self._subscription.poller
-        if lane:
-            claims = self._lanes.claim(queue, lane, room, poller.not_before(queue.row_name, lane))
+        if line.lane:
+            claims = self._lanes.claim(queue, line, room, poller.not_before(queue.row_name, line))
         else:
-            claims = self._subscription.take(queue, room)
-        poller.note_claimed(queue.row_name, claims)
+            claims = self._subscription.take(queue, line, room)
+        poller.note_claimed(queue.row_name, line, claims)
         deliveries = self.deliveries_of(claims, queue, asked_at)
         self._held.update(deliveries)
-        self._lanes.watch(lane, deliveries)
+        self._lanes.watch(line.lane, deliveries)
         for each in deliveries:
             if each.claim.crashes == SUSPECT_CRASHES:
                 self._trials.add(each)
         self._buffer.add([each for each in deliveries if each.claim.crashes != SUSPECT_CRASHES])
         return len(deliveries)
+
+
+def _serves(feed: Feed, line: Line) -> bool:
+    return feed.is_last == (line.priority == LOW)
 
 
 class TrialSource(SqlSource):
@@ -229,4 +242,5 @@ class TrialSource(SqlSource):
             deliveries = self.deliveries_of(claims, queue, asked_at)
             self._held.update(deliveries)
             self._buffer.add(deliveries)
-        self._buffer.report(feed, asked_at, quiet=True, empty=True)
+        for each in self._feeds:
+            self._buffer.report(each, asked_at, quiet=True, empty=True)

@@ -3,12 +3,13 @@
 import threading
 import time
 from collections import defaultdict
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 
 from shop.health.statistics import Measures
 from shop.host.registry import actors
 from shop.jobs.delivery import Delivery
 from shop.jobs.outcomes import DONE
+from shop.records.expiry import EXPIRED_REASON
 
 
 class Tally:
@@ -21,6 +22,11 @@ class Tally:
         with self._counting:
             for delivery in settled:
                 self._add(delivery, epoch)
+
+    def count_expired(self, by_actor: Mapping[str, int]) -> None:
+        with self._counting:
+            for actor, count in by_actor.items():
+                self._by_actor[actor].expired += count
 
     def take(self) -> dict[str, Measures]:
         with self._counting:
@@ -43,6 +49,8 @@ class Tally:
         elif outcome.failure:
             measures.failed += 1
             measures.failures_in_a_row += 1
+        elif outcome.reason == EXPIRED_REASON:
+            measures.expired += 1
         elif outcome.changes.get("attempts"):
             measures.retried += 1
             measures.failures_in_a_row += 1

@@ -1,3 +1,4 @@
+from shop.brokers.claims import Line
 from shop.brokers.sql import polling, table
 from shop.brokers.sql.polling import QueuePoller
 from tests.support.jobs import work
@@ -15,15 +16,17 @@ def test_while_looks_are_slow_a_late_commit_waits_for_the_next_full_look(sql_sit
     sql_site.sql("UPDATE shop_jobs SET available_at = available_at - 100")
     assert poller.poll(database)["async"] == ([], False, False)
     work.send("in time")
-    assert poller.poll(database)["async"].due == [""]
+    assert poller.poll(database)["async"].due == [Line()]
     with database.write() as connection:
-        claims = table.claim_due(connection, "async", 9, terms, "", poller.not_before("async", ""))
+        claims = table.claim_due(
+            connection, "async", 9, terms, Line(), poller.not_before("async", Line())
+        )
     assert [claim.row_id for claim in claims] == [2]
 
     poller._next_full_look = 1
-    assert poller.poll(database)["async"].due == [""]
+    assert poller.poll(database)["async"].due == [Line()]
     assert (
-        poller.not_before("async", "")
+        poller.not_before("async", Line())
         == sql_site.sql("SELECT min(available_at) FROM shop_jobs")[0][0]
     )
 
@@ -33,5 +36,5 @@ def test_while_looks_are_quick_every_claim_starts_at_the_head_of_the_queue(site,
     poller = QueuePoller(["async"])
     work.send("a")
     for _ in range(3):
-        assert poller.poll(site.runtime.database)["async"].due == [""]
-    assert poller.not_before("async", "") == 0
+        assert poller.poll(site.runtime.database)["async"].due == [Line()]
+    assert poller.not_before("async", Line()) == 0

@@ -8,7 +8,7 @@ import dramatiq
 import sqlalchemy as sa
 from dramatiq.errors import QueueJoinTimeout
 
-from shop.brokers.claims import Claim, Outgoing
+from shop.brokers.claims import Claim, Line, Outgoing
 from shop.brokers.dsn import Queue
 from shop.brokers.sql import inserting, table
 from shop.brokers.sql.polling import PollResult, QueuePoller
@@ -76,14 +76,11 @@ class SqlSubscription:
                 self._database.atomically(recover, SHORT_LOCK_WAIT)
         return results
 
-    def take(self, queue: Queue, limit: int) -> list[Claim]:
+    def take(self, queue: Queue, line: Line, limit: int) -> list[Claim]:
         """Jobs that are under no flow control."""
-        wanted = (queue.row_name, limit, queue.terms)
-        not_before = self.poller.not_before(queue.row_name, "")
+        not_before = self.poller.not_before(queue.row_name, line)
+        wanted = (queue.row_name, limit, queue.terms, line, not_before)
         # On PostgreSQL, one statement can usually do it.
-        if claims := table.claim_in_one_trip(self._database, *wanted, not_before):
-            return claims
-        return self._database.atomically(
-            lambda connection: table.claim_due(connection, *wanted, not_before=not_before),
-            SHORT_LOCK_WAIT,
+        return table.claim_in_one_trip(self._database, *wanted) or self._database.atomically(
+            lambda connection: table.claim_due(connection, *wanted), SHORT_LOCK_WAIT
         )

@@ -5,8 +5,8 @@ from typing import Any
 
 import sqlalchemy as sa
 
-from shop.brokers.claims import QueueCounts
-from shop.brokers.sql.polling import due_lanes, first_due
+from shop.brokers.claims import RANKS, QueueCounts
+from shop.brokers.sql.polling import due_lines
 from shop.brokers.sql.table import BEHIND, INDEX, OVER_LIMIT, READY, UNSTARTED
 from shop.db.dialects import as_bytes, count_some, distinct_values, on_index, read_clock
 from shop.db.tables import jobs
@@ -57,8 +57,10 @@ def count_up_to(connection: sa.Connection, cap: int) -> dict[str, QueueCounts]:
         for state in UNSTARTED:
             group = (_c.queue == name, _c.state == state)
             for lane in distinct_values(connection, _c.lane, *group):
-                waiting += count(*group, _c.lane == lane, _c.available_at <= moment)
-                delayed += count(*group, _c.lane == lane, _c.available_at > moment)
+                in_lane = (*group, _c.lane == lane)
+                for priority in distinct_values(connection, _c.priority, *in_lane):
+                    waiting += count(*in_lane, _c.priority == priority, _c.available_at <= moment)
+                    delayed += count(*in_lane, _c.priority == priority, _c.available_at > moment)
         running = count(*held, _c.lease_until > moment)
         counts[name] = QueueCounts(waiting, delayed, running, oldest_due(connection, name) or 0)
     return counts
@@ -66,10 +68,10 @@ def count_up_to(connection: sa.Connection, cap: int) -> dict[str, QueueCounts]:
 
 def oldest_due(connection: sa.Connection, row_name: str) -> float | None:
     """Of the jobs that are due, if there are any. It reads a few index entries, and counts none."""
-    times: list[Any] = [due_at for _, due_at in due_lanes(connection, row_name)]
+    times: list[Any] = [due_at for _, due_at in due_lines(connection, row_name)]
     times += oldest_over_limit(connection, row_name).values()
     abandoned = sa.select(sa.func.min(_c.lease_until)).where(_c.queue == row_name, _c.state > READY)
-    times += [connection.scalar(query) for query in (first_due(row_name, ""), abandoned)]
+    times.append(connection.scalar(abandoned))
     moment = read_clock(connection)
     return max((moment - at for at in times if at is not None and at <= moment), default=None)
 
@@ -78,13 +80,12 @@ def oldest_over_limit(connection: sa.Connection, row_name: str) -> dict[str, flo
     """For each lane with jobs that wait for their key's limit, when the first fell due."""
     blocked = (_c.queue == row_name, _c.state == OVER_LIMIT)
     first = on_index(sa.select(_c.available_at).where(*blocked), jobs, INDEX)
-    return {
-        lane: due_at
+    first = first.order_by(_c.available_at).limit(1)
+    heads = {
+        lane: [connection.scalar(first.filter_by(lane=lane, priority=each)) for each in RANKS]
         for lane in distinct_values(connection, _c.lane, *blocked)
-        for due_at in connection.scalars(
-            first.filter_by(lane=lane).order_by(_c.available_at).limit(1)
-        )
     }
+    return {lane: min(filter(None, times)) for lane, times in heads.items() if any(times)}
 
 
 def stored_bodies(

@@ -27,6 +27,7 @@ def _row(row_name: str, job: Outgoing) -> dict[str, Any]:
         "keyed_by": job.keyed_by,
         "batch_id": job.batch_id,
         "description": job.description,
+        "priority": job.priority,
         **({"job_id": job.id, "actor": job.actor} if job.actor else labels_of(job.body)),
     }
 
@@ -48,7 +49,10 @@ def labels_of(body: bytes) -> dict[str, str]:
 
 
 def _is_one_statement(batch: Sequence[Outgoing]) -> bool:
-    return len(batch) == 1 and len(batch[0].body) <= LARGEST_WRITE and not batch[0].at
+    job, *others = batch
+    return not (
+        others or job.at or job.expires_in or job.expires_at or len(job.body) > LARGEST_WRITE
+    )
 
 
 def send(database: Database, row_name: str, batch: Sequence[Outgoing]) -> None:
@@ -68,10 +72,9 @@ def insert(connection: sa.Connection, row_name: str, batch: Sequence[Outgoing]) 
     small: list[dict[str, Any]] = []
     keys = set()
     for job in batch:
-        row = _row(row_name, job) | {
-            "available_at": max(moment + job.delay, job.at),
-            "queued_at": moment,
-        }
+        due_at = max(moment + job.delay, job.at)
+        row = _row(row_name, job) | {"available_at": due_at, "queued_at": moment}
+        row["expires_at"] = due_at + job.expires_in if job.expires_in else job.expires_at or None
         # It commits with the first of its key, which is sure to wake it.
         key = job.order_key or job.limit_key
         row["state"] = READY if key not in keys else BEHIND if job.order_key else OVER_LIMIT

@@ -13,7 +13,7 @@ from typing import Any, NamedTuple
 
 import sqlalchemy as sa
 
-from shop.brokers.claims import Claim
+from shop.brokers.claims import NORMAL, RANKS, Claim, Line
 from shop.brokers.sql.table import INDEX, LAPSED, READY
 from shop.db.database import Database
 from shop.db.dialects import now, on_index
@@ -25,8 +25,8 @@ _SHORTEST_REST, _LONGEST_REST = 1.0, 5.0
 
 
 class PollResult(NamedTuple):
-    # The lanes that have due jobs. "" is the one of the plain jobs.
-    due: list[str]
+    # The lines that have due jobs.
+    due: list[Line]
     has_expired_leases: bool = False
     # Nothing else is due, or about to be recovered. Only a full look can tell.
     is_all: bool = False
@@ -35,20 +35,22 @@ class PollResult(NamedTuple):
 def _first(column: sa.Column[Any], *conditions: Any, **equal: Any) -> sa.Select[Any]:
     # Asking in the index's order keeps the planner on it, whatever its statistics say. The
     # columns that have one value are left out, or MariaDB would sort all the rows that match.
-    order = [each for each in (_c.state, _c.lane, _c.available_at) if each.name not in equal]
+    order = [
+        each for each in (_c.state, _c.lane, _c.priority, _c.available_at) if each.name not in equal
+    ]
     query = sa.select(column).filter_by(**equal).where(*conditions).order_by(*order)
     return on_index(query.limit(sa.literal_column("1")), jobs, INDEX)
 
 
-def first_due(row_name: str, lane: str, not_before: Any = 0) -> sa.Select[Any]:
+def first_due(row_name: str, line: Line, not_before: Any = 0) -> sa.Select[Any]:
     in_time = _c.available_at.between(not_before, now())
-    return _first(_c.available_at, in_time, queue=row_name, state=READY, lane=lane)
+    return _first(_c.available_at, in_time, queue=row_name, state=READY, **line._asdict())
 
 
 @lru_cache(maxsize=8)
-def _first_due_of_each(lanes: tuple[tuple[str, str], ...]) -> sa.Select[Any]:
+def _first_due_of_each(lines: tuple[tuple[str, Line], ...]) -> sa.Select[Any]:
     questions = (
-        first_due(*lane, sa.bindparam(f"start_{number}")) for number, lane in enumerate(lanes)
+        first_due(*line, sa.bindparam(f"start_{number}")) for number, line in enumerate(lines)
     )
     return sa.select(*(each.scalar_subquery() for each in questions))
 
@@ -57,12 +59,24 @@ def _lane_after(row_name: str, lane: str) -> sa.Select[Any]:
     return _first(_c.lane, _c.lane > lane, queue=row_name, state=READY)
 
 
-def due_lanes(connection: sa.Connection, row_name: str) -> Iterator[tuple[str, float]]:
+@lru_cache(maxsize=1000)
+def _heads_of(row_name: str, lane: str) -> sa.Select[Any]:
+    """The first due job of each priority, and the next lane."""
+    questions = [first_due(row_name, Line(lane, each)) for each in RANKS]
+    return sa.select(
+        *(each.scalar_subquery() for each in (*questions, _lane_after(row_name, lane)))
+    )
+
+
+def due_lines(connection: sa.Connection, row_name: str) -> Iterator[tuple[Line, float]]:
     """Each with its first job's time. It hops from lane to lane, however many wait in each."""
     lane: str | None = ""
-    while lane := connection.scalar(_lane_after(row_name, lane or "")):
-        if (due_at := connection.scalar(first_due(row_name, lane))) is not None:
-            yield lane, due_at
+    while lane is not None:
+        row: Any = connection.execute(_heads_of(row_name, lane)).one()
+        for priority, due_at in zip(RANKS, row[:-1], strict=True):
+            if due_at is not None:
+                yield Line(lane, priority), due_at
+        lane = row[-1]
 
 
 class QueuePoller:
@@ -72,7 +86,8 @@ class QueuePoller:
             question.scalar_subquery()
             for name in row_names
             for question in (
-                first_due(name, ""),
+                first_due(name, Line()),
+                _first(_c.id, _c.priority > NORMAL, queue=name, state=READY, lane=""),
                 _lane_after(name, ""),
                 _first(_c.id, _c.state > READY, _c.lease_until <= now(), queue=name),
                 _first(_c.id, queue=name, state=LAPSED),
@@ -80,18 +95,18 @@ class QueuePoller:
         ]
         # The one query of an idle worker, for all of its queues.
         self.query = sa.select(now(), *questions)
-        # For each queue and lane, the time before which no job is known to be due.
-        self._starts: dict[tuple[str, str], float] = {}
+        # For each queue and line, the time before which no job is known to be due.
+        self._starts: dict[tuple[str, Line], float] = {}
         self._next_full_look = 0.0
         self._last_full_took = self._last_short_took = 0.0
         self._was_slow_twice = False
 
-    def not_before(self, row_name: str, lane: str) -> float:
-        return self._starts.get((row_name, lane), 0) if self._next_full_look else 0
+    def not_before(self, row_name: str, line: Line) -> float:
+        return self._starts.get((row_name, line), 0) if self._next_full_look else 0
 
-    def note_claimed(self, row_name: str, claims: Sequence[Claim]) -> None:
+    def note_claimed(self, row_name: str, line: Line, claims: Sequence[Claim]) -> None:
         if claims:
-            self._starts[row_name, claims[-1].lane] = claims[-1].due_at
+            self._starts[row_name, line] = claims[-1].due_at
 
     def poll(self, database: Database) -> dict[str, PollResult]:
         began = time.monotonic()
@@ -121,13 +136,13 @@ class QueuePoller:
         self._starts = dict.fromkeys(self._starts, float(moment) - 1)
         results = {}
         for index, name in enumerate(self._row_names):
-            first, a_lane, expired, lapsed = answers[index * 4 : index * 4 + 4]
-            heads = {} if first is None else {"": first}
-            if a_lane is not None:
+            first, a_priority, a_lane, expired, lapsed = answers[index * 5 : index * 5 + 5]
+            heads = {} if first is None else {Line(): first}
+            if a_priority is not None or a_lane is not None:
                 with database.read() as connection:
-                    heads.update(due_lanes(connection, name))
-            self._starts[name, ""] = float(moment) - 1
-            self._starts |= {(name, lane): due_at for lane, due_at in heads.items()}
+                    heads.update(due_lines(connection, name))
+            self._starts |= {(name, Line("", each)): float(moment) - 1 for each in RANKS}
+            self._starts |= {(name, line): due_at for line, due_at in heads.items()}
             is_all = expired is None and lapsed is None
             results[name] = PollResult(list(heads), expired is not None, is_all)
         return results
@@ -138,8 +153,8 @@ class QueuePoller:
         with database.read() as connection:
             heads = connection.execute(_first_due_of_each(tuple(self._starts)), times).one()
         results = {name: PollResult([]) for name in self._row_names}
-        for ((name, lane), _), due_at in zip(starts, heads, strict=True):
+        for ((name, line), _), due_at in zip(starts, heads, strict=True):
             if due_at is not None:
-                self._starts[name, lane] = due_at
-                results[name].due.append(lane)
+                self._starts[name, line] = due_at
+                results[name].due.append(line)
         return results

@@ -12,7 +12,7 @@ from typing import Any
 
 import sqlalchemy as sa
 
-from shop.brokers.claims import SUSPECT_CRASHES, TAKE_BYTES, Claim
+from shop.brokers.claims import SUSPECT_CRASHES, TAKE_BYTES, Claim, Line
 from shop.brokers.dsn import Queue
 from shop.db.database import SHORT_LOCK_WAIT, Database
 from shop.db.dialects import Moment, among_ids, as_bytes, delete_by_id, now, on_index, update_by_id
@@ -53,6 +53,9 @@ _HISTORY = (
     _c.limit_key,
     _c.batch_id,
     _c.alone,
+    _c.priority,
+    _c.expires_at,
+    now(),
 )
 _size = sa.func.length(_c.body)
 _DUE_ANYWHERE = (
@@ -63,7 +66,7 @@ _DUE_ANYWHERE = (
         *_HISTORY,
     )
     .where(_c.queue == sa.bindparam("row_name"), _c.state == READY)
-    .where(_c.lane == sa.bindparam("lane_name"))
+    .where(_c.lane == sa.bindparam("lane_name"), _c.priority == sa.bindparam("level"))
     .where(_c.available_at >= sa.bindparam("not_before", 0.0), _c.available_at <= now())
     .order_by(_c.available_at, _c.id)
     .limit(sa.bindparam("count", type_=sa.Integer, literal_execute=True))
@@ -71,7 +74,8 @@ _DUE_ANYWHERE = (
 )
 DUE = on_index(_DUE_ANYWHERE, jobs, INDEX)
 _leased = {"state": HELD, "lease_until": now() + SECONDS}
-_HOLD = update_by_id(jobs).where(_listed).values({**_leased, "token": sa.bindparam("holder")})
+_claimed = {**_leased, "token": sa.bindparam("holder"), "started_at": now()}
+_HOLD = update_by_id(jobs).where(_listed).values(_claimed)
 _is_small_and_sound = (_size <= _SMALL_BODY) & (_c.deaths == 0)
 _due = (
     _DUE_ANYWHERE.with_only_columns(_c.id, _is_small_and_sound.label("fits"))
@@ -84,7 +88,7 @@ _HOLD_DUE = (
     .where(_c.id == sa.any_(sa.cast(_ids_if_all_fit.scalar_subquery(), sa.ARRAY(sa.BigInteger))))
     # After a long wait for a lock the worker may have hung up, and this would commit all the same.
     .where(sa.text("clock_timestamp() < transaction_timestamp() + interval '1 second'"))
-    .values({**_leased, "token": sa.bindparam("holder")})
+    .values(_claimed)
     .returning(_c.body, _c.id, *_HISTORY)
 )
 _CHOSEN = on_index(_DUE_ANYWHERE.where(_listed), jobs, "PRIMARY")
@@ -100,7 +104,7 @@ def claim_due(
     row_name: str,
     limit: int,
     terms: LeaseTerms,
-    lane: str = "",
+    line: Line,
     not_before: float = 0,
     *,
     among: Sequence[int] | None = None,
@@ -114,7 +118,8 @@ def claim_due(
     values = {
         "ids": among,
         "row_name": row_name,
-        "lane_name": lane,
+        "lane_name": line.lane,
+        "level": line.priority,
         "count": limit,
         "not_before": not_before,
     }
@@ -125,7 +130,7 @@ def claim_due(
         if body is None:
             body = connection.scalar(sa.select(as_bytes(_c.body)).where(_c.id == row_id))
         claims.append(claim := Claim(body, token, row_id, *history))
-        claim.lane = lane
+        claim.lane = line.lane
         room -= len(body)
         crashed += claim.crashes > 0
         if room <= 0 or crashed == _CRASHED_AT_ONCE:
@@ -135,14 +140,15 @@ def claim_due(
 
 
 def claim_in_one_trip(
-    database: Database, row_name: str, limit: int, terms: LeaseTerms, not_before: float
+    database: Database, row_name: str, limit: int, terms: LeaseTerms, line: Line, not_before: float
 ) -> list[Claim]:
     """Plain jobs on PostgreSQL. Nothing, if one is large or was in a crash: see `claim_due`."""
     if database.engine.dialect.name != "postgresql":
         return []
     token = new_token()
     values = {"row_name": row_name, "lane_name": "", "most": limit, "not_before": not_before}
-    answer = database.in_one_trip(_HOLD_DUE, values | {"holder": token, "seconds": terms.length})
+    values |= {"level": line.priority, "holder": token, "seconds": terms.length}
+    answer = database.in_one_trip(_HOLD_DUE, values)
     claims = [Claim(bytes(row[0]), token, *row[1:]) for row in (answer.rows if answer else ())]
     return sorted(claims, key=attrgetter("due_at", "row_id"))
 

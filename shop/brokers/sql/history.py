@@ -1,0 +1,53 @@
+"""Copying the rows of jobs that are done to their records, by the set. No body is copied."""
+
+import time
+from collections.abc import Iterable, Sequence
+from functools import lru_cache
+from typing import Any
+
+import sqlalchemy as sa
+
+from shop.brokers.claims import Claim
+from shop.brokers.dsn import Queue
+from shop.db.dialects import Moment, among_ids, insert_missing_for, now, on_index
+from shop.db.tables import job_records, jobs
+
+# Seconds, for a job that waited in SQL, if neither `keep` nor SHOP_KEEP_DAYS says.
+KEPT_BY_DEFAULT = 86400
+
+_c = jobs.c
+
+
+def copy_done(
+    connection: sa.Connection,
+    claims: Sequence[Claim],
+    queues: Iterable[Queue],
+    started_at: float,
+    ended_at: float,
+) -> None:
+    """The claims have one token, and the times are on the monotonic clock."""
+    names = tuple((each.row_name, each.name) for each in queues if each.row_name != each.name)
+    moment = time.monotonic()
+    values = {"ids": [each.row_id for each in claims], "holder": claims[0].token}
+    values |= {"since_start": moment - started_at, "since_end": moment - ended_at}
+    connection.execute(_copying(connection.dialect.name, names), values)
+
+
+@lru_cache(maxsize=32)
+def _copying(dialect: str, queue_names: tuple[tuple[str, str], ...]) -> sa.Insert:
+    columns: dict[str, Any] = {
+        **{name: _c[name] for name in ("job_id", "actor", "priority", "batch_id")},
+        "queue": sa.case(dict(queue_names), value=_c.queue, else_=_c.queue)
+        if queue_names
+        else _c.queue,
+        "description": sa.func.coalesce(_c.description, _c.actor),
+        "state": sa.literal("done"),
+        "attempts": _c.attempts + 1,
+        "sent_at": _c.queued_at,
+        "started_at": now() - sa.bindparam("since_start", type_=Moment),
+        "ended_at": now() - sa.bindparam("since_end", type_=Moment),
+        "expires_at": now() + KEPT_BY_DEFAULT,
+    }
+    ours = (among_ids(_c.id, "ids"), _c.token == sa.bindparam("holder"), _c.job_id.is_not(None))
+    rows = on_index(sa.select(*columns.values()).where(*ours), jobs, "PRIMARY")
+    return insert_missing_for(dialect, job_records).from_select(list(columns), rows)
