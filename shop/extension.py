@@ -1,15 +1,26 @@
 """`Shop`: the Flask extension, and the only wiring."""
 
 from collections.abc import Callable, Sequence
+from importlib import import_module
 from typing import Any
 
+import click
 from dramatiq import Middleware
 from flask import Flask
 
 from shop.admin.rights import Admin
 from shop.errors import ConfigurationError
+from shop.host import registry
 from shop.host.middleware import checked_middleware
+from shop.host.modules import is_within
 from shop.host.runtime import EXTENSION, Runtime, add_hosted
+
+
+class _Commands(click.Command):
+    """`flask shop`, for Flask's test runner too. The commands are imported only when called."""
+
+    def make_context(self, *arguments: Any, **options: Any) -> Any:
+        return import_module("shop.cli").cli.make_context(*arguments, **options)
 
 
 class Shop:
@@ -59,6 +70,10 @@ class Shop:
         if hasattr(engine, "dialect") or "sqlalchemy" in app.extensions:
             # Now, so that the host's first connections are already watched for forks and locks.
             _ = runtime.database
+        for entry in list(registry.actors.values()):
+            if any(is_within(entry.python_module, each) for each in runtime.module_names):
+                entry.value.arguments.check_hints()
         prefix = self._url_prefix if url_prefix is None else url_prefix
         mount(app, current_admin or self._current_admin, prefix)
+        app.cli.add_command(_Commands("shop", help="Background jobs for a web shop."))
         add_hosted(runtime)

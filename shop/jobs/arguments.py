@@ -28,6 +28,14 @@ else:
     _WITH_LATE_HINTS: dict[str, Any] = {}
 
 
+class Unresolved(InvalidJob):
+    def __init__(self, actor: str, error: Exception) -> None:
+        super().__init__(
+            f"The type hints of {actor} cannot be resolved ({error}). "
+            "Import those types at the top of its module."
+        )
+
+
 class Arguments:
     def __init__(self, function: Callable[..., Any], name: str, schema: Schema | None) -> None:
         self._function = function
@@ -50,10 +58,7 @@ class Arguments:
                 getattr(inspect.unwrap(self._function), "__globals__", {}),
             )
         except (NameError, TypeError) as error:
-            raise InvalidJob(
-                f"The type hints of {self._name} cannot be resolved ({error}). "
-                "Import those types at the top of its module."
-            ) from None
+            raise Unresolved(self._name, error) from None
         hints = {}
         for name, parameter in self._signature.parameters.items():
             hint: Any = declared.get(name, Any)
@@ -72,6 +77,8 @@ class Arguments:
                 fields[name] = field_for(hint)
             except ValidationError as error:
                 raise self._refusal(name, error) from None
+            except NameError as error:
+                raise Unresolved(self._name, error) from None
             if self._signature.parameters[name].default is None:
                 fields[name].allow_none = True
         return fields
@@ -91,6 +98,11 @@ class Arguments:
 
     def _refusal(self, name: str, error: ValidationError) -> InvalidJob:
         return InvalidJob(f'The argument "{name}" of {self._name} {error.messages[0]}.')
+
+    def check_hints(self) -> None:
+        """A name that is missing may yet be defined, if its module is still being imported."""
+        with suppress(Unresolved):
+            _ = self._schema
 
     def are_plain(self, args: Sequence[Any], kwargs: Mapping[str, Any]) -> bool:
         return not kwargs and tuple(map(type, args)) == self._plain_types

@@ -59,6 +59,9 @@ class DeclaredActor(dramatiq.Actor[P, R]):
         self._keep = checks.span(options, "keep", may_be_zero=True)
         self.retry_for = checks.span(options, "retry_for")
         self.unique_for = checks.span(options, "unique_for")
+        self.level = checks.priority_of(options.get("priority", "normal"))
+        self.expires_in = checks.span(options, "expires") or 0
+        self.retry_on = checks.retry_test(options.get("retry_on"))
         self.on_failure = self._checked_handler(name, options.get("on_failure"))
         checks.check_combinations(options)
         self._flow = checks.flow_of(options)
@@ -115,8 +118,8 @@ class DeclaredActor(dramatiq.Actor[P, R]):
     def description_of(self, args: Sequence[Any], kwargs: Mapping[str, Any]) -> str:
         return storable(self.fill_in(self.describe, args, kwargs), 1000) or self.actor_name
 
-    def keep_in(self, config: Config) -> float:
-        """For how many seconds its ended jobs are kept."""
+    def keep_in(self, config: Config) -> float | None:
+        """For how many seconds its ended jobs are kept, with results. None if nobody has said."""
         return config.keep_seconds if self._keep is None else self._keep
 
     def flow_in(self, runtime: Any) -> Flow | None:

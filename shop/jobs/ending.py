@@ -4,27 +4,33 @@ A worker, a cancel, a removal, a purge and a run with no queue all come here. So
 can forget a job's record, its keys, its batch or its `on_failure`.
 """
 
+from collections import defaultdict
 from collections.abc import Callable, Sequence
 from typing import NamedTuple
 
 from sqlalchemy import Connection
 
 from shop.brokers.claims import Claim
-from shop.brokers.sql import table
+from shop.brokers.sql import history, table
 from shop.host.runtime import Runtime
-from shop.jobs.outcomes import RELEASED, SUCCESS, WAITING, Outcome
+from shop.jobs.outcomes import RELEASED, REMEMBERED, SUCCESS, WAITING, Outcome
 
 
 class Ending(NamedTuple):
     # A cancel has locked the row, and so needs no `token`. A job that ran at once has no `row_id`.
     claim: Claim
     outcome: Outcome
+    # On the monotonic clock, for an outcome that `is_remembered`.
+    started_at: float = 0
+    ended_at: float = 0
 
     @property
     def is_plain(self) -> bool:
         """Only its row changes: it has nothing to record, and no other job waits for it."""
         claim = self.claim
-        return self.outcome in (SUCCESS, RELEASED) and not (claim.lane or claim.batch_id)
+        return self.outcome in (REMEMBERED, SUCCESS, RELEASED) and not (
+            claim.lane or claim.batch_id
+        )
 
 
 class ClaimLost(Exception):
@@ -37,15 +43,30 @@ steps: list[Step] = []
 
 
 def end_jobs(runtime: Runtime, endings: Sequence[Ending], connection: Connection) -> None:
+    _remember(runtime, connection, endings)
     _change_rows(connection, endings)
     if others := [each for each in endings if not each.is_plain]:
         for step in steps:
             step(runtime, connection, others)
 
 
+def _remember(runtime: Runtime, connection: Connection, endings: Sequence[Ending]) -> None:
+    """Jobs that began and ended within the same twentieth of a second share one statement."""
+    groups = defaultdict(list)
+    for each in endings:
+        if each.outcome.is_remembered and each.claim.row_id:
+            groups[each.claim.token, int(each.started_at * 20), int(each.ended_at * 20)].append(
+                each
+            )
+    for group in groups.values():
+        times = max(each.started_at for each in group), max(each.ended_at for each in group)
+        claims = [each.claim for each in group]
+        history.copy_done(connection, claims, runtime.checked_queues.values(), *times)
+
+
 def _change_rows(connection: Connection, endings: Sequence[Ending]) -> None:
     ended, released, locked = [], [], []
-    for claim, outcome in endings:
+    for claim, outcome, *_ in endings:
         if not claim.row_id:
             continue
         if not claim.token:

@@ -9,6 +9,7 @@ import dataclasses
 import datetime as dt
 import enum
 import math
+import threading
 import types
 import typing
 from collections import abc
@@ -121,6 +122,17 @@ SCALARS: dict[Any, Callable[[], Hinted]] = {
         lambda count: count * _MICROSECOND,
     ),
 }
+# For each hint: what comes back, and what may be sent.
+_COLLECTIONS: dict[Any, tuple[type, tuple[type, ...]]] = {
+    **{kind: (kind, (list, tuple)) for kind in (list, tuple)},
+    **{kind: (kind, (set, frozenset)) for kind in (set, frozenset)},
+    abc.Sequence: (list, (list, tuple)),
+    abc.Collection: (list, (abc.Collection,)),
+    abc.Iterable: (list, (abc.Iterable,)),
+}
+# Of each dataclass and TypedDict. One that is still being filled may hold its own kind.
+_members: dict[type, dict[str, Hinted]] = {}
+_filling = threading.RLock()
 _JSON_SCALARS = (str, int, float, bool)
 
 
@@ -158,8 +170,10 @@ def field_for(hint: Any) -> Hinted:
         return _choice(f"one of {parts}", {part: part for part in parts})
     if origin is tuple and parts and parts[-1] is not Ellipsis:
         return _fixed_tuple([field_for(part) for part in parts])
-    if origin in (list, tuple, set, frozenset, abc.Sequence):
-        return _collection(list if origin is abc.Sequence else origin, parts[0] if parts else Any)
+    if origin in (typing.Required, typing.NotRequired):
+        return field_for(parts[0])
+    if origin in _COLLECTIONS:
+        return _collection(origin, parts[0] if parts else Any)
     if origin in (dict, abc.Mapping):
         return _mapping(*(parts or (str, Any)))
     if hasattr(hint, "__mapper__"):
@@ -168,6 +182,8 @@ def field_for(hint: Any) -> Hinted:
         return _enumeration(hint)
     if isinstance(hint, type) and dataclasses.is_dataclass(hint):
         return _dataclass(hint)
+    if isinstance(hint, type) and hasattr(hint, "__required_keys__"):
+        return _typed_dict(hint)
     raise ValidationError(
         f"has the type {getattr(hint, '__name__', hint)}, which a job cannot carry: pass an id or "
         "a dataclass, or give the actor a schema"
@@ -201,18 +217,18 @@ def _enumeration(kind: type[enum.Enum]) -> Hinted:
     return Hinted(kind.__name__, (kind,), (str,), lambda member: member.name, kind.__getitem__)
 
 
-def _collection(kind: Any, item_hint: Any) -> Hinted:
-    item = field_for(item_hint)
+def _collection(hint: Any, item_hint: Any) -> Hinted:
+    item, (kind, accepted) = field_for(item_hint), _COLLECTIONS[hint]
 
     def dump(items: Any) -> list[Any]:
         dumped = [item.dump(value) for value in items]
         # Equal sets must give equal bodies, for unique jobs.
         return sorted(dumped, key=repr) if isinstance(items, abc.Set) else dumped
 
-    accepted = (list, tuple) if kind in (list, tuple) else (set, frozenset)
-    return Hinted(
-        kind.__name__, accepted, (list,), dump, lambda items: kind(map(item.deserialize, items))
-    )
+    def load(items: Any) -> Any:
+        return kind(map(item.deserialize, items))
+
+    return Hinted(kind.__name__, accepted, (list,), dump, load, but_not=(str, bytes, abc.Mapping))
 
 
 def _fixed_tuple(items: list[Hinted]) -> Hinted:
@@ -250,25 +266,52 @@ def _mapping(key_hint: Any, value_hint: Any) -> Hinted:
     )
 
 
-def _dataclass(kind: Any) -> Hinted:
-    members: dict[str, Hinted] = {}
-
-    def fields() -> dict[str, Hinted]:
-        # Built at first use, since a dataclass may hold its own kind.
-        if not members:
+def _members_of(kind: Any) -> dict[str, Hinted]:
+    with _filling:
+        if kind not in _members:
             hints = typing.get_type_hints(kind)
-            wanted = [member.name for member in dataclasses.fields(kind) if member.init]
-            members.update({name: field_for(hints[name]) for name in wanted})
-        return members
+            if dataclasses.is_dataclass(kind):
+                hints = {
+                    each.name: hints[each.name] for each in dataclasses.fields(kind) if each.init
+                }
+            members = _members[kind] = {}
+            try:
+                members.update({name: field_for(hint) for name, hint in hints.items()})
+            except BaseException:
+                del _members[kind]
+                raise
+        return _members[kind]
 
+
+def _dataclass(kind: Any) -> Hinted:
+    members = _members_of(kind)
     return Hinted(
         kind.__name__,
         (kind,),
         (dict,),
-        lambda given: {name: field.dump(getattr(given, name)) for name, field in fields().items()},
+        lambda given: {name: field.dump(getattr(given, name)) for name, field in members.items()},
         lambda given: kind(
-            **{name: fields()[name].deserialize(item) for name, item in given.items()}
+            **{name: members[name].deserialize(item) for name, item in given.items()}
         ),
+    )
+
+
+def _typed_dict(kind: Any) -> Hinted:
+    members = _members_of(kind)
+
+    def whole(given: Any) -> Any:
+        if missing := kind.__required_keys__ - given.keys():
+            raise ValidationError(f'lacks the key "{min(missing)}"')
+        if given.keys() - members.keys():
+            raise ValidationError(f"has a key that {kind.__name__} does not declare")
+        return given.items()
+
+    return Hinted(
+        kind.__name__,
+        (abc.Mapping,),
+        (dict,),
+        lambda given: {name: members[name].dump(item) for name, item in whole(given)},
+        lambda given: {name: members[name].deserialize(item) for name, item in whole(given)},
     )
 
 

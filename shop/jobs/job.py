@@ -1,14 +1,22 @@
 """A job as its actor may see it."""
 
 from dataclasses import dataclass, field
-from typing import Any, Protocol
+from typing import Any, NamedTuple, Protocol
 
 from shop.errors import ShopError
 from shop.host.run import current_run
 
 
+class JobFailure(NamedTuple):
+    job_id: str
+    reason: str
+    # The dotted name of the exception's class. None if there was none, as after crashes.
+    error: str | None
+
+
 class Tracking(Protocol):
     batch_id: str | None
+    failure: JobFailure | None
 
     def read_cursor(self) -> Any: ...
 
@@ -31,6 +39,11 @@ class Job:
     def batch_id(self) -> str | None:
         """The batch that it belongs to or, for a `then` job, that it follows."""
         return self._tracker.batch_id
+
+    @property
+    def failure(self) -> JobFailure | None:
+        """In an `on_failure` job, what it was sent for."""
+        return self._tracker.failure
 
     @property
     def cursor(self) -> Any:

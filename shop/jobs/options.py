@@ -1,19 +1,23 @@
 """The options of `shop.actor`, checked where the actor is declared."""
 
+import inspect
 import math
 import re
 import string
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from datetime import timedelta
-from typing import Any, TypedDict
+from typing import Any, Literal, TypedDict
 
 from dramatiq import Actor
 from marshmallow import Schema
 
+from shop.brokers.claims import PRIORITIES
 from shop.brokers.codec import ACTOR_NAME
 from shop.brokers.dsn import HEAVY, QUEUE_NAME, RESERVED
 from shop.errors import ConfigurationError, unknown_name
 from shop.jobs.flow import Flow, Rate
+
+Priority = Literal["high", "normal", "low"]
 
 
 class ActorOptions(TypedDict, total=False):
@@ -33,6 +37,9 @@ class ActorOptions(TypedDict, total=False):
     in_order: Sequence[str]
     per: Sequence[str]
     aliases: Sequence[str]
+    priority: Priority
+    expires: timedelta
+    retry_on: type[BaseException] | tuple[type[BaseException], ...] | Callable[[Any], bool]
 
 
 def is_number(value: object) -> bool:
@@ -149,8 +156,6 @@ def check_combinations(options: Mapping[str, Any]) -> None:
         )
     if options.get("unique_for") and not options.get("unique"):
         raise ConfigurationError("unique_for needs unique=, which says what makes two jobs equal.")
-    if options.get("per") and not (options.get("concurrency") or options.get("rate_limit")):
-        raise ConfigurationError("per says for whom a limit holds. Add concurrency or rate_limit.")
     if options.get("in_order") and options.get("unique") and not options.get("unique_for"):
         raise ConfigurationError(
             "unique lets a job stand for later equals, which would break in_order. "
@@ -171,3 +176,22 @@ def flow_of(options: Mapping[str, Any]) -> Flow | None:
         drops_repeats=bool(options.get("unique_for")),
     )
     return None if flow == Flow() else flow
+
+
+def priority_of(given: object, refusal: type[Exception] = ConfigurationError) -> int:
+    if (name := str(given).strip().lower()) not in PRIORITIES:
+        raise refusal(f'priority is {given!r}. Write "high", "normal" or "low".')
+    return PRIORITIES[name]
+
+
+def retry_test(given: Any) -> Callable[[BaseException], object] | None:
+    kinds = tuple(given) if isinstance(given, list | tuple) else (given,)
+    if all(isinstance(each, type) and issubclass(each, BaseException) for each in kinds):
+        return lambda error: isinstance(error, kinds)
+    is_a_function = callable(given) and not isinstance(given, type)
+    if given is not None and (not is_a_function or inspect.iscoroutinefunction(given)):
+        raise ConfigurationError(
+            "retry_on is an exception class, a tuple of them, or a plain function that takes "
+            "the exception."
+        )
+    return given or None

@@ -54,6 +54,8 @@ class Failure:
     # The exception's class, which tells apart failures that show the same generic reason.
     kind: str = ""
     subject: str | None = None
+    # The dotted name of that class.
+    error: str | None = None
 
 
 @dataclass(frozen=True, slots=True, eq=False)
@@ -67,11 +69,14 @@ class Outcome:
     # A job that waits again keeps its place, unless it has a delay. The changes are for its row.
     delay: float | None = None
     changes: Mapping[str, Any] = field(default_factory=dict)
-    # The lane of an actor that is to be held back, and for how many seconds. None ends its hold.
-    hold: tuple[str, float | None] | None = None
+    # By their kind and name: for how many seconds each is to last, or None to end it.
+    holds: Mapping[tuple[str, str], float | None] = field(default_factory=dict)
+    # With no `entry`: its row is copied to the history, together with others.
+    is_remembered: bool = False
 
 
 SUCCESS = Outcome(DONE)
+REMEMBERED = Outcome(DONE, is_remembered=True)
 # The job was not started, or counts as not started.
 RELEASED = Outcome(WAITING)
 

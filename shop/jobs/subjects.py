@@ -25,7 +25,7 @@ def mark_subject(connection: Connection, actor: str, body: bytes, state: str, re
 
 
 def mark_subjects(_runtime: Runtime, connection: Connection, endings: Sequence[Ending]) -> None:
-    for claim, outcome in endings:
+    for claim, outcome, *_ in endings:
         if failure := outcome.failure:
             mark_subject(connection, failure.actor, claim.body, FAILED, failure.reason)
         elif outcome.state == CANCELLED and claim.body:

@@ -16,7 +16,7 @@ from shop.host.runtime import current_runtime
 from shop.host.transactions import owner_for
 from shop.jobs import options as checks
 from shop.jobs.declaration import DeclaredActor
-from shop.jobs.options import ActorOptions
+from shop.jobs.options import ActorOptions, Priority
 from shop.limits.keys import UniqueKey
 from shop.limits.merging import cancel_equals
 from shop.records.cancelling import CANCELLED_REASON
@@ -66,12 +66,14 @@ class Sending(Generic[P, R]):
         delay: timedelta | float | None = None,
         at: datetime | None = None,
         replace: bool = False,
+        priority: Priority | None = None,
+        expires: timedelta | datetime | None = None,
         **options: Any,
     ) -> dramatiq.Message[R]:
         """`delay` is a timedelta, or milliseconds."""
         if options:
             _refuse_options(options)
-        actor, sender = self._actor, Sender(self._actor, self._using)
+        actor, sender = self._actor, Sender(self._actor, self._using, priority, expires)
         if at is not None and delay is not None:
             raise InvalidJob("Give delay or at, not both.")
         if replace and actor.unique_on is None:
@@ -92,10 +94,12 @@ class Sending(Generic[P, R]):
         calls: Iterable[Sequence[Any] | Mapping[str, Any]],
         *,
         delay: timedelta | float | None = None,
+        priority: Priority | None = None,
+        expires: timedelta | datetime | None = None,
     ) -> int:
         """One job for each tuple of arguments (or dict of them). Streams; returns the count."""
         sender, seconds = (
-            Sender(self._actor, self._using),
+            Sender(self._actor, self._using, priority, expires),
             _seconds_of(delay, self._actor.queue_name),
         )
         return sender.send_all(sender.prepare(*_split(call), seconds) for call in calls)

@@ -2,6 +2,7 @@
 
 import time
 from collections.abc import Iterable, Iterator, Mapping, Sequence
+from datetime import datetime, timedelta
 from functools import partial
 from typing import TYPE_CHECKING, Any
 
@@ -22,6 +23,7 @@ from shop.host.runtime import current_runtime
 from shop.host.switches import Switches
 from shop.host.transactions import owner_for
 from shop.jobs.declaration import DeclaredActor
+from shop.jobs.options import priority_of
 from shop.limits.keys import UniqueKey, lane_and_keys
 from shop.limits.merging import REPLACED_REASON, cancel_equals
 from shop.sending.after_writes import one_to_join, send_after
@@ -40,8 +42,16 @@ _SECONDS_FOR_A_MB = 2.0
 class Sender:
     """Sends one actor's jobs in the current shop, in the given transaction or the enclosing one."""
 
-    def __init__(self, actor: DeclaredActor[Any, Any], using: object = None) -> None:
+    def __init__(
+        self,
+        actor: DeclaredActor[Any, Any],
+        using: object = None,
+        priority: object = None,
+        expires: object = None,
+    ) -> None:
         self._actor = actor
+        self._priority = actor.level if priority is None else priority_of(priority, InvalidJob)
+        self._expiry = (actor.expires_in, 0.0) if expires is None else _expiry_of(expires)
         self._runtime = runtime = current_runtime()
         self._owner = owner_for(runtime, using)
         self._queue = runtime.queues.named(actor.queue_name)
@@ -54,11 +64,14 @@ class Sender:
             if using is None and self._batch.owner is not None:
                 self._owner = self._batch.owner
             self._batch.check_owner(self._owner)
+            self._batch.actors.add(actor.actor_name)
         self._hooks = runtime.host_middleware
         self._unannounced: list[tuple[Message[Any], int | None]] = []
         self._check_allowed()
         self._flow = actor.flow_in(runtime) if self._queued else None
-        self._is_kept = actor.keep_in(runtime.config) > 0
+        self._stays_in_sql = bool(
+            actor.keep_in(runtime.config) or self._priority or any(self._expiry)
+        )
 
     def _switches_by_the_callers_connection(self) -> Switches | None:
         """So that a send in a transaction needs no second connection."""
@@ -111,7 +124,10 @@ class Sender:
                 actor.queue_name, actor.actor_name, *call, job_id, options, sent_at, names
             )
         )
-        job = Outgoing(job_id, body, delay, "", None, actor.actor_name, at, self._is_kept)
+        job = Outgoing(job_id, body, delay, "", None, actor.actor_name, at, self._stays_in_sql)
+        if self._stays_in_sql:
+            seconds, moment = self._expiry
+            job = job._replace(priority=self._priority, expires_in=seconds, expires_at=moment)
         if actor.describe and self._queued:
             job = job._replace(description=actor.description_of(args, kwargs))
         if self._flow:
@@ -138,7 +154,7 @@ class Sender:
             self._runtime.database.require_schema()
         self._announce()
         for job in jobs:
-            run = partial(run_at_once, self._runtime, self._actor, job.body)
+            run = partial(run_at_once, self._runtime, self._actor, job)
             if self._batch:
                 run = partial(run, self._batch.id, self._batch.count)
             if self._owner is None:
@@ -181,7 +197,7 @@ class Sender:
             self._wake_workers(owner)
 
     def _wake_workers(self, owner: Owner | None) -> None:
-        wake = partial(self._runtime.queues.wake_workers, self._queue)
+        wake = partial(self._runtime.queues.wake_workers, self._queue, self._priority)
         if owner is None:
             wake()
         # To follow a Connection's commit we must make it ourselves. A wake-up is not worth that.
@@ -205,3 +221,12 @@ def _chunks(jobs: Iterable[Outgoing], most: int) -> Iterator[list[Outgoing]]:
             chunk, size = [], 0
     if chunk:
         yield chunk
+
+
+def _expiry_of(expires: object) -> tuple[float, float]:
+    """As a length of time, or else as a moment."""
+    if isinstance(expires, timedelta) and expires > timedelta(0):
+        return expires.total_seconds(), 0
+    if isinstance(expires, datetime) and expires.utcoffset() is not None:
+        return 0, max(1, expires.timestamp())
+    raise InvalidJob("expires is a timedelta above zero, or a datetime with a time zone.")

@@ -35,7 +35,6 @@ def numbered(order_id: int): ...
         ({"retry_for": HOUR, "retry_delays": []}, "has none"),
         ({"retry_for": HOUR, "queue_name": "async_heavy"}, "has none"),
         ({"unique_for": HOUR}, "needs unique"),
-        ({"per": ["order_id"]}, "Add concurrency or rate_limit"),
         ({"in_order": ["order"]}, "Did you mean"),
         ({"in_order": []}, "list of the actor's parameters"),
         ({"in_order": ["order_id"], "unique": True}, "would break in_order"),

@@ -36,7 +36,8 @@ _CHUNK = 200
 _TEXTS = {
     "mailings": (tables.mailings, "subject text_template html_template reason wordings"),
     "recipients": (tables.mailing_recipients, "address variables reason wordings"),
-    "records": (tables.job_records, "description result history reason wordings"),
+    "records": (tables.job_records, "description result history failure reason wordings"),
+    "batches": (tables.batches, "name"),
     "tasks": (tables.tasks, "reason wordings exception"),
     "transfers": (tables.transfers, "file_name outcome reason wordings"),
 }

@@ -11,7 +11,7 @@ import time
 from collections.abc import Callable, Sequence
 from contextlib import nullcontext, suppress
 from dataclasses import dataclass
-from datetime import datetime
+from datetime import datetime, timedelta
 from email.message import EmailMessage
 from typing import Any
 
@@ -34,6 +34,7 @@ from shop.host.events import listeners_of
 from shop.host.functions import refuse_unless_it_ran
 from shop.host.run import current_run
 from shop.host.runtime import Runtime, current_runtime
+from shop.jobs.options import Priority
 from shop.sending.actors import actor, start_time
 from shop.texts import Text
 
@@ -62,11 +63,15 @@ def send(
     *,
     using: Any = None,
     at: datetime | None = None,
+    priority: Priority | None = None,
+    expires: timedelta | datetime | None = None,
 ) -> str:
     """Queue the mail, in that Session's transaction or the enclosing one. Gives its identifier."""
     mail = pack(current_runtime(), message, new_id(), start_time(at, deliver.queue_name))
     sending = deliver if using is None else deliver.using(using)
-    sending.send_with_options(args=(mail, order_ref, code), at=at)
+    sending.send_with_options(
+        args=(mail, order_ref, code), at=at, priority=priority, expires=expires
+    )
     return mail.id
 
 
@@ -95,7 +100,7 @@ def _send_now(message: object, for_mailing: bool) -> str:
     return deliver_packed(runtime, mailer, mail)
 
 
-@actor(actor_name=ORDER_MAIL)
+@actor(actor_name=ORDER_MAIL, priority="high")
 def deliver(mail: PackedMail, order_ref: str | None = None, code: str | None = None) -> None:
     runtime = current_runtime()
     once = current_run().is_from_a_queue
