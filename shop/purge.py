@@ -15,6 +15,7 @@ from shop.failed import removal
 from shop.health.statistics import OLD_MINUTES
 from shop.host.presence import LONG_GONE_WORKERS
 from shop.host.runtime import Runtime, current_runtime
+from shop.limits.blocking import UNUSED_KEY_HOLDS
 from shop.records.cancelling import STALE_STOP_REQUESTS
 from shop.records.purge import purge_records
 from shop.schedule.status import forget_old_failures
@@ -30,6 +31,7 @@ _WITH_AN_EXPIRY = (
 _OLD_ROWS: list[tuple[sa.Table, Any]] = [
     *((table, table.c.expires_at < now()) for table in _WITH_AN_EXPIRY),
     (tables.switches, STALE_STOP_REQUESTS),
+    (tables.switches, UNUSED_KEY_HOLDS),
     (tables.batches, batches.LONG_OVER),
 ]
 # The database must read a whole table to find these.

@@ -1,14 +1,14 @@
 """Keeping a job that has failed for good, and sending its `on_failure`."""
 
+import json
 from collections.abc import Sequence
 from contextlib import suppress
 from typing import Any
 
 from sqlalchemy import Connection
 
-from shop.brokers.claims import Claim, Outgoing
+from shop.brokers.claims import Claim
 from shop.brokers.codec import new_id, readdressed
-from shop.brokers.sql import inserting
 from shop.db.dialects import insert_missing
 from shop.db.large_bodies import insert_with_body
 from shop.db.tables import failed_jobs
@@ -18,12 +18,14 @@ from shop.host import registry
 from shop.host.runtime import Runtime
 from shop.jobs.declaration import DeclaredActor
 from shop.jobs.ending import Ending
+from shop.jobs.job import JobFailure
 from shop.jobs.outcomes import Failure
 from shop.jobs.reasons import UNREADABLE_PREFIX
+from shop.records.store import send_with_a_record
 
 
 def store_failures(runtime: Runtime, connection: Connection, endings: Sequence[Ending]) -> None:
-    for claim, outcome in endings:
+    for claim, outcome, *_ in endings:
         # A job that ran at once has no row, and gives its error to its caller.
         if outcome.failure and claim.row_id:
             row = {
@@ -33,6 +35,8 @@ def store_failures(runtime: Runtime, connection: Connection, endings: Sequence[E
                 "batch_id": claim.batch_id,
                 "attempts": claim.attempts + 1,
                 "body": claim.body,
+                "priority": claim.priority,
+                "expires_at": claim.expires_at,
             }
             statement = insert_missing(connection, failed_jobs)
             insert_with_body(connection, statement, row | row_of(outcome.failure))
@@ -44,8 +48,11 @@ def _send_on_failure(
     if handler := _handler_of(runtime, failure):
         job_id, name, queue = new_id(), handler.actor_name, handler.queue_name
         with suppress(Unreadable, InvalidJob):
-            job = Outgoing(job_id, readdressed(claim.body, queue, name, job_id), actor=name)
-            inserting.insert(connection, runtime.queues.named(queue).row_name, [job])
+            body = readdressed(claim.body, queue, name, job_id)
+            cause = json.dumps(JobFailure(claim.job_id, failure.reason, failure.error))
+            send_with_a_record(
+                connection, runtime.queues.named(queue).row_name, queue, body, failure=cause
+            )
             return True
     return False
 

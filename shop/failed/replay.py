@@ -67,7 +67,15 @@ def replay_jobs(
 
 def _locked_row(connection: sa.Connection, number: int) -> Any:
     query = sa.select(
-        *_JOB, _c.origin, _c.failed_at, _c.batch_id, _c.actor, _c.reason, _c.handled
+        *_JOB,
+        _c.origin,
+        _c.failed_at,
+        _c.batch_id,
+        _c.actor,
+        _c.reason,
+        _c.handled,
+        _c.priority,
+        _c.expires_at,
     ).where(_c.id == number, not_running)
     return connection.execute(query.with_for_update()).first()
 
@@ -109,6 +117,8 @@ def _queue_again(
                 body=body,
                 batch_id=row.batch_id,
                 has_record=1,
+                priority=row.priority,
+                expires_at=row.expires_at,
                 **_lane_if_known(runtime, job),
             )
             if is_new:

@@ -55,6 +55,7 @@ _TOPICS = {
     "broker-filling": "the broker",
     "mailer-held": "the mail server",
     "crash-loop": "the workers",
+    "expiring": "expired jobs",
     "long-job": "long jobs",
     "actor-failing": "failed jobs",
     "unserved": "the queue %(queue)s",

@@ -6,7 +6,7 @@ from collections.abc import Iterator
 from contextlib import suppress
 from urllib.parse import urlsplit
 
-from sqlalchemy import select
+from sqlalchemy import func, select
 from sqlalchemy.exc import SQLAlchemyError
 
 from shop.actors.mail.settings import describe_mailer, is_null_mailer, usable_mailer
@@ -15,6 +15,7 @@ from shop.actors.notify.channels import checked_urls
 from shop.brokers.codec import actor_named_in
 from shop.brokers.dsn import SCHEDULER
 from shop.brokers.sql.counting import stored_bodies
+from shop.db import tables
 from shop.db.deadlines import waiting_at_most
 from shop.db.dialects import now, read_clock
 from shop.db.tables import jobs, tasks
@@ -147,6 +148,12 @@ def _holds(runtime: Runtime) -> Iterator[Finding]:
                 and connection.scalar(any_job)
             ):
                 yield warning("actor-held", actor=names[-1], seconds=max(0, round(until - moment)))
+        held = select(tables.switches.c.name).filter_by(kind=switches.KEY_HOLD)
+        by_actor = select(jobs.c.actor, func.count(jobs.c.limit_key.distinct())).group_by(
+            jobs.c.actor
+        )
+        for actor, count in connection.execute(by_actor.where(jobs.c.limit_key.in_(held))):
+            yield warning("keys-held", actor=actor, count=count)
         for actor, count, failed_job in blockages(runtime, connection):
             if failed_job:
                 yield warning("key-held", actor=actor, count=count, job=failed_job)

@@ -90,6 +90,14 @@ WORDINGS = {
         "The jobs of %(actor)s are held back, as one of them has snoozed them all.",
         "One tries again in %(seconds)s seconds, and the rest follow if it gets through.",
     ),
+    "keys-held": Wording(
+        "Keys of %(actor)s are held back, as a job of each has snoozed them: %(count)s.",
+        "One job of each key tries again, and the rest follow if it gets through.",
+    ),
+    "expiring": Wording(
+        "Jobs of %(actor)s have expired within the last hour: %(count)s.",
+        "Look for what delays them, or give the actor a higher priority or a longer expires.",
+    ),
     "key-held": Wording(
         "Jobs of %(actor)s wait for their turn: %(count)s. Some wait for the failed job %(job)s.",
         "A failed job holds its key until it is replayed or removed.",

@@ -27,6 +27,8 @@ _LONG_JOB = 3600
 _UNUSUAL_TIMES, _UNUSUAL_AFTER, _ENOUGH_RUNS = 5, 60, 5
 # More than one job's attempts.
 _FAILURES_IN_A_ROW = 5
+# Within an hour: so many of an actor's jobs, and that share of them.
+_MANY_EXPIRED, _EXPIRED_SHARE = 10, 0.05
 # More than one job causes before it is tried apart.
 _CRASHES, _CRASHES_WITHIN = 3, 600
 
@@ -97,7 +99,10 @@ def _held_mailers(runtime: Runtime) -> Iterator[Finding]:
 
 def _unusual_actors(runtime: Runtime, stats: Stats, max_wait: float) -> Iterator[Finding]:
     with runtime.database.read() as connection:
-        attempts = read_measures(connection)
+        attempts, last_hour = read_measures(connection), read_measures(connection, 60)
+    for actor, seen in last_hour.items():
+        if seen.expired >= max(_MANY_EXPIRED, (seen.done + seen.expired) * _EXPIRED_SHARE):
+            yield warning("expiring", actor=actor, count=seen.expired)
     for actor, seen in attempts.items():
         # With no retry to come and no failed job left, someone has dealt with it.
         if seen.failures_in_a_row >= _FAILURES_IN_A_ROW and (

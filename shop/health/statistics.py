@@ -13,7 +13,7 @@ from shop.db.tables import BUCKETS, actor_minutes
 _c = actor_minutes.c
 _TOTALS = 0
 OLD_MINUTES = (_c.minute > _TOTALS) & (_c.minute < now() / 60 - 7 * 24 * 60)
-OUTCOMES = ("done", "retried", "failed")
+OUTCOMES = ("done", "retried", "failed", "expired")
 
 
 @dataclass(slots=True)
@@ -44,6 +44,7 @@ class Measures:
     done: int = 0
     retried: int = 0
     failed: int = 0
+    expired: int = 0
     wait: Histogram = field(default_factory=Histogram)
     run: Histogram = field(default_factory=Histogram)
     # Seconds, of the attempts that succeeded.
@@ -87,6 +88,7 @@ def read_measures(connection: sa.Connection, minutes: int | None = None) -> dict
             int(row["done"]),
             int(row["retried"]),
             int(row["failed"]),
+            int(row["expired"]),
             Histogram.from_columns(row, "wait"),
             Histogram.from_columns(row, "run"),
             row["longest_run"],

@@ -1,4 +1,4 @@
-"""A job resumes from its record, stops when it is asked to, and leaves an entry at its end."""
+"""A job resumes from its record, stops when it is asked to or has expired, and is recorded."""
 
 import logging
 from typing import Any
@@ -9,10 +9,11 @@ from shop.brokers.claims import MAX_CRASHES
 from shop.errors import Cancelled, HandedBack
 from shop.host.runtime import Runtime
 from shop.jobs.delivery import Delivery
-from shop.jobs.outcomes import CANCELLED, DONE, SUCCESS, Outcome, retry
+from shop.jobs.outcomes import CANCELLED, DONE, REMEMBERED, SUCCESS, Outcome, retry
 from shop.jobs.reading import check_arguments
 from shop.middleware.dead_letters import crashed_too_often
 from shop.records.cancelling import CANCELLED_REASON
+from shop.records.expiry import EXPIRED_REASON
 from shop.records.tracking import StoredTracker, WorkerState
 
 log = logging.getLogger("shop.worker")
@@ -27,8 +28,15 @@ class Checkpoints(Middleware):
         claim, job = message.claim, message.job
         tracker = message.tracker = StoredTracker(self._runtime, job, claim, self._worker)
         # A cancel of a job that has never run has answered False, so such a job must run.
-        if not (claim.has_record or claim.crashes or claim.is_replay):
-            return
+        if claim.has_record or claim.crashes or claim.is_replay:
+            self._resume(message, tracker)
+        if claim.expires_at and not message.decision and _has_expired(message):
+            job.attempt -= 1
+            check_arguments(self._runtime, job)
+            message.decision = cancelled(message, EXPIRED_REASON)
+
+    def _resume(self, message: Any, tracker: StoredTracker) -> None:
+        claim, job = message.claim, message.job
         tracker.resume()
         job.attempt = claim.attempts + 1
         if tracker.had_ended:
@@ -58,6 +66,8 @@ class Checkpoints(Middleware):
         elif tracker.interruption:
             # If the row is still ours, a second copy from a broker has taken the record over.
             message.decision = retry(None, has_record=1)
+        elif exception is None and tracker.needs_only_its_row(message.job):
+            message.decision = REMEMBERED
         elif exception is None:
             entry = tracker.last_entry(message.job, DONE, result)
             message.decision = Outcome(DONE, entry) if entry else SUCCESS
@@ -68,3 +78,9 @@ def cancelled(delivery: Delivery, reason: str) -> Outcome:
     log.info("Job %s is cancelled: %s", delivery, reason)
     entry = delivery.tracker.last_entry(delivery.job, CANCELLED, reason=reason)
     return Outcome(CANCELLED, entry, reason=reason)
+
+
+def _has_expired(delivery: Delivery) -> bool:
+    claim = delivery.claim
+    in_the_buffer = max(0, delivery.started_at - delivery.claimed_at)
+    return bool(claim.expires_at and claim.claimed_at + in_the_buffer >= claim.expires_at)

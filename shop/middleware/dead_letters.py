@@ -10,6 +10,7 @@ from shop.brokers.codec import SMALL_BYTES, actor_named_in
 from shop.config import Config
 from shop.errors import RetryLater, Snooze, Unreadable, UserFacingError, summary_of
 from shop.host import sentry
+from shop.host.functions import dotted_path
 from shop.host.runtime import Runtime
 from shop.jobs.delivery import Delivery
 from shop.jobs.outcomes import FAILED, Failure, Outcome
@@ -115,4 +116,5 @@ def failure_of(job: AllowedJob, error: BaseException | None, reason: str = "") -
         exception="" if error is None else full_exception(error),
         kind=type(error).__name__,
         subject=job.subject,
+        error=None if error is None else dotted_path(type(error)),
     )

@@ -9,6 +9,7 @@ from shop.brokers.claims import Claim
 from shop.errors import Snooze
 from shop.host import registry
 from shop.host.runtime import Runtime
+from shop.host.switches import HOLD, KEY_HOLD
 from shop.jobs.delivery import Delivery
 from shop.jobs.outcomes import Outcome, retry
 from shop.jobs.reading import AllowedJob, check_arguments
@@ -22,7 +23,7 @@ _UNTIL_IT_HAS_STOPPED = 5.0
 
 
 class Holds(Middleware):
-    """`Snooze(whole_actor=True)` holds the other jobs back, whatever becomes of its own."""
+    """A snooze may hold other jobs back, whatever becomes of its own. A probe ends the hold."""
 
     def __init__(self, worker: WorkerState) -> None:
         self._switches = worker.switches
@@ -35,12 +36,18 @@ class Holds(Middleware):
         result: Any = None,
         exception: BaseException | None = None,
     ) -> None:
-        if isinstance(exception, Snooze) and exception.whole_actor and message.decision:
-            hold = (message.job.declared.lane, seconds_of(exception))
-            self._switches.note_hold(*hold)
-            message.decision = replace(message.decision, hold=hold)
-        elif message.claim.is_probe and message.called_at and message.decision:
-            message.decision = replace(message.decision, hold=(message.claim.lane, None))
+        claim = message.claim
+        if not (message.called_at and message.decision and (claim.probes or exception is not None)):
+            return
+        holds: dict[tuple[str, str], float | None] = dict.fromkeys(claim.probes)
+        if isinstance(exception, Snooze) and (exception.whole_actor or exception.whole_key):
+            # With no `per`, all of an actor's jobs have the same key.
+            key = None if exception.whole_actor else claim.limit_key
+            kind, name = (KEY_HOLD, key) if key else (HOLD, message.job.declared.lane)
+            holds[kind, name] = seconds_of(exception)
+            self._switches.note_hold(name, seconds_of(exception))
+        if holds:
+            message.decision = replace(message.decision, holds=holds)
 
 
 class Limits(Middleware):
@@ -58,7 +65,10 @@ class Limits(Middleware):
 
     def _is_in_the_wrong_lane(self, claim: Claim, actor: registry.AnyActor) -> bool:
         """Limits and holds are applied when a lane is claimed from, and no job may pass them."""
-        if self._switches.has_fresh_hold(actor.lane) or actor.lane in self._crowding:
+        if (
+            self._switches.has_fresh_hold(actor.lane, claim.limit_key)
+            or actor.lane in self._crowding
+        ):
             return True
         if (actor.in_order and not claim.order_key) or (actor.per and not claim.limit_key):
             return True

@@ -7,10 +7,12 @@ from dramatiq import Middleware
 
 from shop.brokers.claims import MAX_CUTS
 from shop.brokers.sql.table import AFRESH
-from shop.errors import HoldBack, Snooze, Unavailable, summary_of
+from shop.errors import HoldBack, RetryLater, Snooze, Unavailable, summary_of
 from shop.host.runtime import Runtime
+from shop.host.time_limits import TimeLimitReached
 from shop.jobs.delivery import Delivery
 from shop.jobs.outcomes import Outcome, retry
+from shop.jobs.reading import AllowedJob
 from shop.jobs.reasons import CUT_REASON, GENERIC_REASON, full_exception, shown_reason
 from shop.jobs.retry_policy import RetryPolicy
 from shop.middleware.checkpoints import cancelled
@@ -73,7 +75,8 @@ class Retries(Middleware):
             return retry(wait, entry, has_record=1)
         changes = _reset_counts_if_further(delivery)
         count = delivery.claim.attempts + 1
-        if (wait := policy.seconds_after(count, error, tracker.seconds_trying())) is None:
+        wait = policy.seconds_after(count, error, tracker.seconds_trying())
+        if wait is None or not _is_worth_a_retry(job, error):
             return None
         if tracker.is_asked_to_stop():
             return cancelled(delivery, CANCELLED_REASON)
@@ -85,6 +88,16 @@ class Retries(Middleware):
         return retry(wait, entry, **changes | {"attempts": count})
 
 
+def _is_worth_a_retry(job: AllowedJob, error: BaseException) -> bool:
+    if not job.declared.retry_on or isinstance(error, RetryLater | TimeLimitReached):
+        return True
+    try:
+        return bool(job.declared.retry_on(error))
+    except Exception as fault:
+        log.error("The retry_on of job %s failed, so it is retried: %s", job, summary_of(fault))
+        return True
+
+
 def _snoozed(
     delivery: Delivery, tracker: StoredTracker, policy: RetryPolicy, snooze: Snooze
 ) -> Outcome | None:
@@ -92,9 +105,9 @@ def _snoozed(
         return None
     if tracker.is_asked_to_stop():
         return cancelled(delivery, CANCELLED_REASON)
-    if snooze.whole_actor:
+    if snooze.whole_actor or snooze.whole_key:
         log.warning(
-            "Job %s snoozes for %g s, and holds back its actor's other jobs.", delivery, wait
+            "Job %s snoozes for %g s, and holds back other jobs of its actor.", delivery, wait
         )
     else:
         log.info("Job %s snoozes for %g s.", delivery, wait)

@@ -10,6 +10,7 @@ from typing import Any, NamedTuple
 import sqlalchemy as sa
 
 from shop.brokers.claims import Claim
+from shop.brokers.sql.history import KEPT_BY_DEFAULT
 from shop.brokers.sql.table import READY
 from shop.db import tables
 from shop.db.dialects import Bytes, as_bytes, now, on_index, update_by_id
@@ -40,6 +41,8 @@ _COLUMNS = (
     _c.limit_key,
     _c.batch_id,
     _c.queued_at,
+    _c.priority,
+    _c.description,
 )
 is_asked_to_stop = sa.exists().where(
     tables.switches.c.kind == switches.STOP, tables.switches.c.name == _c.job_id
@@ -109,14 +112,16 @@ def _entry(runtime: Runtime, connection: sa.Connection, row: Any, reason: str) -
     # The earlier code knows a renamed actor only by its lane.
     known = registry.actors.named(row.actor) or registry.actors.named(row.lane)
     keep = known.value.keep_in(runtime.config) if known else runtime.config.keep_seconds
+    keep = KEPT_BY_DEFAULT if keep is None else keep
     exists = bool(row.has_record or row.deaths)
     if not (keep or exists):
         return None
     queue, description = describe_row(runtime, connection, row) if keep else (row.queue, None)
     values = {"attempts": row.attempts, "reason": reason, "description": description}
+    values |= {"sent_at": row.queued_at, "priority": row.priority}
     if row.batch_id:
         values["batch_id"] = row.batch_id
-    return Entry(row.job_id, queue, row.actor, values, CANCELLED, keep)
+    return Entry(row.job_id, queue, row.actor, values, CANCELLED, keep, exists=exists)
 
 
 class Cancellation(NamedTuple):

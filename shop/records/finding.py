@@ -5,16 +5,19 @@ from collections.abc import Collection, Iterator
 from contextlib import contextmanager, suppress
 from dataclasses import dataclass
 from datetime import UTC, datetime
+from types import SimpleNamespace
 from typing import Any
 from uuid import UUID
 
 import sqlalchemy as sa
 
+from shop.brokers.claims import PRIORITY_NAMES
 from shop.brokers.codec import SMALL_BYTES
 from shop.brokers.sql import table
 from shop.db.dialects import as_bytes, now
 from shop.db.tables import failed_jobs, job_records, jobs
 from shop.errors import SchemaError, Unreadable
+from shop.host import registry
 from shop.host.runtime import Runtime, current_runtime
 from shop.host.transactions import reading
 from shop.jobs import outcomes
@@ -39,12 +42,13 @@ _state = sa.case(
 )
 QUEUED = sa.select(
     *(_c.id, _c.job_id, _c.actor, _c.queue, _c.attempts, _c.available_at, _c.progress, _c.batch_id),
-    _state.label("shown_state"),
+    *(_c.description, _c.priority, _c.started_at, _state.label("shown_state")),
     _c.queued_at.label("since"),
 )
 FAILED = sa.select(
     *(_f.job_id, _f.actor, _f.queue, _f.description, _f.attempts, _f.reason, _f.batch_id),
     _f.wordings,
+    _f.priority,
     _f.failed_at.label("since"),
 )
 ENDED = sa.select(
@@ -59,7 +63,7 @@ ENDED = sa.select(
         _r.reason,
         _r.batch_id,
     ),
-    _r.wordings,
+    *(_r.wordings, _r.priority, _r.sent_at, _r.started_at),
     _r.ended_at.label("since"),
 ).where(_r.ended_at > 0, _r.expires_at > now())
 
@@ -81,6 +85,12 @@ class JobRecord:
     # Of its last failure, of its cancel, or why its result could not be stored.
     reason: str | None
     batch_id: str | None
+    # "high", "normal" or "low".
+    priority: str = "normal"
+    sent_at: datetime | None = None
+    # Of its latest attempt.
+    started_at: datetime | None = None
+    ended_at: datetime | None = None
 
 
 def plain_id(given: object) -> str | None:
@@ -90,7 +100,7 @@ def plain_id(given: object) -> str | None:
 
 
 def find_job(id: str) -> JobRecord | None:
-    """None for a job that has ended and is not kept, or that waits in Redis or RabbitMQ."""
+    """None means unknown: it may be in Redis or RabbitMQ, have ended long ago, or never exist."""
     runtime, job_id = current_runtime(), plain_id(id)
     if job_id is None:
         return None
@@ -127,40 +137,55 @@ def _look_for(runtime: Runtime, job_id: str) -> JobRecord | None:
 
 def queued_job(runtime: Runtime, connection: sa.Connection, row: Any) -> JobRecord:
     queue, description = describe_row(runtime, connection, row)
-    reason, progress, batch_id = _last_known(connection, row.job_id)
-    is_running = row.shown_state == outcomes.RUNNING
+    known, is_running = _last_known(connection, row.job_id), row.shown_state == outcomes.RUNNING
+    progress = (row.progress, known.progress)[:: 1 if is_running else -1]
     return JobRecord(
         *(row.job_id, row.actor, queue, description, row.shown_state),
         attempts=row.attempts + is_running,
-        due_at=None if is_running else datetime.fromtimestamp(row.available_at, UTC),
-        progress=_progress_from(
-            progress if progress and not is_running else row.progress or progress
-        ),
+        due_at=None if is_running else _date(row.available_at),
+        progress=_progress_from(progress[0] or progress[1]),
         result=None,
-        reason=reason,
-        batch_id=row.batch_id or batch_id,
+        reason=with_wording(known.reason, known.wordings),
+        batch_id=row.batch_id or known.batch_id,
+        priority=PRIORITY_NAMES[row.priority],
+        sent_at=_date(row.since),
+        started_at=_date(row.started_at if is_running else known.started_at),
     )
 
 
 def failed_job(connection: sa.Connection, row: Any) -> JobRecord:
-    _, text, batch_id = _last_known(connection, row.job_id)
-    progress, batch_id = _progress_from(text), row.batch_id or batch_id
-    names = (row.job_id, row.actor, row.queue, with_wording(row.description, row.wordings))
-    reason = with_wording(row.reason, row.wordings)
-    return JobRecord(*names, outcomes.FAILED, row.attempts, None, progress, None, reason, batch_id)
+    known = _last_known(connection, row.job_id)
+    return _ended(row, known, outcomes.FAILED, row.batch_id or known.batch_id, None)
 
 
 def ended_job(row: Any, result: Any = None) -> JobRecord:
-    names = (row.job_id, row.actor, row.queue, with_wording(row.description, row.wordings))
-    reason = with_wording(row.reason, row.wordings)
-    progress = _progress_from(row.progress)
-    return JobRecord(*names, row.state, row.attempts, None, progress, result, reason, row.batch_id)
+    return _ended(row, row, row.state, row.batch_id, result)
 
 
-def _last_known(connection: sa.Connection, job_id: str) -> tuple[Any, ...]:
-    query = sa.select(_r.reason, _r.wordings, _r.progress, _r.batch_id).where(_r.job_id == job_id)
-    reason, wordings, *others = connection.execute(query).first() or [None] * 4
-    return with_wording(reason, wordings), *others
+def _ended(row: Any, record: Any, state: str, batch_id: str | None, result: Any) -> JobRecord:
+    return JobRecord(
+        *(row.job_id, row.actor, row.queue, with_wording(row.description, row.wordings), state),
+        attempts=row.attempts,
+        due_at=None,
+        progress=_progress_from(record.progress),
+        result=result,
+        reason=with_wording(row.reason, row.wordings),
+        batch_id=batch_id,
+        priority=PRIORITY_NAMES[row.priority],
+        sent_at=_date(record.sent_at),
+        started_at=_date(record.started_at),
+        ended_at=_date(row.since),
+    )
+
+
+def _last_known(connection: sa.Connection, job_id: str) -> Any:
+    columns = (_r.reason, _r.wordings, _r.progress, _r.batch_id, _r.sent_at, _r.started_at)
+    row = connection.execute(sa.select(*columns).where(_r.job_id == job_id)).first()
+    return row or SimpleNamespace(**{each.name: None for each in columns})
+
+
+def _date(moment: float | None) -> datetime | None:
+    return None if moment is None else datetime.fromtimestamp(moment, UTC)
 
 
 def _progress_from(text: str | None) -> Any:
@@ -182,8 +207,12 @@ def still_known(runtime: Runtime, job_ids: Collection[str]) -> set[str]:
 
 
 def history_of(runtime: Runtime, job_id: str) -> list[Attempt]:
+    query = sa.select(_r.history, _r.started_at, _r.ended_at, _r.state).where(_r.job_id == job_id)
     with reading_jobs(runtime) as connection:
-        return history_from(connection.scalar(sa.select(_r.history).where(_r.job_id == job_id)))
+        row = connection.execute(query).first()
+    if row and row.state == outcomes.DONE and row.started_at and not row.history:
+        return [Attempt(*row[1:])]
+    return history_from(row and row.history)
 
 
 def body_of(runtime: Runtime, job_id: str) -> bytes | None:
@@ -199,13 +228,18 @@ def body_of(runtime: Runtime, job_id: str) -> bytes | None:
 
 def describe_row(runtime: Runtime, connection: sa.Connection, row: Any) -> tuple[str, str]:
     """Its queue's name and its description, as far as its body can be read."""
-    small = (_c.id == row.id) & (sa.func.length(_c.body) <= SMALL_BYTES)
-    body = connection.scalar(sa.select(as_bytes(_c.body)).where(small))
     queues = {each.row_name: each for each in runtime.checked_queues.values()}
     if (queue := queues.get(row.queue)) is None:
-        return row.queue, row.actor
+        return row.queue, row.description or row.actor
+    known = registry.actors.named(row.actor or "")
+    if known and (
+        not known.value.describe or ("describe" in known.value.options and row.description)
+    ):
+        return queue.name, row.description or known.value.actor_name
+    small = (_c.id == row.id) & (sa.func.length(_c.body) <= SMALL_BYTES)
+    body = connection.scalar(sa.select(as_bytes(_c.body)).where(small))
     with suppress(Unreadable):
         job = read_job(runtime, queue, body or b"")
         check_arguments(runtime, job)
         return queue.name, job.description
-    return queue.name, row.actor
+    return queue.name, row.description or row.actor

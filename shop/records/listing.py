@@ -3,11 +3,12 @@
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass
 from functools import partial
-from itertools import islice
+from itertools import islice, product
 from typing import Any
 
 import sqlalchemy as sa
 
+from shop.brokers.claims import RANKS
 from shop.brokers.dsn import Queue
 from shop.brokers.sql import table
 from shop.db.dialects import count_some, distinct_values, now, on_index, storable
@@ -114,8 +115,9 @@ def _heads_of_lanes(
     for name in names or distinct_values(connection, _c.queue):
         for state in _ROW_STATES[wanted.state]:
             group = (_c.queue == name, _c.state == state)
-            for lane in distinct_values(connection, _c.lane, *group):
-                query = finding.QUEUED.where(*group, _c.lane == lane, *conditions)
+            for lane, priority in product(distinct_values(connection, _c.lane, *group), RANKS):
+                line = (_c.lane == lane, _c.priority == priority)
+                query = finding.QUEUED.where(*group, *line, *conditions)
                 query = on_index(query.order_by(*order).limit(most), jobs, table.INDEX)
                 yield from connection.execute(query).all()
 

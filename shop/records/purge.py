@@ -8,7 +8,7 @@ from shop.host.runtime import Runtime
 from shop.records.finding import still_known
 from shop.records.store import DAY
 
-_CHUNK = 500
+_CHUNK = 2000
 _r = job_records.c
 
 

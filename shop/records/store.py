@@ -1,7 +1,7 @@
 """A job's record: its attempts, and for one that is kept, how it ended.
 
-A plain job that succeeds at once has none. Any other has one for as long as it is in
-the queue or among the failed jobs, and afterwards for as long as its actor keeps it.
+A plain job that succeeds at once gets one as it ends, in `brokers/sql/history.py`. Any other has
+one for as long as it is in the queue or among the failed jobs, and then for as long as it is kept.
 """
 
 import json
@@ -10,9 +10,12 @@ from typing import Any
 
 import sqlalchemy as sa
 
+from shop.brokers.codec import actor_named_in, job_id_in
+from shop.brokers.sql import inserting
 from shop.db.bulk import insert_rows
-from shop.db.dialects import read_clock, upsert
+from shop.db.dialects import now, read_clock, upsert
 from shop.db.tables import job_records
+from shop.host import registry
 from shop.host.runtime import Runtime
 from shop.jobs.ending import Ending
 from shop.jobs.outcomes import Attempt, Entry
@@ -81,7 +84,7 @@ def _row(entry: Entry, moment: float) -> dict[str, Any] | None:
     if entry.state is None:
         times = {"trying_since": moment - entry.trying_for, "expires_at": moment + DAY}
         return row | entry.values | times
-    ended = {"state": entry.state, "token": None, "cursor_value": None}
+    ended = {"state": entry.state, "token": None, "cursor_value": None, "failure": None}
     if entry.keep:
         return row | entry.values | ended | {"ended_at": moment, "expires_at": moment + entry.keep}
     if entry.may_come_again:
@@ -92,3 +95,18 @@ def _row(entry: Entry, moment: float) -> dict[str, Any] | None:
             | {"expires_at": moment + DAY}
         )
     return None
+
+
+def send_with_a_record(
+    connection: sa.Connection, row_name: str, queue: str, body: bytes, **values: Any
+) -> str:
+    """For the jobs that the queue sends by itself, `on_failure` and `then`. Gives the job's id."""
+    # Its body is not decoded, since that may be what has killed a worker.
+    names = {"queue": queue, "job_id": job_id_in(body), "actor": actor_named_in(body)}
+    row: dict[str, Any] = {"body": body, "has_record": 1}
+    if known := registry.actors.named(names["actor"]):
+        row["priority"] = known.value.level
+        row["expires_at"] = now() + known.value.expires_in if known.value.expires_in else None
+    inserting.insert_once(connection, row_name, None, **row)
+    connection.execute(sa.insert(job_records).values(expires_at=now() + DAY, **names, **values))
+    return names["job_id"]

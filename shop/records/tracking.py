@@ -13,6 +13,7 @@ from sqlalchemy import Connection
 
 from shop.brokers.claims import REPLAY_PREFIX, WATCHED, Claim
 from shop.brokers.sql import table
+from shop.brokers.sql.history import KEPT_BY_DEFAULT
 from shop.db.after_commit import after_commit
 from shop.db.joining import Owner
 from shop.errors import Cancelled, HandedBack, Interrupted, LostJob
@@ -21,6 +22,7 @@ from shop.host.run import current_run
 from shop.host.runtime import Runtime
 from shop.host.switch_cache import SwitchCache
 from shop.host.transactions import owner_for, refuse_on_the_loop
+from shop.jobs.job import JobFailure
 from shop.jobs.options import is_number
 from shop.jobs.outcomes import DONE, Attempt, Entry
 from shop.jobs.reading import AllowedJob
@@ -49,6 +51,7 @@ class Tracker:
     active_at = 0.0
     has_record = False
     batch_id: str | None = None
+    failure: JobFailure | None = None
     _cursor: str | None = None
     _cursor_at_start: str | None = None
     # The crash before this attempt, which its worker could not write.
@@ -61,7 +64,8 @@ class Tracker:
         self.runtime = runtime
         self._names = (job.id, job.queue, job.actor)
         self._started_at = time.time()
-        self.keep = job.declared.keep_in(runtime.config)
+        asked = job.declared.keep_in(runtime.config)
+        self.keep, self._is_kept_by_default = asked or 0, asked is None
         job.track_with(self)
 
     def read_cursor(self) -> Any:
@@ -115,11 +119,15 @@ class Tracker:
         attempt = Attempt(self._started_at, time.time(), outcome, reason, exception)
         given = {"reason": reason, "progress": self.progress_text, "batch_id": self.batch_id}
         values: dict[str, Any] = {name: value for name, value in given.items() if value}
+        values |= {"started_at": self._started_at, **self._as_sent()}
         entry = Entry(
             *self._names, values, trying_for=self.seconds_trying(), exists=self.has_record
         )
         entry.attempts = (*self._unwritten, attempt)
         return entry
+
+    def _as_sent(self) -> dict[str, Any]:
+        return {"sent_at": self._started_at}
 
     def entry_of_failure(self, outcome: str, reason: str | None, exception: str | None) -> Entry:
         entry = self.entry(outcome, reason, exception)
@@ -138,7 +146,7 @@ class Tracker:
         if not (self.keep or self.has_record):
             return None
         stored = None
-        if self.keep and state == DONE and result is not None:
+        if self.keep and not self._is_kept_by_default and state == DONE and result is not None:
             try:
                 stored = dump_value(result, "result")
             except Exception as error:
@@ -177,7 +185,10 @@ class StoredTracker(Tracker):
         super().__init__(runtime, job)
         self._claim = claim
         self._worker = worker
+        self._sent_at = job.envelope.message_timestamp / 1000 or None
         self.batch_id = claim.batch_id
+        if self._is_kept_by_default:
+            self.keep = KEPT_BY_DEFAULT
         # The block of `shop.batch()` that the job is in, and those that this run has ended.
         self.open_batch: OpenBatch | None = None
         self.closed_batches: set[str] = set()
@@ -196,6 +207,18 @@ class StoredTracker(Tracker):
     def _columns(self) -> dict[str, str]:
         return dict(zip(("job_id", "queue", "actor"), self._names, strict=True))
 
+    def _as_sent(self) -> dict[str, Any]:
+        return {"sent_at": self._claim.queued_at or self._sent_at, "priority": self._claim.priority}
+
+    def needs_only_its_row(self, job: AllowedJob) -> bool:
+        """Whether that has all for its record. One that never left its broker gets none."""
+        if not self._is_kept_by_default or self.has_record or self.progress:
+            return False
+        # A row from a broker has no description, and no row has the wording of ours.
+        actor, claim = job.declared, self._claim
+        is_described = "describe" in actor.options and not claim.origin
+        return not (actor.describe and claim.row_id) or is_described
+
     def last_entry(self, *arguments: Any, **options: Any) -> Entry | None:
         if entry := super().last_entry(*arguments, **options):
             entry.may_come_again = self.has_a_cursor and self._claim.origin is not None
@@ -208,6 +231,7 @@ class StoredTracker(Tracker):
         self.has_record, self.had_ended = True, record.state is not None
         self._cursor = self._cursor_at_start = record.cursor_value
         self.batch_id = self.batch_id or record.batch_id
+        self.failure = record.failure and JobFailure(*json.loads(record.failure))
         if claim.crashes > sum(each.started_at is None for each in history_from(record.history)):
             self._unwritten = (Attempt(None, None, "crashed"),)
         self._started_at, self._fresh_starts = time.time(), record.fresh_starts

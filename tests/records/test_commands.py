@@ -63,7 +63,8 @@ def test_records_are_hidden_and_purged_on_time_but_for_those_still_needed(site):
     for table in ("shop_job_records", "shop_started_keys"):
         site.sql(f"UPDATE {table} SET expires_at = 1")
     assert (
-        find_job(done) is None and "was not kept" in site.shop("jobs", "show", done, code=1).stderr
+        find_job(done) is None
+        and "does not say whether it ran" in site.shop("jobs", "show", done, code=1).stderr
     )
 
     site.shop("schedule", "run", "maintenance-purge")
