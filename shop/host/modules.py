@@ -32,7 +32,7 @@ _PLAIN_ACTOR = (
 _known = {CATALOG}
 
 
-def _within(python_module: str, package: str) -> bool:
+def is_within(python_module: str, package: str) -> bool:
     return python_module == package or python_module.startswith(package + ".")
 
 
@@ -65,13 +65,20 @@ class Modules:
                         _warn_of_plain_actors(module)
                 for name in self._allowed - registry.actors.keys():
                     _import_if_there(name.rpartition(".")[0])
+                self.check_hints()
                 self._loaded = True
             finally:
                 self._started = self._loaded
 
+    def check_hints(self) -> None:
+        """Of the actors that are declared by now, so that no later `send` is the first to fail."""
+        for name, entry in list(registry.actors.items()):
+            if self.lists(name, entry.python_module):
+                entry.value.arguments.check_hints()
+
     def owner_of(self, python_module: str) -> str | None:
         if python_module not in self._owners:
-            owners = [name for name in self.names if _within(python_module, name)]
+            owners = [name for name in self.names if is_within(python_module, name)]
             self._owners[python_module] = max(owners, key=len, default=None)
         return self._owners[python_module]
 
@@ -82,7 +89,7 @@ class Modules:
         """Whether what that file declares counts here: the core's, the host's, or a module's."""
         if owner := self.owner_of(python_module):
             return self.is_on(owner)
-        return not any(_within(python_module, name) for name in tuple(_known))
+        return not any(is_within(python_module, name) for name in tuple(_known))
 
     def active(self, register: Mapping[str, Declared[T]]) -> dict[str, T]:
         self.load()
@@ -92,7 +99,7 @@ class Modules:
     def lists(self, actor_name: str, python_module: str) -> bool:
         return (
             self.owner_of(python_module) is not None
-            or _within(python_module, _CORE)
+            or is_within(python_module, _CORE)
             or actor_name in self._allowed
         )
 
@@ -123,7 +130,7 @@ def _import_package(name: str) -> Iterator[ModuleType]:
     for root in map(Path, getattr(package, "__path__", ())):
         for parts in declaring_files(root):
             _import(".".join([name, *parts]).removesuffix(".__init__"), name)
-    yield from [module for key, module in sys.modules.copy().items() if _within(key, name)]
+    yield from [module for key, module in sys.modules.copy().items() if is_within(key, name)]
 
 
 def _import(python_module: str, listed: str) -> ModuleType:
@@ -133,7 +140,7 @@ def _import(python_module: str, listed: str) -> ModuleType:
         raise
     except Exception as error:
         frames = traceback.extract_tb(error.__traceback__)
-        if isinstance(error, ModuleNotFoundError) and _within(listed, error.name or ""):
+        if isinstance(error, ModuleNotFoundError) and is_within(listed, error.name or ""):
             problem = "was not found. Install it, or run from the folder that holds it."
         elif any(frame.name == "get_broker" for frame in frames):
             problem = _PLAIN_ACTOR
@@ -149,7 +156,7 @@ def _import_if_there(python_module: str) -> None:
         if python_module:
             importlib.import_module(python_module)
     except ModuleNotFoundError as error:
-        if not _within(python_module, error.name or ""):
+        if not is_within(python_module, error.name or ""):
             raise
 
 

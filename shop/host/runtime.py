@@ -60,7 +60,7 @@ class Runtime:
             return Database(self._engine)
         if not hasattr(type(self._engine), "engine"):
             raise ConfigurationError("engine= takes an Engine, or the Flask-SQLAlchemy object.")
-        return Database(self._within_app(lambda: self._engine.engine))
+        return Database(self._within_app(lambda: self._engine.engine).engine)
 
     def _hosts_engine(self) -> Engine | None:
         """Flask-SQLAlchemy's, unless DATABASE_URL names another."""
@@ -68,9 +68,10 @@ class Runtime:
         if extension is None or self.config.get("DATABASE_URL"):
             return None
         engine: Engine | None = self._within_app(lambda: extension.engines.get(None))
-        if engine is None or not is_supported(engine.url):
+        if engine is None or not is_supported(engine.engine.url):
             return None
-        default = parse_url(self.config.database_url)
+        # A test may have put a Connection in its place.
+        engine, default = engine.engine, parse_url(self.config.database_url)
         if identity_of(default) != identity_of(engine.url) and holds_data(
             Path(default.database or "")
         ):
@@ -125,13 +126,15 @@ class Runtime:
     def switch_cache(self) -> SwitchCache:
         return SwitchCache(self.database)
 
+    @property
+    def module_names(self) -> Sequence[str]:
+        given = self._module_names
+        return self.config.items("SHOP_MODULES", CATALOG) if given is None else given
+
     @cached_property
     def modules(self) -> Modules:
-        names = self._module_names
-        if names is None:
-            names = self.config.items("SHOP_MODULES", CATALOG)
         allowed = self.config.items("SHOP_ALLOWED_ACTORS")
-        return Modules(names, allowed, self.config.folder, self.switch_cache)
+        return Modules(self.module_names, allowed, self.config.folder, self.switch_cache)
 
     @cached_property
     def checked_queues(self) -> dict[str, Queue]:

@@ -39,12 +39,15 @@ class SwitchCache:
             self._stale_at = started + (FRESH_FOR if waited < 1 else waited + 30)
         return self._switches
 
-    def note_hold(self, actor: str, seconds: float) -> None:
+    def note_hold(self, name: str, seconds: float) -> None:
         """A hold counts here at once, for the moment until it is written and read back."""
-        self._fresh_holds[actor] = time.monotonic() + min(seconds, _FRESH_HOLD)
+        moment = time.monotonic()
+        others = {each: until for each, until in self._fresh_holds.items() if until > moment}
+        self._fresh_holds = others | {name: moment + min(seconds, _FRESH_HOLD)}
 
-    def has_fresh_hold(self, actor: str) -> bool:
-        return actor in self._fresh_holds and time.monotonic() < self._fresh_holds[actor]
+    def has_fresh_hold(self, *names: str | None) -> bool:
+        holds = self._fresh_holds
+        return bool(holds) and any(time.monotonic() < holds.get(each or "", 0) for each in names)
 
     def refresh(self) -> Switches:
         self._switches = read_switches(self._database)

@@ -14,11 +14,15 @@ PAUSED = "paused"
 MODULE_OFF = "module-off"
 # Of a job that is asked to stop, and of an actor that is held back until the row's time.
 STOP, HOLD = "stop", "hold"
+# The same for the jobs with one `per` value. There may be thousands, so only claims read these.
+KEY_HOLD = "key-hold"
 TASK_SEEN = "task-seen"
 # A queue that the shop had under 0.2.0, whose keys were made of its name too.
 KEY_QUEUE = "key-queue"
 _RESTART = "restart"
-ALL_SWITCHES = sa.select(switches).where(switches.c.kind != TASK_SEEN, switches.c.kind != KEY_QUEUE)
+ALL_SWITCHES = sa.select(switches).where(
+    sa.or_(*(switches.c.kind == each for each in (PAUSED, MODULE_OFF, STOP, HOLD, _RESTART)))
+)
 _SINCE = sa.select(switches.c.since).filter_by(kind=sa.bindparam("kind"), name=sa.bindparam("name"))
 
 
@@ -46,8 +50,8 @@ def switches_from(rows: Sequence[Sequence[Any]]) -> Switches:
     )
 
 
-def times_of(connection: sa.Connection, kind: str) -> dict[str, float]:
-    query = sa.select(switches.c.name, switches.c.since).filter_by(kind=kind)
+def times_of(connection: sa.Connection, kind: str, *only: Any) -> dict[str, float]:
+    query = sa.select(switches.c.name, switches.c.since).filter_by(kind=kind).where(*only)
     return {name: since for name, since in connection.execute(query)}
 
 
@@ -56,8 +60,8 @@ def time_of(connection: sa.Connection, kind: str, name: str) -> float | None:
     return since
 
 
-def hold_actor(connection: sa.Connection, actor: str, seconds: float) -> None:
-    upsert(connection, switches, {"kind": HOLD, "name": actor, "since": now() + seconds})
+def hold(connection: sa.Connection, kind: str, name: str, seconds: float) -> None:
+    upsert(connection, switches, {"kind": kind, "name": name, "since": now() + seconds})
 
 
 def set_switch(connection: sa.Connection, kind: str, name: str, on: bool) -> None:

@@ -47,7 +47,7 @@ def transaction() -> Iterator[Session]:
             yield outer
         return
     database = runtime.database
-    with Session(database.engine, expire_on_commit=False) as session:
+    with _new_session(database) as session:
         if database.is_sqlite:
             database.make_folder()
             event.listen(session, "after_begin", _writer_on(database))
@@ -58,6 +58,10 @@ def transaction() -> Iterator[Session]:
         finally:
             open_transaction.reset(token)
         session.commit()
+
+
+def _new_session(database: Database) -> Session:
+    return Session(database.engine, expire_on_commit=False)
 
 
 def _writer_on(database: Database) -> Any:

@@ -10,7 +10,7 @@ from typing import NamedTuple
 
 import sqlalchemy as sa
 
-from shop.brokers.claims import Claim
+from shop.brokers.claims import Claim, Line
 from shop.brokers.sql import table
 from shop.db.dialects import distinct_values, insert_missing, now, read_clock
 from shop.db.leases import LeaseTerms
@@ -37,19 +37,20 @@ class Admission(NamedTuple):
 def claim_lane(
     connection: sa.Connection,
     row_name: str,
-    lane: str,
+    line: Line,
     flow: Flow,
     room: int,
     terms: LeaseTerms,
     not_before: float = 0,
 ) -> Admission:
     """The caller has the lane's lock."""
+    lane = line.lane
     budget = flow.budget or lane
     moment, limit = read_clock(connection), room
     held_until = switches.time_of(connection, switches.HOLD, lane)
     if held_until is not None and held_until > moment:
         return Admission([], min(held_until - moment, 1), is_held=True)
-    in_lane = (jobs.c.queue == row_name, jobs.c.lane == lane)
+    in_lane = (jobs.c.queue == row_name, jobs.c.lane == lane, jobs.c.priority == line.priority)
     # When a hold's time is up, one job finds out whether it can end.
     concurrency = 1 if held_until is not None else None if flow.per_key else flow.concurrency
     if concurrency:
@@ -69,9 +70,9 @@ def claim_lane(
         )
         choice = choose_by_key(connection, due, flow, limit, moment)
         among = [row.id for row in choice.rows]
-    claims = table.claim_due(connection, row_name, limit, terms, lane, not_before, among=among)
-    for claim in claims:
-        claim.is_probe = held_until is not None
+    claims = table.claim_due(connection, row_name, limit, terms, line, not_before, among=among)
+    for claim in claims if held_until is not None else ():
+        claim.probes = ((switches.HOLD, lane),)
     if choice:
         choice.note_claims(connection, flow, claims)
     if flow.rate and claims:

@@ -15,12 +15,18 @@ import sqlalchemy as sa
 from shop.brokers.sql.table import BEHIND, OVER_LIMIT, READY, RUNNING
 from shop.db.bulk import insert_rows
 from shop.db.dialects import first_by_id, greater, listed, now, on_index, update_by_id
-from shop.db.tables import jobs, key_holders, starts
+from shop.db.tables import jobs, key_holders, starts, switches
+from shop.host.switches import KEY_HOLD
 
 _AT_ONCE = 400
-_c, _h = jobs.c, key_holders.c
+_c, _h, _s = jobs.c, key_holders.c, switches.c
 _other = jobs.alias("other")
 _o = _other.c
+
+
+UNUSED_KEY_HOLDS = (
+    (_s.kind == KEY_HOLD) & (_s.since < now()) & ~sa.exists().where(_c.limit_key == _s.name)
+)
 
 
 def first_in_order(connection: sa.Connection, key: Any) -> Any:
@@ -102,6 +108,7 @@ def wake_over_limit(
                 ~of_the_key.where(_c.state.in_(RUNNING)),
                 ~of_the_key.where(_c.state == READY, _c.available_at <= now()),
                 ~sa.exists().where(starts.c.lane == key, starts.c.counts_until > now()),
+                ~sa.exists().where(_s.kind == KEY_HOLD, _s.name == key, _s.since > now()),
             )
         _wake(connection, heads, OVER_LIMIT)
 

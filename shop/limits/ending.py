@@ -13,21 +13,22 @@ from shop.limits.unique_for import free_keys
 
 
 def change_holds(_runtime: Runtime, connection: Connection, endings: Sequence[Ending]) -> None:
-    holds: dict[str, float | None] = {}
-    for lane, seconds in filter(None, (outcome.hold for _, outcome in endings)):
-        holds[lane] = seconds or holds.get(lane)
-    for lane, seconds in sorted(holds.items()):
+    holds: dict[tuple[str, str], float | None] = {}
+    for each in endings:
+        for which, seconds in each.outcome.holds.items():
+            holds[which] = seconds or holds.get(which)
+    for (kind, name), seconds in sorted(holds.items()):
         if seconds is None:
-            switches.set_switch(connection, switches.HOLD, lane, False)
+            switches.set_switch(connection, kind, name, False)
         else:
-            switches.hold_actor(connection, lane, seconds)
+            switches.hold(connection, kind, name, seconds)
 
 
 def free_keys_and_limits(
     _runtime: Runtime, connection: Connection, endings: Sequence[Ending]
 ) -> None:
     undone, over, limited = [], [], set()
-    for claim, outcome in endings:
+    for claim, outcome, *_ in endings:
         # A job that has not done its work shuts out no equal.
         if outcome.state in (FAILED, CANCELLED):
             undone.append(claim.job_id)

@@ -7,7 +7,7 @@ from collections.abc import Container, Iterable, Sequence
 
 from sqlalchemy import Connection
 
-from shop.brokers.claims import Claim
+from shop.brokers.claims import Claim, Line
 from shop.brokers.dsn import Queue
 from shop.brokers.sql.polling import first_due
 from shop.db.database import SHORT_LOCK_WAIT
@@ -46,16 +46,16 @@ class LaneLimits:
     def is_held(self, lane: str) -> bool:
         return self.is_closed(lane) and self._is_held.get(lane, False)
 
-    def all_closed(self, lanes: Iterable[str]) -> bool:
-        return all(map(self.is_closed, lanes))
+    def all_closed(self, lines: Iterable[Line]) -> bool:
+        return all(self.is_closed(each.lane) for each in lines)
 
     def seconds_until_one_opens(self) -> float:
         moment = time.monotonic()
         waits = (until - moment for until in self._closed_until.values() if until > moment)
         return min(waits, default=math.inf)
 
-    def claim(self, queue: Queue, lane: str, room: int, not_before: float) -> list[Claim]:
-        runtime = self._runtime
+    def claim(self, queue: Queue, line: Line, room: int, not_before: float) -> list[Claim]:
+        runtime, lane = self._runtime, line.lane
         known = registry.actors.named(lane)
         if known is None:
             flow = _UNKNOWN
@@ -64,14 +64,14 @@ class LaneLimits:
         self._flows[lane] = flow
 
         def admit(connection: Connection) -> Admission | None:
-            actor = known.value if known else _actor_in(connection, queue, lane)
+            actor = known.value if known else _actor_in(connection, queue, line)
             names = [flow.budget] if flow.budget else sorted(actor.names if actor else [lane])
             if not all(lock(connection, name) for name in names):
                 return Admission([], AGAIN_SOON)
             if actor and (keying := rekey_some(runtime, connection, actor)) != Rekeying.FINISHED:
                 return None if keying == Rekeying.LEASED else Admission([], AGAIN_SOON)
             found = claim_lane(
-                connection, queue.row_name, lane, flow, room, queue.terms, not_before
+                connection, queue.row_name, line, flow, room, queue.terms, not_before
             )
             return without_equals(runtime, connection, queue, found) if flow.unique else found
 
@@ -138,8 +138,8 @@ class LaneLimits:
         return _UNDER_WAY / 2 if self._unreported else math.inf
 
 
-def _actor_in(connection: Connection, queue: Queue, lane: str) -> Actor | None:
+def _actor_in(connection: Connection, queue: Queue, line: Line) -> Actor | None:
     """For a lane that is named after an alias which has been dropped since."""
-    name = connection.scalar(first_due(queue.row_name, lane).with_only_columns(jobs.c.actor))
+    name = connection.scalar(first_due(queue.row_name, line).with_only_columns(jobs.c.actor))
     known = registry.actors.named(name or "")
     return known.value if known else None

@@ -4,12 +4,13 @@ Only committed rows are seen, and they go before the run begins. So the run foll
 commit of every job that it stands for.
 """
 
+import math
 from collections import defaultdict
 from typing import Any
 
 import sqlalchemy as sa
 
-from shop.brokers.claims import SUSPECT_CRASHES, Claim
+from shop.brokers.claims import RANKS, SUSPECT_CRASHES, Claim
 from shop.brokers.codec import SMALL_BYTES
 from shop.brokers.dsn import Queue
 from shop.brokers.sql import table
@@ -34,7 +35,7 @@ _follows_a_batch = _c.batch_id.is_(None) & _its_record.where(_r.batch_id.is_not(
 _trying_since = sa.select(_r.trying_since).where(_r.job_id == _c.job_id).scalar_subquery()
 _JOB = sa.select(
     *(_c.id, _c.job_id, _c.actor, _c.unique_key, _c.batch_id, _c.attempts, _c.deaths, _c.cuts),
-    _trying_since.label("trying_since"),
+    *(_c.priority, _c.expires_at, _trying_since.label("trying_since")),
 ).where(~_has_a_cursor, _c.deaths < SUSPECT_CRASHES)
 
 
@@ -120,6 +121,13 @@ def _inherit(connection: sa.Connection, queue: Queue, claim: Claim, rows: list[A
         names = {"job_id": rows[0].job_id, "queue": queue.name, "actor": rows[0].actor}
         checkpoints.note_trying_since(connection, names, since)
         worst["has_record"], claim.has_record = 1, True
+    # It now does the others' work too, which must come no later, and expire no sooner.
+    priority = min((row.priority for row in rows), key=RANKS.__getitem__)
+    expires_at = max((row.expires_at for row in rows), key=lambda at: at or math.inf)
+    if (priority, expires_at) != (claim.priority, claim.expires_at):
+        claim.expires_at = expires_at
+        change = update_by_id(jobs).where(_c.id == claim.row_id)
+        connection.execute(change.values(priority=priority, expires_at=expires_at))
     if any(worst.values()):
         claim.attempts, claim.crashes, claim.cuts = (
             worst["attempts"],

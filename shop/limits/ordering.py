@@ -12,8 +12,10 @@ import sqlalchemy as sa
 
 from shop.brokers.claims import Claim
 from shop.brokers.sql.table import BEHIND, INDEX, OVER_LIMIT, READY, RUNNING
+from shop.db import tables
 from shop.db.dialects import on_index
 from shop.db.tables import jobs, starts
+from shop.host import switches
 from shop.jobs.flow import Flow
 from shop.limits import blocking
 
@@ -29,6 +31,7 @@ class Allowance:
     places: int
     starts: int
     next_start_in: float
+    is_held: bool = False
 
     @property
     def left(self) -> int:
@@ -51,6 +54,9 @@ class Choice:
             row for row in self.rows if row.id in claimed and row.order_key and not row.holder
         ]
         blocking.hold_keys(connection, first_turns)
+        for claim in claims:
+            if (key := claim.limit_key) and key in self.allowances and self.allowances[key].is_held:
+                claim.probes += ((switches.KEY_HOLD, key),)
         # A key with a rate wakes one extra job. That job is delayed until the rate allows the
         # next start, and its claim then wakes the key's other jobs.
         counts = {
@@ -125,10 +131,8 @@ def _keep_to_limits(
 def _allowances(
     connection: sa.Connection, wanted: set[Any], flow: Flow, moment: float
 ) -> dict[str, Allowance]:
-    running: Counter[str] = Counter()
-    if flow.concurrency:
-        query = sa.select(_c.limit_key).where(_c.limit_key.in_(wanted), _c.state.in_(RUNNING))
-        running.update(connection.scalars(on_index(query, jobs, "shop_jobs_limit_key")))
+    query = sa.select(_c.limit_key).where(_c.limit_key.in_(wanted), _c.state.in_(RUNNING))
+    running = Counter(connection.scalars(on_index(query, jobs, "shop_jobs_limit_key")))
     most, span = (flow.rate.starts, flow.rate.seconds) if flow.rate else (_UNLIMITED, 0)
     allowances = {
         key: Allowance((flow.concurrency or _UNLIMITED) - running[key], most, span)
@@ -142,4 +146,11 @@ def _allowances(
             allowances[key].starts -= used
             # A start that is yet to be reported counts for longer than it will.
             allowances[key].next_start_in = min(first_free - moment, span)
+    holds = switches.times_of(connection, switches.KEY_HOLD, tables.switches.c.name.in_(wanted))
+    for key, held_until in holds.items():
+        allowance = allowances[key]
+        # When a hold's time is up, one job finds out whether it can end.
+        allowance.places, allowance.is_held = 1 - running[key], True
+        if held_until > moment:
+            allowance.starts, allowance.next_start_in = 0, held_until - moment
     return allowances

@@ -26,17 +26,20 @@ class Blockage(NamedTuple):
 def waits_for(runtime: Runtime, job_id: str) -> str | None:
     with reading_jobs(runtime) as connection:
         turn = blocking.holder_of(_c.order_key), blocking.first_in_order(connection, _c.order_key)
-        query = sa.select(_c.state, _c.lane, _c.actor, *turn).where(
+        query = sa.select(_c.state, _c.lane, _c.actor, _c.limit_key, *turn).where(
             _c.job_id == job_id, _c.state <= READY
         )
         if (row := connection.execute(query).first()) is None:
             return None
-        state, lane, actor, holder, head = row
+        state, lane, actor, key, holder, head = row
         earlier = holder or connection.scalar(sa.select(_c.job_id).where(_c.id == head))
         is_held = switches.time_of(connection, switches.HOLD, lane or actor) is not None
+        key_is_held = switches.time_of(connection, switches.KEY_HOLD, key or "") is not None
     if earlier not in (None, job_id) and (job := find_job(earlier)):
         text = Text("The {} job {}, which comes first with the same key", job.state, job.id)
         return Text("{}, to be replayed or removed." if job.state == "failed" else "{}.", text)
+    if key_is_held:
+        return "The end of a hold on its key."
     if state == OVER_LIMIT:
         return "Its key's concurrency or rate limit."
     return "The end of a hold on its actor." if is_held else None
