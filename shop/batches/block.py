@@ -17,7 +17,7 @@ from shop.brokers.claims import Outgoing
 from shop.brokers.codec import SMALL_BYTES, decode, new_id
 from shop.db import tables
 from shop.db.after_commit import after_commit, after_transaction
-from shop.db.dialects import count_some
+from shop.db.dialects import storable
 from shop.errors import InvalidJob
 from shop.host import registry
 from shop.host.run import open_batch
@@ -43,6 +43,7 @@ class Batch:
     done: int
     failed: int
     cancelled: int
+    name: str | None = None
 
 
 class NewBatch:
@@ -59,12 +60,15 @@ def _are_stored(runtime: Runtime) -> bool:
 
 
 @contextmanager
-def batch(then: Message[Any] | None = None, using: Any = None) -> Iterator[NewBatch]:
+def batch(
+    then: Message[Any] | None = None, using: Any = None, name: str | None = None
+) -> Iterator[NewBatch]:
     """The jobs that are sent in the block belong to it. `then` is `actor.message(...)`."""
     if open_batch.get():
         raise InvalidJob("Batches do not nest. Let a job of this one open the next.")
     runtime = current_runtime()
     opened = OpenBatch(new_id(), runtime, owner_for(runtime, using), _are_stored(runtime))
+    opened.name = storable(str(name), tables.NAME_LENGTH) if name else None
     follower = None if then is None else _prepared(then, opened)
     tracker = tracker_in(runtime) if opened.is_stored else None
     if follower:
@@ -115,6 +119,7 @@ def _seal(opened: OpenBatch, tracker: StoredTracker | None) -> None:
     def seal(owner: StoredTracker | None, connection: sa.Connection) -> None:
         # The record keeps a worker's token until another worker resumes the job.
         token = owner.token if owner and owner.holds_the_job(connection) else None
+        rows.note_actors(connection, opened.id, opened.actors)
         rows.seal(connection, opened.id, rows.is_unowned_or_held(token), **changes)
 
     if tracker is None:
@@ -157,7 +162,7 @@ def _stored_then(runtime: Runtime, follower: Outgoing) -> rows.Then:
 def _create(opened: OpenBatch) -> None:
     if not opened.is_stored:
         return _unstored.append(opened)
-    create = partial(rows.create, batch_id=opened.id, then=opened.then)
+    create = partial(rows.create, batch_id=opened.id, then=opened.then, name=opened.name)
     opened.runtime.queues.change(opened.owner, create)
     opened.note_made()
 
@@ -177,7 +182,7 @@ def _finish_at_once(opened: OpenBatch, follower: Outgoing | None) -> None:
         return
     opened.state = DONE
     if follower:
-        run_at_once(opened.runtime, registry.actors[follower.actor].value, follower.body, opened.id)
+        run_at_once(opened.runtime, registry.actors[follower.actor].value, follower, opened.id)
 
 
 def _unstored_batch(batch_id: str | None) -> OpenBatch | None:
@@ -189,39 +194,23 @@ def find_batch(id: str) -> Batch | None:
     if opened := _unstored_batch(batch_id):
         counts = opened.counts
         return Batch(
-            opened.id, opened.state, counts.total(), counts[DONE], counts[FAILED], counts[CANCELLED]
+            opened.id,
+            opened.state,
+            counts.total(),
+            counts[DONE],
+            counts[FAILED],
+            counts[CANCELLED],
+            opened.name,
         )
     if not (batch_id and _are_stored(runtime)):
         return None
     c = tables.batches.c
     queued = sa.select(sa.func.count()).where(tables.jobs.c.batch_id == c.id).scalar_subquery()
     ended = (c.done, c.failed, c.cancelled)
-    query = sa.select(c.id, c.state, sum(ended, queued), *ended).where(c.id == batch_id)
+    query = sa.select(c.id, c.state, sum(ended, queued), *ended, c.name).where(c.id == batch_id)
     with reading_jobs(runtime) as connection:
         row = connection.execute(query).first()
     return None if row is None else Batch(*row)
-
-
-def recent_batches(
-    runtime: Runtime, most: int, skip: int, cap: int, only: str | None = None
-) -> list[Batch]:
-    """Their queued jobs are counted up to `cap`."""
-    c = tables.batches.c
-    query = sa.select(c.id, c.state, c.done, c.failed, c.cancelled).order_by(c.id.desc())
-    with reading_jobs(runtime) as connection:
-        rows = connection.execute(
-            (query.filter_by(id=only) if only else query).limit(most).offset(skip)
-        ).all()
-        queued = sa.select(tables.jobs.c.batch_id)
-        return [
-            Batch(
-                id,
-                state,
-                sum(ended) + count_some(connection, queued.filter_by(batch_id=id), cap),
-                *ended,
-            )
-            for id, state, *ended in rows
-        ]
 
 
 def cancel_batch(id: str) -> bool:

@@ -27,7 +27,7 @@ def count_in_batches(_runtime: Runtime, connection: Connection, endings: Sequenc
 def close_owned_batches(
     runtime: Runtime, connection: Connection, endings: Sequence[Ending]
 ) -> None:
-    for batch_id, (claim, outcome) in sorted(_left_open(connection, endings).items()):
+    for batch_id, (claim, outcome, *_) in sorted(_left_open(connection, endings).items()):
         if outcome.state == DONE:
             rows.seal(connection, batch_id)
         else:

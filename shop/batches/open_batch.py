@@ -23,6 +23,8 @@ class OpenBatch:
     owner: Owner | None = field(repr=False)
     # False with no queue. Then these two are all that there is of it.
     is_stored: bool
+    name: str | None = None
+    actors: set[str] = field(default_factory=set)
     then: rows.Then = field(default_factory=rows.Then, repr=False)
     # An earlier run of this job has ended the block, and so has seen to `then`.
     is_a_repeat: bool = False
@@ -45,7 +47,7 @@ class OpenBatch:
 
     def admit(self, connection: Connection) -> None:
         if self._is_fresh and not self.is_owned:
-            rows.create(connection, self.id, self.then)
+            rows.create(connection, self.id, self.then, self.name)
         if rows.state_of(connection, self.id) == CANCELLED:
             raise InvalidJob(
                 "This batch was cancelled, or stayed open for an hour after its last send. "
@@ -69,6 +71,7 @@ class OpenBatch:
 
     def give_to(self, connection: Connection, job_id: str) -> None:
         rows.give_to(connection, self.id, job_id)
+        rows.note_actors(connection, self.id, self.actors)
 
     def note_given_away(self, owner: Owner | None) -> None:
         """A checkpoint in that transaction has given it to its job."""

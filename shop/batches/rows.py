@@ -14,13 +14,13 @@ from typing import Any, NamedTuple
 import sqlalchemy as sa
 
 from shop.brokers.codec import decode
-from shop.brokers.sql import inserting
 from shop.db.dialects import greater, insert_missing, now
 from shop.db.tables import batches, job_records, jobs
 from shop.jobs.outcomes import CANCELLED, DONE, RUNNING
-from shop.records.store import DAY
+from shop.records.store import DAY, send_with_a_record
 
 OPEN = "open"
+_MOST_ACTORS = 20
 _b = batches.c
 has_jobs = sa.exists().where(jobs.c.batch_id == _b.id)
 # A failed job can be replayed for 30 days, and then corrects its batch's counts.
@@ -34,10 +34,10 @@ class Then(NamedTuple):
     key: str = ""
 
 
-def create(connection: sa.Connection, batch_id: str, then: Then) -> None:
+def create(connection: sa.Connection, batch_id: str, then: Then, name: str | None) -> None:
     row = {"id": batch_id, "state": OPEN, "then_queue": then.queue, "then_body": then.body}
     statement = insert_missing(connection, batches)
-    connection.execute(statement.values(last_sent_at=now(), then_key=then.key, **row))
+    connection.execute(statement.values(last_sent_at=now(), then_key=then.key, name=name, **row))
 
 
 def give_to(connection: sa.Connection, batch_id: str, job_id: str) -> None:
@@ -111,14 +111,18 @@ def finish_if_over(connection: sa.Connection, batch_id: str) -> None:
         sa.select(jobs.c.id).filter_by(batch_id=batch_id).limit(1).with_for_update()
     ):
         return
-    connection.execute(
-        sa.update(batches).where(sealed).values(state=DONE, then_body=None, ended_at=now())
-    )
-    if row.then_body:
-        job = decode(row.then_body)
-        inserting.insert_once(connection, row.then_queue, None, body=row.then_body, has_record=1)
+    ended = {"state": DONE, "then_body": None, "ended_at": now()}
+    if body := row.then_body:
         # In its record, as a row with the batch's id would count as one of its jobs.
-        names = {"job_id": job.message_id, "queue": job.queue_name, "actor": job.actor_name}
-        connection.execute(
-            sa.insert(job_records).values(batch_id=batch_id, expires_at=now() + DAY, **names)
+        queue = decode(body).queue_name
+        ended["then_id"] = send_with_a_record(
+            connection, row.then_queue, queue, body, batch_id=batch_id
         )
+    connection.execute(sa.update(batches).where(sealed).values(ended))
+
+
+def note_actors(connection: sa.Connection, batch_id: str, actors: set[str]) -> None:
+    known = (connection.scalar(sa.select(_b.actors).where(_b.id == batch_id)) or "").split()
+    if actors - set(known):
+        text = " ".join(sorted({*known, *actors})[:_MOST_ACTORS])
+        connection.execute(sa.update(batches).where(_b.id == batch_id).values(actors=text))

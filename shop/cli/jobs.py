@@ -21,8 +21,8 @@ from shop.records.finding import JobRecord, find_job, plain_id
 from shop.records.listing import JobFilter, count_in_brokers, list_jobs, matching_rows
 
 _NOT_FOUND = (
-    "It has ended and was not kept, or it is in Redis or RabbitMQ. "
-    "With keep= on its actor, or SHOP_KEEP_DAYS, it could be found."
+    "That does not say whether it ran. It may have gone through Redis or RabbitMQ, or have ended "
+    "over a day ago. With keep= on its actor, or SHOP_KEEP_DAYS, it could be found."
 )
 
 
@@ -92,6 +92,7 @@ def list_them(most: int, output_format: str, **filters: Any) -> None:
             "id",
             "state",
             "queue",
+            "priority",
             "description",
             "attempts",
             "due_at",

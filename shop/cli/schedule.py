@@ -21,19 +21,18 @@ def schedule() -> None:
 @format_option()
 def list_tasks(verbose: int, output_format: str) -> None:
     """Show each task's last run, its result and its next run."""
-    runtime = the_shop()
-    zone, found = runtime.config.timezone, statuses(runtime)
     rows = [
         {
             "name": task.name,
             "schedule": task.schedule or "off",
-            "last_run": task.last_run and task.last_run.astimezone(zone),
+            "timezone": str(task.zone),
+            "last_run": task.last_run and task.last_run.astimezone(task.zone),
             "result": task.result,
-            "next_run": task.next_run and task.next_run.astimezone(zone),
+            "next_run": task.next_run and task.next_run.astimezone(task.zone),
             "reason": task.reason,
         }
         | ({"exception": task.exception} if verbose > 1 else {})
-        for task in found
+        for task in statuses(the_shop())
     ]
     print_list(rows, output_format, "There is no task.")
 

@@ -8,19 +8,25 @@ import enum
 import logging
 import time
 from collections.abc import Iterable, Mapping
+from dataclasses import replace
+from functools import partial
 from typing import Any
 
 import sqlalchemy as sa
+from sqlalchemy.exc import DBAPIError
 
 from shop.db.dialects import insert_missing, now, read_clock
 from shop.db.leases import RowLease, heartbeat
 from shop.db.tables import tasks
 from shop.errors import Unavailable, WrongName, summary_of, unknown_name
 from shop.host.runtime import Runtime
+from shop.host.scope import in_job_context
 from shop.host.time_limits import TimeLimitReached
+from shop.host.transactions import transaction
 from shop.jobs.reasons import full_exception, shown_reason
 from shop.jobs.runner import run_task_function
 from shop.schedule.tasks import Task, tasks_of
+from shop.sending.actors import Actor
 from shop.texts import reason_columns
 
 log = logging.getLogger("shop.schedule")
@@ -42,20 +48,20 @@ class Result(enum.Enum):
     SKIPPED = "skipped"
 
 
-def signature_of(runtime: Runtime, task: Task) -> str:
-    return task.schedule and f"{task.schedule} {runtime.config.timezone}"
+def signature_of(task: Task) -> str:
+    return task.schedule and f"{task.schedule} {task.zone}"
 
 
 def enrol(runtime: Runtime, known: Iterable[Task]) -> None:
     """Give each new or rescheduled task its next time, so that none fires for the past."""
     with runtime.database.read() as connection:
         stored = {row.name: row.schedule for row in connection.execute(sa.select(tasks))}
-    changed = [task for task in known if stored.get(task.name) != signature_of(runtime, task)]
+    changed = [task for task in known if stored.get(task.name) != signature_of(task)]
 
     def write(connection: sa.Connection) -> None:
         moment = read_clock(connection)
         for task in changed:
-            signature = signature_of(runtime, task)
+            signature = signature_of(task)
             row = {"schedule": signature, "next_run_at": next_time_of(task, moment)}
             connection.execute(insert_missing(connection, tasks).values(name=task.name, **row))
             outdated = (_c.name == task.name) & (_c.schedule != signature)
@@ -65,7 +71,7 @@ def enrol(runtime: Runtime, known: Iterable[Task]) -> None:
         runtime.database.atomically(write)
     for task in changed:
         if task.name in stored:
-            schedules = (stored[task.name] or "off", signature_of(runtime, task) or "off")
+            schedules = (stored[task.name] or "off", signature_of(task) or "off")
             log.warning(
                 'The task %s had the schedule "%s", and now has "%s".', task.name, *schedules
             )
@@ -90,7 +96,7 @@ def seconds_until_due(
     waits = {}
     for row in rows:
         task, due_at = known[row.name], row.next_run_at
-        if row.schedule != (signature := signature_of(runtime, task)):
+        if row.schedule != (signature := signature_of(task)):
             # A process with other settings has the row. It may add runs, and must not take ours.
             ours = next_time_of(task, max(looked_at or moment, row.last_run_at or 0))
             if ours < due_at:
@@ -103,6 +109,16 @@ def seconds_until_due(
 
 
 def run_task(runtime: Runtime, task: Task, *, only_if_due: bool, reset: bool = True) -> Result:
+    if isinstance(actor := task.function, Actor):
+        if runtime.is_queued(actor.queue_name):
+            try:
+                return in_job_context(runtime, partial(_send_once, task, actor, only_if_due))
+            except (Unavailable, DBAPIError):
+                raise
+            except Exception as error:
+                log.warning("The task %s could not send its job: %s", task.name, summary_of(error))
+        # With no queue that runs the job. With one, it records why the job cannot be sent.
+        task = replace(task, function=actor.send)
     terms = runtime.lease_terms
     lease = RowLease(runtime.database, tasks, _c.name == task.name, terms)
     starting = False
@@ -113,13 +129,8 @@ def run_task(runtime: Runtime, task: Task, *, only_if_due: bool, reset: bool = T
         if row.token is not None:
             log.error("The task %s was interrupted: the process that ran it died.", task.name)
             changes = {"failed_at": row.moment, "reason": INTERRUPTED, "exception": None}
-        is_due = task.trigger is not None and row.next_run_at <= row.moment
-        if is_due:
-            # From now, so that of all the missed occurrences only this one is caught up.
-            changes["next_run_at"] = task.next_after(row.moment)
-            changes["schedule"] = signature_of(runtime, task)
-        if starting := is_due or not only_if_due:
-            changes["last_run_at"] = row.moment
+        start = _start_of(task, row, only_if_due)
+        starting, changes = bool(start), changes | start
         return changes or None
 
     if not lease.acquire(plan):
@@ -131,6 +142,28 @@ def run_task(runtime: Runtime, task: Task, *, only_if_due: bool, reset: bool = T
             result, ending = _call(runtime, task, reset)
         _record(runtime, lease, ending)
     return result
+
+
+def _start_of(task: Task, row: sa.Row[Any], only_if_due: bool) -> dict[str, Any]:
+    """The changes to its row, which use the occurrence up. Empty if it is not to start."""
+    if task.trigger is None or row.next_run_at > row.moment:
+        return {} if only_if_due else {"last_run_at": row.moment}
+    # From now, so that of all the missed occurrences only this one is caught up.
+    following = {"next_run_at": task.next_after(row.moment), "schedule": signature_of(task)}
+    return following | {"last_run_at": row.moment}
+
+
+def _send_once(task: Task, actor: Actor[Any, Any], only_if_due: bool) -> Result:
+    """One transaction uses the occurrence up and sends its job, so no crash can part the two."""
+    ours = _c.name == task.name
+    with transaction() as session:
+        query = sa.select(tasks, now().label("moment")).where(ours).with_for_update()
+        if not (start := _start_of(task, session.execute(query).one(), only_if_due)):
+            return Result.SKIPPED
+        unheld = {"token": None, "lease_until": None}
+        session.execute(sa.update(tasks).where(ours).values(start | unheld | _no_failure))
+        actor.send()
+    return Result.DONE
 
 
 def _record(runtime: Runtime, lease: RowLease, ending: dict[str, Any]) -> None:

@@ -1,7 +1,7 @@
 """What became of each task's last run, and when the next is due."""
 
 from dataclasses import dataclass
-from datetime import UTC, datetime
+from datetime import UTC, datetime, tzinfo
 from typing import Any
 
 import sqlalchemy as sa
@@ -31,6 +31,7 @@ class TaskStatus:
     exception: str | None
     # The schedule that a scheduler last gave it, if that is not this process's.
     other_schedule: str | None
+    zone: tzinfo
 
 
 def note_tasks(runtime: Runtime) -> None:
@@ -53,16 +54,14 @@ def statuses(runtime: Runtime) -> list[TaskStatus]:
         rows = {row.name: row for row in connection.execute(sa.select(tasks))}
         first_seen = switches.times_of(connection, switches.TASK_SEEN)
     found = [
-        _status(runtime, task, rows.get(name), moment, first_seen.get(name, moment))
+        _status(task, rows.get(name), moment, first_seen.get(name, moment))
         for name, task in known.items()
     ]
     return sorted(found, key=lambda status: status.reason is None)
 
 
-def _status(
-    runtime: Runtime, task: Task, row: sa.Row[Any] | None, moment: float, first_seen: float
-) -> TaskStatus:
-    enrolled = row is not None and row.schedule == signature_of(runtime, task)
+def _status(task: Task, row: sa.Row[Any] | None, moment: float, first_seen: float) -> TaskStatus:
+    enrolled = row is not None and row.schedule == signature_of(task)
     next_at = None
     if task.trigger:
         next_at = row.next_run_at if row and enrolled else task.next_after(moment)
@@ -72,7 +71,16 @@ def _status(
         due_at = next_time_of(task, first_seen) if row is None else next_at
         late = moment - (due_at or moment)
         return TaskStatus(
-            task.name, task.schedule, None, None, None, _date(next_at), late, None, differs
+            task.name,
+            task.schedule,
+            None,
+            None,
+            None,
+            _date(next_at),
+            late,
+            None,
+            differs,
+            task.zone,
         )
     running = row.token is not None and row.lease_until > moment
     is_recent = row.failed_at and moment - row.failed_at < _FAILURE_KEPT
@@ -89,6 +97,7 @@ def _status(
         moment - (next_at or moment),
         row.exception if reason else None,
         differs,
+        task.zone,
     )
 
 

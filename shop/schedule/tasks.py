@@ -3,10 +3,10 @@
 import inspect
 from collections.abc import Callable, Collection
 from dataclasses import dataclass
-from datetime import UTC, datetime, timedelta
+from datetime import UTC, datetime, timedelta, tzinfo
 from typing import Any, NamedTuple, TypeVar
 
-from shop.config import variable_part
+from shop.config import variable_part, zone_named
 from shop.db.tables import NAME_LENGTH
 from shop.errors import ConfigurationError
 from shop.host import time_limits
@@ -23,6 +23,7 @@ class _Declaration(NamedTuple):
     function: Callable[[], object]
     default: str | timedelta
     seconds_allowed: float | None
+    zone: tzinfo | None
 
 
 # Every worker runs these, so that the ages in the manual hold with no scheduler.
@@ -36,9 +37,13 @@ def recurring(
     *,
     every: timedelta | None = None,
     name: str | None = None,
+    timezone: str | tzinfo | None = None,
     time_limit: timedelta | float | None = None,
 ) -> Callable[[F], F]:
-    """Run the function by a cron expression, or at an interval. With "" it is off by default."""
+    """Run the function by a cron expression, or at an interval. With "" it is off by default.
+
+    An actor is sent one job for each occurrence.
+    """
     default = expression if every is None else every
     if (expression is None) == (every is None) or not isinstance(default, str | timedelta):
         raise ConfigurationError(
@@ -50,15 +55,28 @@ def recurring(
 
     def declare(function: F) -> F:
         if isinstance(function, DeclaredActor):
-            raise ConfigurationError("A task is no actor. Let a plain function send the job.")
-        require_plain_function(function)
-        task_name = (name or dotted_path(function))[-NAME_LENGTH:]
-        declared_tasks.add(
-            task_name, _Declaration(function, default, seconds_allowed(time_limit)), function
-        )
+            _check_actor(function, time_limit)
+            plain, default_name = function.fn, function.actor_name
+        else:
+            require_plain_function(function)
+            plain, default_name = function, dotted_path(function)
+        zone = zone_named(timezone, "timezone") if isinstance(timezone, str) else timezone
+        declaration = _Declaration(function, default, seconds_allowed(time_limit), zone)
+        declared_tasks.add((name or default_name)[-NAME_LENGTH:], declaration, plain)
         return function
 
     return declare
+
+
+def _check_actor(actor: DeclaredActor[Any, Any], time_limit: object) -> None:
+    if time_limit is not None:
+        raise ConfigurationError(f"{actor.actor_name}: give time_limit to shop.actor instead.")
+    try:
+        actor.arguments.by_name((), {})
+    except TypeError:
+        raise ConfigurationError(
+            f"A schedule has no arguments to send, so give those of {actor.actor_name} defaults."
+        ) from None
 
 
 @dataclass(frozen=True)
@@ -69,6 +87,7 @@ class Task:
     schedule: str
     trigger: Any
     seconds_allowed: float
+    zone: tzinfo
 
     @property
     def description(self) -> str:
@@ -84,13 +103,16 @@ def tasks_of(runtime: Runtime, only: Collection[str] | None = None) -> dict[str,
     from shop.schedule.triggers import trigger_for
 
     config, tasks = runtime.config, {}
-    for name, (function, default, limit) in sorted(runtime.modules.active(declared_tasks).items()):
+    for name, (function, default, limit, own_zone) in sorted(
+        runtime.modules.active(declared_tasks).items()
+    ):
         if only is not None and name not in only:
             continue
         variable = f"SHOP_SCHEDULE_{variable_part(name)}"
         schedule = config.get(variable) if variable in config.names_starting(variable) else default
+        zone = own_zone or config.timezone
         try:
-            trigger = trigger_for(schedule, config.timezone) if schedule else None
+            trigger = trigger_for(schedule, zone) if schedule else None
         except ValueError as error:
             raise ConfigurationError(
                 f'{variable}: "{schedule}" is no cron expression for the task {name}: {error}. '
@@ -98,5 +120,7 @@ def tasks_of(runtime: Runtime, only: Collection[str] | None = None) -> dict[str,
             ) from None
         if isinstance(schedule, timedelta):
             schedule = f"every {schedule.total_seconds():g} s"
-        tasks[name] = Task(name, function, schedule, trigger, limit or time_limits.DEFAULT_LIMIT)
+        tasks[name] = Task(
+            name, function, schedule, trigger, limit or time_limits.DEFAULT_LIMIT, zone
+        )
     return tasks

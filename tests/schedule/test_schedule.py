@@ -172,3 +172,45 @@ def test_a_worker_purges_with_no_scheduler_unless_that_is_turned_off(site, setti
     site.sql("INSERT INTO shop_mail_receipts VALUES ('old', 'mail', 1)")
     site.drain(**setting)
     assert len(site.failed()) == left and site.sql("SELECT * FROM shop_mail_receipts") == []
+
+
+NIGHTLY = """
+    @shop.recurring("0 5 * * *", name="pull", timezone="asia/tokyo")
+    @shop.actor(retry_delays=[])
+    def pull():
+        note("start", "pull")
+        raise ValueError
+"""
+
+
+def test_an_actor_is_sent_one_job_for_each_occurrence_in_its_own_zone(sql_site):
+    site = sql_site
+    site.declare(NIGHTLY)
+    for _ in range(2):
+        site.ready_worker("scheduler")
+    next_run = "SELECT next_run_at FROM shop_tasks WHERE name = 'pull'"
+    ((due_at,),) = wait_until(lambda: site.sql(next_run))
+    assert datetime.fromtimestamp(due_at, UTC).hour == 20
+
+    site.sql("UPDATE shop_tasks SET next_run_at = 1 WHERE name = 'pull'")
+    wait_until(lambda: site.sql(next_run) != [(1,)])
+    site.drain("async")
+    assert site.keys() == ["pull"] and site.failed()[0]["actor"] == "host.pull"
+    assert "Asia/Tokyo" in site.command("schedule", "list").finish()
+
+
+def test_an_occurrence_whose_job_cannot_be_stored_is_not_used_up(site):
+    site.declare(NIGHTLY)
+    site.command("schedule", "run", "pull").finish()
+    site.sql("UPDATE shop_tasks SET next_run_at = 1 WHERE name = 'pull'")
+    site.sql("CREATE TRIGGER no BEFORE INSERT ON shop_jobs BEGIN SELECT RAISE(FAIL, 'no'); END")
+    site.command("schedule", "run", "pull").finish(1)
+    assert site.sql("SELECT next_run_at FROM shop_tasks WHERE name = 'pull'") == [(1,)]
+    assert site.sql("SELECT actor FROM shop_jobs") == [("host.pull",)]
+
+
+def test_an_actor_that_needs_an_argument_or_an_unknown_zone_is_refused():
+    with pytest.raises(shop.ShopError, match="defaults"):
+        shop.recurring("@daily")(work)
+    with pytest.raises(shop.ShopError, match="timezone"):
+        shop.recurring("@daily", timezone="Paris time")(lambda: None)
