@@ -11,6 +11,7 @@ from shop.admin.guard import JOBS_PATH, JOBS_RESOURCE, audit, back_to, route
 from shop.admin.language import _
 from shop.admin.pages import Page, render, tell
 from shop.batches import block
+from shop.batches.listing import recent_batches
 from shop.errors import Unavailable
 from shop.failed.listing import COUNT_CAP, Selection, list_failed, numbers_of
 from shop.health.statistics import Measures, read_measures
@@ -112,7 +113,7 @@ def run_job_now(job_id: str) -> Any:
 @route("GET", f"{JOBS_PATH}/batches", JOBS_RESOURCE, "view")
 def batch_list() -> str:
     page, only = Page.asked_for(), plain_id(request.args.get("id"))
-    found = block.recent_batches(current_runtime(), page.most, page.skip, COUNT_CAP, only)
+    found = recent_batches(current_runtime(), page.most, page.skip, COUNT_CAP, only)
     return render("batches.html", page=page, batches=found)
 
 

@@ -231,3 +231,15 @@ def test_a_replay_of_many_takes_handled_jobs_only_with_its_box_ticked(site, visi
     assert "Jobs replayed: 1" in visitor.post(f"{JOBS}/failed/replay", one=1).text
     told = visitor.post(f"{JOBS}/failed/replay", ids=[2, 3], include_handled=1).text
     assert "Jobs replayed: 2" in told
+
+
+def test_a_batch_shows_its_name_its_actors_and_that_its_then_has_failed(site, visitor):
+    with shop.batch(then=work.message("report", "refuse"), name="<Spring> prices") as batch:
+        job_id = charge.send_with_options(args=(1, "fine"), priority="low").message_id
+    site.drain()
+    page = visitor.get(f"{JOBS}/batches").text
+    assert "&lt;Spring&gt; prices" in page and "steered.charge" in page
+    assert "follows it has failed" in page and "badge good" not in page
+    assert shop.find_batch(batch.id).name == "<Spring> prices"
+    page = visitor.get(f"{JOBS}/job/{job_id}").text
+    assert "Low" in page and "Ended at" in page

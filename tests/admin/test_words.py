@@ -20,6 +20,7 @@ SOURCES = [
     *("actors/notify/__init__.py", "limits/waits.py", "limits/merging.py", "schedule/runs.py"),
     *("jobs/reasons.py", "records/cancelling.py", "batches/cancelling.py", "host/time_limits.py"),
     *("limits/unique_for.py", "middleware/dead_letters.py", "worker/trials.py"),
+    "records/expiry.py",
 ]
 # Their first argument is a wording, even if it is only a part of a sentence.
 MAKERS = ("Text", "CellError", "Unusable", "Unreadable")
