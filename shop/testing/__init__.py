@@ -1,6 +1,7 @@
 """The pytest plugin. It is on wherever shop-jobs is installed."""
 
-from collections.abc import Iterator
+from collections.abc import Generator, Iterator
+from contextlib import nullcontext
 
 import pytest
 
@@ -8,6 +9,7 @@ from shop.host.runtime import current_runtime, forget_shops
 from shop.testing.patching import standing_in
 from shop.testing.queue import FailedJob, Jobs
 from shop.testing.stand_in import SentJob
+from shop.testing.wrapping import watching_fixtures
 
 __all__ = ["FailedJob", "Jobs", "SentJob", "jobs", "migrate"]
 
@@ -21,6 +23,12 @@ def jobs() -> Iterator[Jobs]:
             yield queue
     finally:
         forget_shops()
+
+
+@pytest.hookimpl(wrapper=True)
+def pytest_runtest_setup(item: pytest.Item) -> Generator[None, None, None]:
+    with watching_fixtures() if "jobs" in getattr(item, "fixturenames", ()) else nullcontext():
+        return (yield)
 
 
 def migrate() -> None:

@@ -24,6 +24,7 @@ from shop.db.joining import Owner
 from shop.host.runtime import Runtime
 from shop.sending import sender
 from shop.testing.stand_in import StandInQueue
+from shop.testing.wrapping import joining_the_wrapping
 
 T = TypeVar("T")
 
@@ -41,7 +42,7 @@ class _ScratchQueues(Queues):
     def send(self, queue: Queue, batch: Sequence[Outgoing]) -> None:
         self.change(None, partial(inserting.insert, row_name=queue.row_name, batch=batch))
 
-    def wake_workers(self, queue: Queue) -> None:
+    def wake_workers(self, queue: Queue, priority: int) -> None:
         pass
 
     def change(self, owner: Owner | None, work: Callable[[Connection], T]) -> T:
@@ -80,6 +81,7 @@ def standing_in(stand_in: StandInQueue) -> Iterator[None]:
         # A test need not commit to see a job that was sent outside its transaction.
         mock.patch.object(sender, "sessions_with_writes", list),
         _catching_flask_mail(stand_in) if find_spec("flask_mail") else nullcontext(),
+        joining_the_wrapping(),
         closing(stand_in),
     ):
         yield

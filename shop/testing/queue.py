@@ -1,13 +1,16 @@
 """A queue for one test. Its jobs go through the real encoding, tables, guards and runner."""
 
+import math
+import time
 from dataclasses import dataclass
+from datetime import timedelta
 from email import message_from_bytes, policy
 from email.message import EmailMessage
 from typing import Any, NamedTuple
 
 from shop.actors import notify
 from shop.actors.mail.packing import PackedMail
-from shop.brokers.claims import Claim
+from shop.brokers.claims import Claim, Line
 from shop.brokers.codec import job_id_in
 from shop.errors import HandedBack, Interrupted
 from shop.host.runtime import Runtime
@@ -79,12 +82,14 @@ class Jobs:
         self,
         queue: str | None = None,
         *,
+        within: timedelta | None = None,
         twice: bool = False,
         may_fail: bool = False,
         interrupt: bool = False,
     ) -> int:
         """Run the waiting jobs and those that they send, with no delay. Gives the attempts made.
 
+        With `within`, only those run that fall due in that time, which then has passed.
         With `twice`, each job that succeeds is delivered again, as after a worker's crash.
         With `interrupt`, each is handed back at every checkpoint, as by a worker that stops.
         A job that fails for good fails the test, unless it `may_fail`.
@@ -92,11 +97,15 @@ class Jobs:
         __tracebackhide__ = True
         failed_before = len(self.failed)
         runs = 0
-        while row := self._queue.skip_to_next(queue):
+        database = self._queue.database
+        until = math.inf if within is None else database.moment + within.total_seconds()
+        while row := self._queue.skip_to_next(queue, until) or self._at_the_end(queue, until):
             runtime, sent = self._queue.jobs[row.job_id]
             if runs == _MOST_RUNS:
                 raise AssertionError(f"Jobs keep coming after {runs} runs. The next is {sent}.")
-            if claim := self._queue.claim(runtime, runtime.queues.named(sent.queue), row.lane):
+            if claim := self._queue.claim(
+                runtime, runtime.queues.named(sent.queue), Line(row.lane, row.priority)
+            ):
                 runs += self._attempt(claim, twice, interrupt)
         if not may_fail:
             for failure in self.failed[failed_before:]:
@@ -106,6 +115,13 @@ class Jobs:
                     "If that is expected, call drain(may_fail=True) and read jobs.failed."
                 ) from failure.error
         return runs
+
+    def _at_the_end(self, queue: str | None, until: float) -> Any:
+        """A job that has expired meanwhile may free its key, or end its batch."""
+        if until < math.inf:
+            self._queue.database.moment = max(self._queue.database.moment, until)
+        self._queue.cancel_expired()
+        return self._queue.skip_to_next(queue, until)
 
     def _attempt(self, claim: Claim, twice: bool, interrupt: bool) -> bool:
         """Whether its actor was called."""
@@ -143,7 +159,8 @@ class Jobs:
 
     def _deliver(self, runtime: Runtime, delivery: Delivery, interrupt: bool) -> Delivery:
         state = WorkerState(SwitchCache(self._queue.database), lambda: interrupt)
-        delivery.outcome = Chain(runtime, state).attempt(delivery)
+        delivery.started_at = delivery.claimed_at = time.monotonic()
+        delivery.end(Chain(runtime, state).attempt(delivery))
         # Ctrl-C, and pytest's own outcomes, are no failure of the job.
         if delivery.error and not isinstance(delivery.error, Exception | SystemExit | Interrupted):
             raise delivery.error

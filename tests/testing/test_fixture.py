@@ -1,3 +1,6 @@
+import json
+from datetime import timedelta
+from email.message import EmailMessage
 from pathlib import Path
 
 import flask_mail
@@ -105,3 +108,36 @@ def test_flask_mail_sends_nothing_either(inline_site, mailbox, jobs):
         message = flask_mail.Message("Hello", ["ann@example.com"], "Hi", sender="shop@example.com")
         flask_mail.Mail(inline_site.app).send(message)
     assert [each["Subject"] for each in jobs.mails] == ["Hello"] and mailbox.envelopes == []
+
+
+def test_drain_within_runs_only_what_falls_due_in_that_time(jobs):
+    for hours in (0, 2, 5):
+        work.send_with_options(args=(str(hours),), delay=timedelta(hours=hours))
+    runs = [jobs.drain(within=timedelta(hours=hours)) for hours in (0, 3, 1, 1)]
+    assert runs == [1, 1, 0, 1]
+
+
+def test_priority_expiry_causes_and_holds_work_as_with_workers(jobs):
+    work.send_with_options(args=("low",), priority="low")
+    work.send_with_options(args=("high",), priority="high")
+    late = work.send_with_options(args=("late", "later", 7200), expires=timedelta(hours=1))
+    steered.call_carrier.send("wrong", 422)
+    steered.push_for.send_many([("down",), ("down",), ("up",)])
+    jobs.drain(within=timedelta(seconds=1), may_fail=True)
+    Path("mended").touch()
+    jobs.drain()
+
+    entries = map(json.loads, Path("ledger").read_text().splitlines())
+    started = [each["key"] for each in entries if each["event"] == "start"]
+    assert started == ["high", "late", "wrong", "down", "up", "low", "down", "down"]
+    assert shop.find_job(late.message_id).state == "cancelled"
+    assert [job.priority for job in jobs.sent(work)] == ["low", "high", "normal"]
+
+
+def test_a_single_mail_is_high_unless_its_sender_says_otherwise(jobs):
+    message = EmailMessage()
+    message["From"] = message["To"] = "a@example.com"
+    message.set_content("Your driver is here.")
+    shop.mail.send(message)
+    shop.mail.send(message, priority="low", expires=timedelta(minutes=5))
+    assert [job.priority for job in jobs.sent()] == ["high", "low"]
