@@ -1,3 +1,4 @@
+from datetime import UTC, datetime, timedelta
 from decimal import Decimal
 
 import shop
@@ -5,7 +6,7 @@ from shop import find_job
 from tests.support.jobs import SECRET, work
 from tests.support.servers import BROKERS
 from tests.support.site import wait_until
-from tests.support.steered import report_progress, total
+from tests.support.steered import answer, report_progress, total
 
 
 def test_a_kept_job_is_found_in_each_state_and_keeps_its_attempts_and_result(site):
@@ -28,6 +29,7 @@ def test_a_kept_job_is_found_in_each_state_and_keeps_its_attempts_and_result(sit
 
 
 def test_a_job_that_is_not_kept_is_found_while_it_is_in_sql_or_failed(site):
+    site.configure(SHOP_KEEP_DAYS="0")
     plain, failing = (work.send("a", how).message_id for how in ("", "refuse"))
     listing = site.shop("jobs", "list")
     if site.backend in BROKERS:
@@ -64,3 +66,21 @@ def test_one_search_finds_a_job_in_every_state(sql_site):
     found = site.json("jobs", "list", "--search", "BRULEE creme work")
     assert sorted(job["state"] for job in found) == ["cancelled", "failed", "waiting", "waiting"]
     assert site.json("jobs", "list", "--search", "creme tarte") == []
+
+
+def test_by_default_a_job_that_waited_in_sql_is_found_for_a_day_without_its_result(site):
+    began = datetime.now(UTC) - timedelta(seconds=1)
+    plain, adding = work.send("a", "sleep", 0.2).message_id, answer.send().message_id
+    delayed = work.send_with_options(args=("b",), delay=1).message_id
+    site.drain()
+
+    assert (find_job(delayed).state, find_job(delayed).description) == ("done", "Work on b")
+    if site.backend in BROKERS:
+        assert find_job(plain) is None
+        return
+    found = find_job(plain)
+    assert (found.state, found.attempts, found.description) == ("done", 1, "Work on a")
+    assert began < found.sent_at <= found.started_at < found.ended_at - timedelta(seconds=0.1)
+    assert (find_job(adding).state, find_job(adding).result) == ("done", None)
+    kept = site.sql("SELECT expires_at - ended_at FROM shop_job_records")
+    assert {round(seconds / 3600) for (seconds,) in kept} == {24}

@@ -53,6 +53,7 @@ class Job:
     key: object = None
     batch: Batch | None = None
     due_at: float = 0
+    expires_at: float = math.inf
     state: str = QUEUED
     pages: int = 0
     is_asked_to_stop: bool = False
@@ -133,9 +134,11 @@ class Guarantees:
         state = place or (DONE if DONE in causes else CANCELLED)
         if state == CANCELLED and self._loses_its_batch(job):
             causes.add(CANCELLED)
+        if job.state == QUEUED and self._system.now >= job.expires_at:
+            causes.add(CANCELLED)
         number = 10 if job.batch and state == CANCELLED else 6 if state == FAILED else 2
         self.require(number, state in causes, f"{job} is {state} for no cause")
-        if place is None and job.options.keep and job.state == QUEUED:
+        if place is None and job.state == QUEUED:
             found = shop.find_job(job.id)
             is_told = found and found.state == state and (state == DONE or found.reason)
             self.require(2, is_told, f"{job} is {state}, and its record does not say so")
@@ -259,6 +262,7 @@ class Guarantees:
                 self.require(7, not must_merge, f"{kept} was taken, and its equal {job} is left")
             elif does_the_work and job.batch is kept.batch:
                 self.may(job, CANCELLED)
+                kept.expires_at = max(kept.expires_at, job.expires_at)
                 for count in ("errors", "mishaps", "crashes", "cuts"):
                     setattr(kept, count, max(getattr(kept, count), getattr(job, count)))
                 for time in ("trying_since", "first_started_at"):
@@ -290,6 +294,7 @@ class Guarantees:
                 not each.is_asked_to_stop or each.state == DONE for each in self._shut_out_by(job)
             )
             return
+        self.require(14, now < job.expires_at + 0.001, f"{job} started after it had expired")
         given = (run.running.serial, run.running.stamp)
         self.require(12, given == (job.serial, -job.serial), "its arguments were mixed up")
         self.require(4, run.running.page == job.pages, f"{job} did not get its last cursor")
@@ -348,7 +353,9 @@ class Guarantees:
         may_be_stale = job.mishaps > MOST_FRESH_STARTS or at_most >= FRESH_FOR
         is_spent = job.errors > options.retries
         may_fail, must_fail = {
-            "error": (
+            "error": (True, True)
+            if options.retry_on
+            else (
                 (is_spent or may_be_stale) and at_most >= retry_for,
                 is_spent and (not retry_for or at_least > retry_for),
             ),

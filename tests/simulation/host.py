@@ -13,7 +13,7 @@ import shop
 
 HOUR, DAY = 3600, 86400
 RETRY_DELAY = 100
-RETRY_FOR = UNIQUE_FOR = 2 * HOUR
+RETRY_FOR = UNIQUE_FOR = EXPIRES = 2 * HOUR
 RATE = 2
 # Two keys, and the first in two spellings.
 KEYS = (Decimal("1.5"), Decimal("2"), Decimal("1.50"))
@@ -31,6 +31,11 @@ class Options:
     retry_for: bool = False
     on_failure: bool = False
     keep: bool = False
+    # Its jobs are high, normal and low in turn.
+    has_priorities: bool = False
+    expires: bool = False
+    # For another class than that of its errors.
+    retry_on: bool = False
 
     def has(self, option):
         return option in (self.keyed or "").split()
@@ -49,6 +54,8 @@ class Options:
             "per": ["key"] * self.per_key,
             "retry_for": self.retry_for and timedelta(seconds=RETRY_FOR),
             "keep": self.keep and timedelta(days=400),
+            "expires": self.expires and timedelta(seconds=EXPIRES),
+            "retry_on": self.retry_on and KeyError,
         }
         given = {name: value for name, value in options.items() if value}
         return given | {"retry_delays": [RETRY_DELAY] * self.retries}
@@ -57,7 +64,6 @@ class Options:
 def _allowed(options):
     return replace(
         options,
-        per_key=options.per_key and bool(options.concurrency or options.has_a_rate),
         retry_for=options.retry_for and bool(options.retries),
     )
 
@@ -73,6 +79,9 @@ any_options = st.builds(
     _seldom,
     _seldom,
     st.booleans(),
+    st.booleans(),
+    _seldom,
+    st.sampled_from([False] * 5 + [True]),
 ).map(_allowed)
 
 

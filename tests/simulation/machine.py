@@ -1,5 +1,6 @@
 """Everything that can happen to a job, as steps that Hypothesis puts in any order."""
 
+import math
 from contextlib import suppress
 from dataclasses import dataclass, field
 from datetime import timedelta
@@ -16,13 +17,13 @@ from tests.simulation import host, seam
 from tests.simulation.guarantees import CANCELLED, FAILED, QUEUED, Batch, Guarantees, Job
 from tests.simulation.host import DAY, HOUR, KEYS, Release, Version
 
-ENDINGS = ("finish", "error", "snooze", "long snooze", "hold", "fatal", "outage", "cut")
+ENDINGS = ("finish", "error", "snooze", "long snooze", "hold", "key hold", "fatal", "outage", "cut")
 # What a job does at every attempt, once the queue is left to drain.
 FATES = (
     *("finish",) * 24,
     *("error", "error", "long snooze", "long snooze", "crash", "page and error", "page and crash"),
 )
-_SNOOZES = {"snooze": 200, "hold": 200, "long snooze": 3 * DAY}
+_SNOOZES = {"snooze": 200, "hold": 200, "key hold": 200, "long snooze": 3 * DAY}
 _ROUNDS_FOR_A_JOB, _MOST_IDLE_ROUNDS = 100, 30
 
 any_index = st.integers(0, 5)
@@ -121,11 +122,15 @@ class Shop(RuleBasedStateMachine):
         index, key, fate = wanted
         index = index if release.actors[index] else 1
         serial, actor = next(self.serials), release.actors[index]
+        declared = release.versions[index].options
+        if declared.has_priorities:
+            options["priority"] = ("normal", "low", "high")[serial % 3]
         sent = actor.send_with_options(args=release.arguments(index, key, serial), **options)
         self.fates[serial] = fate
         due_at = self.system.now + options.get("delay", timedelta()).total_seconds()
-        declared = release.versions[index].options
-        return Job(sent.message_id, serial, index, actor.actor_name, declared, key, batch, due_at)
+        job = Job(sent.message_id, serial, index, actor.actor_name, declared, key, batch, due_at)
+        job.expires_at = due_at + host.EXPIRES if declared.expires else math.inf
+        return job
 
     @rule(
         jobs=st.lists(any_job, min_size=1, max_size=3),
@@ -382,7 +387,7 @@ class Shop(RuleBasedStateMachine):
         def end(_running):
             if how == "outage":
                 self.system.meet_an_outage()
-            raise error or shop.Snooze(run.snoozed_for, whole_actor=how == "hold")
+            raise error or shop.Snooze(run.snoozed_for, how == "hold", how == "key hold")
 
         if how == "finish" and run.batch:
             self._close_batch(run)

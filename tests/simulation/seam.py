@@ -3,6 +3,7 @@
 import json
 import time
 from contextlib import contextmanager
+from functools import partial
 from types import SimpleNamespace
 from typing import NamedTuple
 from unittest import mock
@@ -35,6 +36,7 @@ from shop.middleware.chain import Chain
 from shop.middleware.retries import cut_short
 from shop.purge import purge_every_minute
 from shop.records import tracking
+from shop.records.expiry import cancel_expired
 from shop.worker.buffer import JobBuffer
 from shop.worker.settling import settle
 
@@ -167,15 +169,15 @@ class System:
         buffer = JobBuffer(queues, threads=1, limit=None)
         buffer.pause(switches.read_switches(self._database).paused)
         served = [queue for queue in queues if not buffer.queues[queue.name].is_shut]
-        return [(queue, lane) for queue in served for lane in seen[queue.row_name].due]
+        return [(queue, line) for queue in served for line in seen[queue.row_name].due]
 
     def claim(self, due_lane, room):
         """Gives each job's id and token, with what the other moves take."""
-        queue, lane = due_lane
-        if lane:
-            claims = LaneLimits(self._runtime).claim(queue, lane, room, 0)
+        queue, line = due_lane
+        if line.lane:
+            claims = LaneLimits(self._runtime).claim(queue, line, room, 0)
         else:
-            claims = self._subscription(queue).take(queue, room)
+            claims = self._subscription(queue).take(queue, line, room)
         return [(each.job_id, each.token, Delivery(each, queue)) for each in claims]
 
     def attempt(self, held, is_stopping):
@@ -183,11 +185,14 @@ class System:
         if claim.crashes == SUSPECT_CRASHES:
             with self._database.write() as connection:
                 table.claim_for_trial(connection, claim.row_id, claim.token, held.queue.terms)
+        # Its time in the buffer, which a worker measures on its own clock.
+        held.claimed_at, held.started_at = 0, self.now - claim.claimed_at
         state = tracking.WorkerState(_AlwaysFresh(self._database), is_stopping)
         try:
             held.outcome = Chain(self._runtime, state).attempt(held)
         except CutShort:
             held.outcome = cut_short(held, is_still_running=False)
+        held.started_at = held.ended_at = time.monotonic()
 
     def settle(self, helds):
         """One that was never attempted is handed back."""
@@ -197,6 +202,7 @@ class System:
         renew_leases(self._database, [(each.queue, each.claim) for each in helds])
 
     def do_chores(self):
+        self._database.atomically(partial(cancel_expired, self._runtime))
         KeySweep(self._runtime).go_on()
         sweep_batches(self._runtime)
         move_strays(self._runtime)

@@ -176,3 +176,31 @@ def _meet_once(mishap: str, is_here: bool):
             shop.current_job().checkpoint(shop.current_job().cursor)
     errors = {"fail": ValueError(), "snooze": shop.Snooze(0), "refuse": shop.UnrecoverableError()}
     raise errors[mishap]
+
+
+@shop.actor
+def answer():
+    return SECRET
+
+
+@shop.actor
+def tell_support(key: str, status: int):
+    note("told", key, **shop.current_job().failure._asdict())
+
+
+class Answer(Exception):
+    pass
+
+
+@shop.actor(retry_on=lambda error: error.args[0] >= 500, on_failure=tell_support, retry_delays=[0])
+def call_carrier(key: str, status: int):
+    note("start", key)
+    raise Answer(status) if status else shop.RetryLater(0)
+
+
+@shop.actor(per=["tenant"], retry_delays=[])
+def push_for(tenant: str, seconds: float = 600):
+    note("start", tenant)
+    if tenant == "down" and not Path("mended").exists():
+        raise shop.Snooze(seconds, whole_key=True)
+    note("end", tenant)
