@@ -20,7 +20,7 @@ settings.register_profile(
 settings.load_profile("seeded")
 Site.forks_workers = True
 # Collecting the example's tests imports it, and its listener would count as every host's own.
-modules._known.add("stock_sync")
+modules._known.update(("stock_sync", "webhooks"))
 
 
 @pytest.hookimpl(wrapper=True)
