@@ -8,6 +8,7 @@ from pathlib import Path
 
 HERE = Path(__file__).resolve().parent
 _SETTINGS = ("APP_ENV", "DATABASE_URL", "MESSENGER_", "SHOP_", "MAILER_", "MAILING_", "DEFAULT_")
+_MODULES = ("search_index.py", "thumbnails.py")
 
 
 class DemoShop:
@@ -18,11 +19,11 @@ class DemoShop:
         }
         self.environment["PATH"] = f"{Path(sys.executable).parent}{os.pathsep}{os.environ['PATH']}"
         shutil.copytree(HERE / "templates", folder / "templates", dirs_exist_ok=True)
-        for name in ("products.csv", "supplier-stock.csv", "orders.csv", "search_index.py"):
+        for name in ("products.csv", "supplier-stock.csv", "orders.csv", *_MODULES):
             shutil.copy(HERE / name, folder)
         (folder / ".env").write_text(
             "MESSENGER_TRANSPORT_DSN=sql://default?redeliver_timeout=5\n"
-            "SHOP_MODULES=shop.catalog,search_index\n"
+            "SHOP_MODULES=shop.catalog,search_index,thumbnails\n"
             "SHOP_KEEP_DAYS=1\n"
             "SHOP_UNSUBSCRIBE_PATH=/unsubscribe\n"
             "MESSENGER_RETRY_DELAYS=0.5,1,2\n"
@@ -39,14 +40,14 @@ class DemoShop:
         print("\n$ python place_orders.py", flush=True)
         self._python(str(HERE / "place_orders.py"))
 
-    def send(self, module: str, actor: str) -> str:
-        """Gives the job's id."""
-        code = f"import {module}; print({module}.{actor}.send().message_id)"
+    def evaluate(self, expression: str) -> str:
+        """It begins with the name of a module."""
+        code = f"import {expression.partition('.')[0]}; print({expression})"
         print(f"\n$ python -c '{code}'", flush=True)
-        with self._start("-c", code) as sender:
-            job_id = sender.communicate()[0].strip()
-        print(job_id, flush=True)
-        return job_id
+        with self._start("-c", code) as process:
+            value = process.communicate()[0].strip()
+        print(value, flush=True)
+        return value
 
     def kill_a_worker_at(self, words: str) -> None:
         print("\n$ shop consume", flush=True)

@@ -18,13 +18,17 @@ def main() -> None:
     server = mail_catcher.start(mail_catcher.free_port())
     with TemporaryDirectory(prefix="shop-demo-") as folder:
         shop = DemoShop(Path(folder), server.port)
-        chapter("Each order queues its confirmation")
+        chapter("Hundreds of thumbnails are waiting when each order queues its confirmation")
         shop.run("migrate")
+        shop.evaluate("thumbnails.make_all()")
         shop.place_orders()
+
+        chapter("Mail has a high priority, so a worker takes it first, and the thumbnails wait")
+        shop.run(f"consume --limit {ORDERS} --time-limit 60")
         shop.run("stats")
 
-        chapter("A worker delivers them. The server defers one mail, and refuses another")
-        shop.run(f"consume --limit {ORDERS + 1} --time-limit 60")
+        chapter("The server has deferred one mail, which is retried, and refused another")
+        shop.run("consume --until-empty --quiet")
         shop.run("failed show")
 
         chapter("The mailbox has room again, so the failed job is replayed")
@@ -33,7 +37,7 @@ def main() -> None:
         shop.run("stats")
 
         chapter("A worker is killed in the middle of a long job")
-        job_id = shop.send("search_index", "rebuild")
+        job_id = shop.evaluate("search_index.rebuild.send().message_id")
         shop.kill_a_worker_at("page 4")
 
         chapter("When its lease has run out, another worker resumes the job from its checkpoint")
