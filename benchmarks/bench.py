@@ -4,7 +4,7 @@ import argparse
 import sys
 from pathlib import Path
 
-from benchmarks import peer_parts, queue_parts, shop_parts
+from benchmarks import peer_parts, priority_parts, queue_parts, shop_parts
 from benchmarks.chart import chart
 from benchmarks.harness import Figures
 from tests.support.servers import BACKENDS, is_running
@@ -25,6 +25,9 @@ PARTS = {
         queue_parts.memory,
         queue_parts.rate_limit,
         queue_parts.cold_start,
+        priority_parts.history,
+        priority_parts.priorities,
+        priority_parts.held_keys,
         shop_parts.imports,
         shop_parts.mailings,
         shop_parts.finding,

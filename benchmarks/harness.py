@@ -106,3 +106,10 @@ class Figures(defaultdict):
     def table(self):
         head = [["Measure", "Ours", "Against", "Ratio", "Target"], ["---"] * 5]
         return "\n".join(f"| {' | '.join(row)} |" for row in head + self.rows)
+
+
+def share_of_a_core(processes):
+    for each in processes:
+        each.cpu_percent()
+    time.sleep(10)
+    return sum(each.cpu_percent() for each in processes)

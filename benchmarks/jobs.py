@@ -56,3 +56,13 @@ def report_wait(sent_at: float) -> None:
 @shop.actor(rate_limit="500/second")
 def paced(number: int) -> None:
     note("start", number)
+
+
+@shop.actor(per=["tenant"])
+def hold_its_key(tenant: int) -> None:
+    raise shop.Snooze(3600, whole_key=True)
+
+
+@shop.actor
+def thumbnail(number: int) -> None:
+    time.sleep(0.05)

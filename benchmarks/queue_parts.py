@@ -19,19 +19,13 @@ from benchmarks.harness import (
     memory_until_exit,
     numbers,
     seconds_for,
+    share_of_a_core,
 )
 from benchmarks.slow_paths import FAST_PATHS
 from shop.brokers.claims import Outgoing
 from shop.brokers.sql import inserting
 from tests.support.servers import BACKENDS, DATABASES
 from tests.support.site import wait_until, with_children
-
-
-def _share_of_a_core(processes):
-    for each in processes:
-        each.cpu_percent()
-    time.sleep(10)
-    return sum(each.cpu_percent() for each in processes)
 
 
 def backlog(figures, rounds):
@@ -87,7 +81,7 @@ def keys_and_batches(figures, rounds):
             figures.add("beside held keys", value=drain_rate(site))
             worker = with_children(site.ready_worker())
             time.sleep(1)
-            figures.add("idle beside held keys", value=_share_of_a_core(worker))
+            figures.add("idle beside held keys", value=share_of_a_core(worker))
             jobs.for_tenant.send_many([("big",)] * 100_000)
             for count in range(1, 6):
                 jobs.for_tenant.send("small", time.time())
@@ -130,7 +124,7 @@ def idle(figures, rounds):
         with bench_site(backend) as site:
             worker = with_children(site.ready_worker())
             time.sleep(1)
-            figures.add("idle", backend, value=_share_of_a_core(worker))
+            figures.add("idle", backend, value=share_of_a_core(worker))
     for backend in BACKENDS:
         figures.row(f"% of a core when idle, {NAMES[backend]}", ("idle", backend), under=1.5)
 
