@@ -16,7 +16,7 @@ def create_app(config: Mapping[str, Any] | None = None) -> Flask:
     app.config["SQLALCHEMY_DATABASE_URI"] = os.environ.get("HOST_DATABASE_URL", "sqlite:///host.db")
     app.config.update(config or {})
     db.init_app(app)
-    shop.Shop(app, modules=["host_shop.jobs"])
+    shop.Shop(app, engine=db, modules=["host_shop.jobs"])
 
     @app.post("/orders")
     def place_order() -> tuple[dict[str, int], int]:

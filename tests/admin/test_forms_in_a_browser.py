@@ -185,6 +185,6 @@ def test_a_person_is_suppressed_looked_up_and_forgotten(site, page):
         for name in ("Look up", *steps):
             press(page, name)
 
-    shows(page, "erased from: 1")
+    shows(page, "erased from: 2")
     expect(page.locator(".figures dd")).to_have_text("1")
     assert "a@example.com" not in str(site.sql("SELECT * FROM shop_mailing_recipients"))

@@ -3,6 +3,7 @@
 import pytest
 
 import shop
+from shop.brokers.claims import Line
 from shop.limits.lanes import LaneLimits
 from shop.limits.merging import MOST_MERGED
 from tests.support.jobs import unique
@@ -47,7 +48,8 @@ def test_one_claim_merges_only_so_many_and_the_job_still_runs_once(sql_site):
     unique.send_many([("a",)] * count)
 
     assert (
-        LaneLimits(site.runtime).claim(site.runtime.queues.named("async"), unique.lane, 8, 0) == []
+        LaneLimits(site.runtime).claim(site.runtime.queues.named("async"), Line(unique.lane), 8, 0)
+        == []
     )
     assert site.stats()["waiting"] == count - MOST_MERGED
     site.drain()

@@ -46,7 +46,8 @@ def test_a_cancel_by_filter_says_what_was_out_of_reach(site):
 
     report = site.shop("jobs", "cancel", "--all", "--actor", "tests.work", "--force").stdout
     assert "Cancelled: 1201." in report and "Out of reach: 1 running" in report
-    assert states(site)[:2] == ["waiting", "running"]
+    left = [states(site, "--state", each) for each in ("waiting", "running")]
+    assert left == [["waiting"], ["running"]]
 
 
 def test_run_now_takes_only_delayed_jobs(site):

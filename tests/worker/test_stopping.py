@@ -38,7 +38,8 @@ def test_a_job_that_the_stop_timeout_cuts_is_not_blamed_and_fails_at_the_third_c
 def test_stop_workers_cuts_a_blocked_job_too_and_a_suspect(site, crashes):
     work.send("blocked", "block")
     site.sql("UPDATE shop_jobs SET deaths = :crashes", crashes=crashes)
-    worker = site.worker("--stop-timeout", "0.1")
+    # A forked one would wait for the blocked thread, as it does not own its process.
+    worker = site.python("-m", "shop", "consume", "--stop-timeout", "0.1")
     site.wait_for(1)
     site.shop("stop-workers")
     worker.finish()
