@@ -22,7 +22,7 @@ from shop.actors.mailings.recipients import Recipient, Recipients, read_recipien
 from shop.actors.mailings.roster import RecipientCounts, Roster
 from shop.actors.mailings.templates import Templates
 from shop.actors.mailings.unsubscribing import TOKEN, url_template
-from shop.actors.transfers.files.reading import ReadOptions
+from shop.actors.transfers.files.questions import Answers
 from shop.db.dialects import insert_row, now
 from shop.db.tables import mailing_recipients, mailings
 from shop.errors import Refused
@@ -63,7 +63,7 @@ def start_mailing(
     start_time(at, QUEUE)
     given, options = (
         Templates(subject, text, html, unsubscribe_url, sender),
-        ReadOptions(columns or {}, None, encoding),
+        Answers(columns or {}, None, encoding),
     )
     with _checked(runtime, given, recipients, options) as (templates, roster, preview):
         for notice in preview.notices:
@@ -82,7 +82,7 @@ def start_mailing(
     return records.required_mailing(mailing_id)
 
 
-def preview_mailing(templates: Templates, recipients: Recipients, options: ReadOptions) -> Preview:
+def preview_mailing(templates: Templates, recipients: Recipients, options: Answers) -> Preview:
     with _checked(current_runtime(), templates, recipients, options) as (_, _, preview):
         return preview
 
@@ -94,7 +94,7 @@ def lacks_a_worker(runtime: Runtime) -> bool:
 
 @contextmanager
 def _checked(
-    runtime: Runtime, templates: Templates, source: Recipients, options: ReadOptions
+    runtime: Runtime, templates: Templates, source: Recipients, options: Answers
 ) -> Iterator[tuple[Templates, Roster, Preview]]:
     runtime.database.require_schema()
     templates.refuse_foreign_syntax()

@@ -10,9 +10,10 @@ from typing import Any, NamedTuple
 from shop.actors.mail.addresses import address_in
 from shop.actors.transfers.files.cells import CellError, text_of, truth_of, without_accents
 from shop.actors.transfers.files.encodings import encoding_of
-from shop.actors.transfers.files.headers import LEFT_OUT, Columns, UnmatchedColumns, header_key
-from shop.actors.transfers.files.reading import ReadOptions, open_table
-from shop.actors.transfers.files.table import cell_at
+from shop.actors.transfers.files.headers import LEFT_OUT, Columns, header_key
+from shop.actors.transfers.files.questions import Answers, OpenQuestions
+from shop.actors.transfers.files.reading import open_table
+from shop.actors.transfers.files.sheets import cell_at
 from shop.errors import Refused
 from shop.texts import Text
 
@@ -45,7 +46,7 @@ class Recipient(NamedTuple):
 
 
 def read_recipients(
-    source: Recipients, options: ReadOptions, notices: list[str] | None = None
+    source: Recipients, options: Answers, notices: list[str] | None = None
 ) -> Iterator[Recipient]:
     if isinstance(source, str | PathLike):
         yield from _from_file(Path(source), options, [] if notices is None else notices)
@@ -69,9 +70,9 @@ def read_recipients(
 def read_addresses(path: Path) -> Iterator[Recipient]:
     """From a table, or from a text that has no header and an address on each line."""
     try:
-        yield from _from_file(path, ReadOptions(), [])
-    except UnmatchedColumns as error:
-        if len(error.headers) != 1 or not address_in(error.headers[0]):
+        yield from _from_file(path, Answers(), [])
+    except OpenQuestions as error:
+        if len(headers := error.reading.headers) != 1 or not address_in(headers[0]):
             raise
         with path.open(encoding=encoding_of(path, None), errors="replace") as lines:
             for number, line in enumerate(lines, start=1):
@@ -79,7 +80,7 @@ def read_addresses(path: Path) -> Iterator[Recipient]:
                     yield _recipient(number, {"email": typed}, has_consent=False)
 
 
-def _from_file(path: Path, options: ReadOptions, notices: list[str]) -> Iterator[Recipient]:
+def _from_file(path: Path, options: Answers, notices: list[str]) -> Iterator[Recipient]:
     columns = Columns({**dict.fromkeys(options.columns, ()), **_SPELLINGS}, [["email"]])
     with open_table(path, columns, options) as table:
         notices += table.first_notices

@@ -147,8 +147,7 @@ def _read_number(text: str, mark: str | None, mark_in_column: Callable[[], str |
     low, high = map(plain_number, sorted(values, key=abs))
     raise CellError(
         Text(
-            'is ambiguous: it may be {} or {}. Choose the decimal mark, with --decimal "." '
-            'or --decimal ","',
+            "is ambiguous: it may be {} or {}. Choose the decimal mark, or write one of those",
             low,
             high,
         )

@@ -44,7 +44,7 @@ _WORDS = {
     "cent": "",
     "centime": "",
 }
-_CODES_THAT_ARE_WORDS = ("all", "top", "try", "cup", "pen")
+CODES_THAT_ARE_WORDS = ("all", "top", "try", "cup", "pen", "gel", "mop", "bob", "sos")
 
 # A sign that we do not know still matches, and then stands for no currency.
 SIGN = r"(?:[A-Z]{0,2}[$€£¥₹₩₽₺]|zł|kr\.?|Kč|Fr\.?)"
@@ -72,7 +72,7 @@ def _meaning(mention: str) -> frozenset[str] | None:
     if (word := mention.lower().removesuffix("s")) in _WORDS:
         return frozenset(_WORDS[word].split())
     # "all" and "top" are codes only in capitals.
-    is_a_word = mention.lower() in _CODES_THAT_ARE_WORDS and not mention.isupper()
+    is_a_word = mention.lower() in CODES_THAT_ARE_WORDS and not mention.isupper()
     is_named = len(mention) == 3 and not is_a_word and is_code(mention.upper())
     return frozenset([mention.upper()]) if is_named else None
 
@@ -103,6 +103,6 @@ def announced_in(title: str) -> str:
         for before, word in pairwise(["", *_words(title)])
         if before.lower() in ("in", "en", "currency", "devise")
         or len(word) != 3
-        or (word.isupper() and word.lower() not in _CODES_THAT_ARE_WORDS)
+        or (word.isupper() and word.lower() not in CODES_THAT_ARE_WORDS)
     )
     return currency_words(" ".join(likely))

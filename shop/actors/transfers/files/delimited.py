@@ -11,7 +11,7 @@ from pathlib import Path
 from shop.actors.transfers.files.archives import MAX_EXTRACTED
 from shop.actors.transfers.files.encodings import not_text
 from shop.actors.transfers.files.escapes import unguard_formula
-from shop.actors.transfers.files.sheets import BrokenRow, Rows, Sheet
+from shop.actors.transfers.files.sheets import SEPARATORS, BrokenRow, Rows, Sheet
 from shop.errors import Refused
 
 _BLOCK = 2**20
@@ -19,7 +19,7 @@ _BLOCK = 2**20
 _LONGEST_RECORD_LINES, _MOST_LINES_AGAIN = 20_000, 1_000_000
 
 
-def csv_sheets(path: Path, encoding: str) -> list[Sheet]:
+def csv_sheets(path: Path, encoding: str, given: str | None) -> list[Sheet]:
     # The limit belongs to the process. By default one long description would refuse the file.
     csv.field_size_limit(max(csv.field_size_limit(), MAX_EXTRACTED))
     with path.open("rb") as source:
@@ -30,8 +30,13 @@ def csv_sheets(path: Path, encoding: str) -> list[Sheet]:
         raise not_text()
     declared = re.fullmatch(r'"?sep=([^\w"])"?[,;\t]*\s*', first, re.IGNORECASE)
     return [
-        Sheet("", partial(_rows, path, encoding, separator, bool(declared)), lines or None)
-        for separator in (declared[1] if declared else ",;\t|")
+        Sheet(
+            "",
+            partial(_rows, path, encoding, separator, bool(declared)),
+            lines or None,
+            separator=separator,
+        )
+        for separator in given or (declared[1] if declared else SEPARATORS)
     ]
 
 

@@ -1,11 +1,14 @@
-"""Refusing a table whose headers leave something open, with the way to settle it."""
+"""The questions that a table's headers and cells give cause for."""
 
 import re
 from collections.abc import Iterator, Sequence
 
-from shop.actors.transfers.files.currencies import currencies_in, is_code
-from shop.actors.transfers.files.headers import Columns, UnmatchedColumns, header_key, listing
-from shop.actors.transfers.files.table import Table, cell_at, has_content
+from shop.actors.transfers.files.currencies import currencies_in
+from shop.actors.transfers.files.headers import LEFT_OUT, Columns, header_key, listing
+from shop.actors.transfers.files.questions import Question
+from shop.actors.transfers.files.sheets import cell_at, has_content
+from shop.actors.transfers.files.stated import currency_questions
+from shop.actors.transfers.files.table import Table
 from shop.errors import Refused
 from shop.texts import Text
 
@@ -15,31 +18,53 @@ _UNIT = re.compile(
 )
 
 
-def refuse_if_in_doubt(table: Table, columns: Columns) -> None:
-    for doubt in _doubts(table, columns):
-        raise UnmatchedColumns(doubt, table.headers, table.guesses())
-
-
-def _doubts(table: Table, columns: Columns) -> Iterator[str]:
+def doubts(table: Table, columns: Columns) -> Iterator[Question]:
     headers, chosen = table.headers, table.chosen
-    if missing := columns.missing(table.positions, chosen):
-        name, names = missing[0][0], " / ".join(missing[0])
-        if typed := next(filter(None, map(chosen.get, missing[0])), None):
-            yield Text(
+    _refuse_other_kinds(table, columns)
+    for group in columns.missing(table.positions, chosen):
+        name, names = group[0], " / ".join(group)
+        if typed := next(filter(None, map(chosen.get, group)), "").strip(LEFT_OUT):
+            text = Text(
                 'No header is "{}", for the column {}. They are: {}.',
                 typed,
                 names,
                 listing(headers),
             )
-        yield (
-            Text(
+        else:
+            text = Text(
                 'The file has no column "{}". Its headers are: {}. Rename one, or say which it '
                 'is with --column {}="HEADER".',
                 names,
                 listing(headers),
                 name,
             )
+        yield Question(f"column-{name}", text)
+    is_our_export = columns.own_headers and set(columns.own_headers) <= set(headers)
+    for name in (
+        () if is_our_export else table.positions.keys() & set(columns.own_ids) - chosen.keys()
+    ):
+        first = next((group[0] for group in columns.required if name in group), name)
+        header = headers[table.positions[name]]
+        text = Text(
+            'Only "{}" says what a row is about ({}), and it may be another system\'s. Name the '
+            'column of references with --column {}="HEADER", or confirm it with --column {}="{}".',
+            *(header, table.sample_of(table.positions[name]), first, name, header),
         )
+        yield Question(f"column-{name}", text)
+    for name, places in table.header.places.items():
+        if len(places.rivals) > 1 and _disagree(table, places.rivals):
+            text = Text(
+                'The headers {} could each be the column "{}". Remove one, or choose with '
+                '--column {}="HEADER".',
+                *(listing((headers[i] for i in places.rivals), 5), name, name),
+            )
+            yield Question(f"column-{name}", text)
+    yield from _unread_units(table, columns)
+    yield from currency_questions(table, columns)
+
+
+def _refuse_other_kinds(table: Table, columns: Columns) -> None:
+    headers, chosen = table.headers, table.chosen
     has_named_the_key = any(name in chosen for group in columns.required[:1] for name in group)
     keys = [header_key(headers[i]) for i in table.unused if not table.header.is_path(i)]
     for kind, signs in columns.other_kinds.items():
@@ -53,39 +78,6 @@ def _doubts(table: Table, columns: Columns) -> Iterator[str]:
                     listing(found),
                 )
             )
-    for name in table.positions.keys() & columns.own_ids.keys() - chosen.keys():
-        ours = sum(key in map(header_key, columns.own_ids[name]) for key in keys)
-        if len(keys) - ours >= len(table.positions) + ours:
-            first = next((group[0] for group in columns.required if name in group), name)
-            header = headers[table.positions[name]]
-            yield (
-                Text(
-                    'Most of this file\'s columns are not ours, so its "{}" may be another '
-                    'system\'s. Name the column of references with --column {}="HEADER", or '
-                    'confirm it with --column {}="{}".',
-                    header,
-                    first,
-                    name,
-                    header,
-                )
-            )
-    for name, places in table.header.places.items():
-        if len(places.rivals) > 1 and _disagree(table, places.rivals):
-            yield (
-                Text(
-                    'The headers {} could each be the column "{}". Remove one, or choose with '
-                    '--column {}="HEADER".',
-                    listing((headers[i] for i in places.rivals), 5),
-                    name,
-                    name,
-                )
-            )
-    yield from _unread_qualifiers(table, columns)
-
-
-def _unread_qualifiers(table: Table, columns: Columns) -> Iterator[str]:
-    """A currency, a unit or a scale that is stated where we do not read one."""
-    headers = table.headers
     for index in table.unused if table.positions.keys() & columns.money else ():
         if _SCALE.search(header_key(headers[index])):
             raise Refused(
@@ -95,37 +87,23 @@ def _unread_qualifiers(table: Table, columns: Columns) -> Iterator[str]:
                     headers[index],
                 )
             )
+
+
+def _unread_units(table: Table, columns: Columns) -> Iterator[Question]:
     for name in columns.qualifiers.keys() - table.chosen.keys():
-        spoken_of = [each for each in columns.qualifiers[name] if each in table.positions]
-        is_money = any(each in columns.money for each in spoken_of)
-        for header in (headers[table.positions[each]] for each in spoken_of):
-            if not is_money and _UNIT.search(header):
-                yield (
-                    Text(
-                        'The header "{}" names a unit. Convert the quantities or, if the '
-                        "shop counts in that unit too, add --column {}=-.",
-                        header,
-                        name,
-                    )
+        for each in table.positions.keys() & set(columns.qualifiers[name]) - set(columns.money):
+            if _UNIT.search(header := table.headers[table.positions[each]]):
+                text = Text(
+                    'The header "{}" names a unit. Convert the quantities or, if the '
+                    "shop counts in that unit too, add --column {}=-.",
+                    header,
+                    name,
                 )
-            for index in table.unused if is_money and name not in table.positions else ():
-                is_near = name in header_key(headers[index]) or headers[index].startswith(
-                    f"{header}/"
-                )
-                if is_near and any(is_code(str(cell_at(each, index))) for _, each in table.rows()):
-                    yield (
-                        Text(
-                            'The header "{}" may give the currency of the prices. '
-                            'Choose it with --column {}="HEADER", or add --column {}=-.',
-                            headers[index],
-                            name,
-                            name,
-                        )
-                    )
+                yield Question(f"column-{name}", text)
 
 
 def _disagree(table: Table, rivals: Sequence[int]) -> bool:
-    if len({currencies_in(table.headers[index]) for index in rivals}) > 1:
+    if len({currencies_in(table.header.typed[index]) for index in rivals}) > 1:
         return True
     for _, cells in table.raw_rows():
         values = [cell_at(cells, index) for index in rivals]

@@ -1,13 +1,17 @@
 """Which encoding a text file has, and telling the user when that was assumed."""
 
 import codecs
+from collections.abc import Iterable
+from contextlib import suppress
+from itertools import filterfalse, islice
 from pathlib import Path
 
+from shop.actors.transfers.files.questions import Question
 from shop.errors import Refused
 from shop.texts import Text
 
 _BLOCK = 2**16
-_KNOWN = ["utf-8", "utf-8-sig", "utf-16", "cp1252"]
+_KNOWN = ["utf-8", "utf-8-sig", "utf-16", "cp1252", "cp1250", "cp1251", "cp1253", "cp1254", "cp932"]
 
 
 def encoding_of(path: Path, given: str | None) -> str:
@@ -33,7 +37,28 @@ def _sample(path: Path) -> bytes:
         while True:
             block = source.read(_BLOCK) + source.readline(_BLOCK)
             if not block.isascii() or b"\0" in block or not source.peek(1):
-                return block
+                # One stray escape would make a whole list pass for binary.
+                return block if b"\0" in block else block.replace(b"\x1b", b"")
+
+
+def is_unicode(encoding: str) -> bool:
+    return encoding.startswith("utf")
+
+
+def encoding_questions(detected: str, texts: Iterable[str]) -> list[Question]:
+    """One Western file in six is taken for something else, so only the user can tell."""
+    if is_unicode(detected) or detected in ("cp1252", "ascii"):
+        return []
+    raw = (text[:60].encode(detected, "replace") for text in texts if not text.isascii())
+    differing = (each for each in raw if each.decode(detected) != each.decode("cp1252", "replace"))
+    if not (sample := b", ".join(islice(differing, 3))):
+        return []
+    readings: dict[str, str] = {}
+    for each in (detected, *filterfalse(is_unicode, _KNOWN)):
+        with suppress(UnicodeError):
+            readings.setdefault(sample.decode(each), each)
+    choices = [(encoding, text) for text, encoding in readings.items()]
+    return [Question("encoding", "The file is not Unicode. Which of these reads right?", choices)]
 
 
 def encoding_notices(path: Path, assumed: str) -> list[str]:

@@ -8,6 +8,7 @@ from typing import NamedTuple
 from shop.actors.transfers.files.cells import without_accents
 from shop.actors.transfers.files.currencies import without_currency
 from shop.errors import Refused, unknown_name
+from shop.texts import Text
 
 # In place of a header: the file's own is not to be used.
 LEFT_OUT = "-"
@@ -15,15 +16,6 @@ _OUTER = "../"
 # Records that are one product's sizes or colours, and children that describe a whole document.
 _VARIANTS = re.compile(r"(?i)/(variant|variation|combination|declinaison|sku)s?(/row)?$")
 _ENVELOPES = ("", "meta", "metadata", "header", "info", "settings", "shop")
-
-
-class UnmatchedColumns(Refused):
-    """The user can settle it by saying which header is which column."""
-
-    def __init__(self, text: str, headers: Sequence[str], guesses: Mapping[str, str]) -> None:
-        super().__init__(text)
-        self.headers = [header for header in headers if header]
-        self.guesses = guesses
 
 
 def header_key(header: str) -> str:
@@ -55,8 +47,13 @@ class Columns:
     qualifiers: Mapping[str, Sequence[str]] = field(default_factory=dict)
     # A variant takes these from its product.
     inherited: Collection[str] = ()
-    # Numbers that mean something only in our own files, each with the headers that those have.
-    own_ids: Mapping[str, Collection[str]] = field(default_factory=dict)
+    # Numbers that mean something only in our own export, and the headers which that has.
+    own_ids: Collection[str] = ()
+    own_headers: Collection[str] = ()
+    # The currency of a price that states none. None if the import does not say.
+    home_currency: str | None = None
+    # Each of a file's columns may be used, as by a mailing's template.
+    stores_all: bool = False
     # Other kinds of files, each with headers of which two give it away.
     other_kinds: Mapping[str, Sequence[str]] = field(default_factory=dict)
 
@@ -71,6 +68,17 @@ class Columns:
             raise Refused(unknown_name("column", name, self.spellings))
         found = {name: _named(headers, header, within) for name, header in chosen.items()}
         taken = {index for places in found.values() for index in places}
+        for index in taken if len(taken) < sum(map(len, found.values())) else ():
+            if len(fed := [name for name in found if index in found[name]]) > 1 and not any(
+                name in self.inherited for name in fed
+            ):
+                raise Refused(
+                    Text(
+                        'The header "{}" cannot be both {} and {}. Choose it for one.',
+                        headers[index],
+                        *fed[:2],
+                    )
+                ).about(f"column-{fed[1]}")
         free = {index: header for index, header in enumerate(headers) if index not in taken}
         own = {index: header for index, header in free.items() if not (within and "/" in header)}
         keys = {index: header_key(header) for index, header in own.items()}

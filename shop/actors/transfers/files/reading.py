@@ -1,38 +1,35 @@
 """From a file, in any format or archive, to the one table in it that has the wanted columns."""
 
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
-from dataclasses import dataclass, field
-from functools import partial
-from itertools import islice
+from dataclasses import replace
+from functools import cache, cached_property, partial
 from pathlib import Path
 from tempfile import TemporaryDirectory
 
 from shop.actors.transfers.files import archives
-from shop.actors.transfers.files.currencies import announced_in, currencies_in
 from shop.actors.transfers.files.delimited import csv_sheets
 from shop.actors.transfers.files.documents import document_sheets, json_records, xml_records
-from shop.actors.transfers.files.doubts import refuse_if_in_doubt
-from shop.actors.transfers.files.encodings import encoding_notices, encoding_of
+from shop.actors.transfers.files.doubts import doubts
+from shop.actors.transfers.files.encodings import (
+    encoding_notices,
+    encoding_of,
+    encoding_questions,
+    is_unicode,
+)
+from shop.actors.transfers.files.header_rows import find_header, signature_of, top_rows
 from shop.actors.transfers.files.headers import Columns
-from shop.actors.transfers.files.sheets import Sheet
-from shop.actors.transfers.files.table import Header, Table, has_content
+from shop.actors.transfers.files.questions import Answers, Layout, OpenQuestions, Question
+from shop.actors.transfers.files.sheets import SEPARATORS, Sheet
+from shop.actors.transfers.files.stated import (
+    speaks_of_currency,
+    stated_codes,
+    without_currency_answers,
+)
+from shop.actors.transfers.files.table import Table
 from shop.actors.transfers.files.workbooks import xlsx_sheets
 from shop.errors import Refused
 from shop.texts import Text
-
-_HEADER_WITHIN = 50
-_MOST_COLUMNS = 16384
-# What a file of refused rows has before the original cells.
-REFUSAL_HEADERS = ["row", "reason"]
-
-
-@dataclass(frozen=True)
-class ReadOptions:
-    # A column's name, and the header that the user says it has.
-    columns: Mapping[str, str] = field(default_factory=dict)
-    decimal: str | None = None
-    encoding: str | None = None
 
 
 def check_file(path: Path) -> None:
@@ -45,95 +42,118 @@ def check_file(path: Path) -> None:
 
 @contextmanager
 def open_table(
-    path: Path, columns: Columns, options: ReadOptions, scratch: Path | None = None
+    path: Path,
+    columns: Columns,
+    answers: Answers,
+    scratch: Path | None = None,
+    layouts: Sequence[Layout] = (),
 ) -> Iterator[Table]:
     """What has to be extracted goes in a folder under `scratch`, for the length of the block."""
     check_file(path)
+    answers = answers.checked()
     _, file_format, archive = archives.split_name(path.name)
     budget = archives.Budget()
     with TemporaryDirectory(prefix="extracted-", dir=scratch) as folder:
         if archive:
             path, file_format = archives.extract(path, archive, Path(folder), budget)
-        sheets, notices = _sheets(path, file_format, options, budget)
-        table = Table(_best_header(sheets, columns, options.columns), columns, options.columns)
-        table.first_notices = notices
-        refuse_if_in_doubt(table, columns)
+        file = _File(path, file_format, budget)
+        table, questions = _with_a_layout(file, columns, answers, layouts) or file.read(
+            columns, answers
+        )
+        if questions:
+            raise OpenQuestions(questions, table.reading())
         yield table
 
 
-def _sheets(
-    path: Path, file_format: str | None, options: ReadOptions, budget: archives.Budget
-) -> tuple[list[Sheet], list[str]]:
-    if not path.stat().st_size:
-        return [], []
-    if file_format == "xlsx":
-        return xlsx_sheets(path, budget), []
-    if file_format == "xml":
-        return document_sheets(partial(xml_records, path)), []
-    encoding = encoding_of(path, options.encoding)
-    notices = [] if options.encoding else encoding_notices(path, encoding)
-    if file_format == "json":
-        return document_sheets(partial(json_records, path, encoding)), notices
-    return csv_sheets(path, encoding), notices
+class _File:
+    def __init__(self, path: Path, file_format: str | None, budget: archives.Budget) -> None:
+        self._path, self._format, self._budget = path, file_format, budget
+        self.is_text = file_format not in ("xlsx", "xml") and path.stat().st_size > 0
+        self._sheets = cache(self._find_sheets)
+
+    @cached_property
+    def detected(self) -> str:
+        return encoding_of(self._path, None)
+
+    def _encoding(self, answers: Answers) -> str:
+        if not self.is_text:
+            return ""
+        return encoding_of(self._path, answers.encoding) if answers.encoding else self.detected
+
+    def sheets(self, answers: Answers) -> list[Sheet]:
+        return self._sheets(self._encoding(answers), answers.separator if self.is_text else None)
+
+    def _find_sheets(self, encoding: str, separator: str | None) -> list[Sheet]:
+        path = self._path
+        if not path.stat().st_size:
+            return []
+        if self._format == "xlsx":
+            return xlsx_sheets(path, self._budget)
+        if self._format == "xml":
+            return document_sheets(partial(xml_records, path))
+        if self._format == "json":
+            return document_sheets(partial(json_records, path, encoding))
+        return csv_sheets(path, encoding, separator)
+
+    def read(self, columns: Columns, answers: Answers) -> tuple[Table, list[Question]]:
+        header, about_its_shape = find_header(self.sheets(answers), columns, answers)
+        table, about_its_text = Table(header, columns, answers), []
+        if self.is_text and not answers.encoding:
+            table.first_notices = encoding_notices(self._path, self.detected)
+            about_its_text = encoding_questions(self.detected, table.texts_to_store())
+        return table, [*about_its_text, *about_its_shape, *doubts(table, columns)]
 
 
-def _best_header(sheets: list[Sheet], columns: Columns, chosen: Mapping[str, str]) -> Header:
-    def merit(header: Header) -> tuple[bool, int, int, int]:
-        """Of a document's nested records, the one that has most of what is required in itself."""
-        is_complete = not columns.missing(header.places, chosen)
-        required = (header.places.get(name) for group in columns.required for name in group)
-        borrowed = sum(all(map(header.is_path, each.sources)) for each in required if each)
-        return (
-            is_complete,
-            -borrowed * is_complete,
-            len(header.places),
-            sum(map(bool, header.cells)),
+def _with_a_layout(
+    file: _File, columns: Columns, answers: Answers, layouts: Sequence[Layout]
+) -> tuple[Table, list[Question]] | None:
+    if (found := _find_layout(file, answers, layouts)) is None:
+        return None
+    layout, saved = found
+    table, questions = file.read(columns, answers.over(saved))
+    if speaks_of_currency(saved, columns) and stated_codes(table, columns) != layout.stated:
+        table, questions = file.read(
+            columns, answers.over(without_currency_answers(saved, columns))
         )
-
-    headers: list[Header] = []
-    fault = None
-    for sheet in sheets:
-        try:
-            found = []
-            for header in _possible_headers(sheet, columns, chosen):
-                found.append(header)
-                if merit(header)[0]:
-                    break
-            headers += [max(found, key=merit)] if found else []
-        except Refused as error:
-            # Read with the wrong separator, a good CSV file looks broken.
-            fault = fault or error
-    if not headers:
-        raise fault or Refused("The file is empty, or holds no table.")
-    best = max(headers, key=merit)
-    equals = [each.sheet.name for each in headers if merit(each)[:2] == merit(best)[:2]]
-    if merit(best)[0] and best.sheet.name and len(equals) > 1:
-        raise Refused(
-            Text(
-                "The file holds several tables with these columns ({}). Keep one of them, or "
-                "merge them.",
-                ", ".join(equals[:5]),
-            )
-        )
-    return best
+    table.layout = layout
+    return table, questions
 
 
-def _possible_headers(
-    sheet: Sheet, columns: Columns, chosen: Mapping[str, str]
-) -> Iterator[Header]:
-    within, currency = sheet.name if sheet.is_document else "", ""
-    filled = (each for each in sheet.rows() if has_content(each[1]))
-    for number, row in islice(filled, 1 if sheet.is_document else _HEADER_WITHIN):
-        if len(row) > _MOST_COLUMNS:
-            raise Refused(Text("Row {} has more than {} cells.", number, f"{_MOST_COLUMNS:,}"))
-        cells = [str(cell).strip() for cell in row]
-        is_needed = any(name in columns.spellings and name not in cells[2:] for name in cells[:2])
-        if cells[:2] == REFUSAL_HEADERS and not is_needed:
-            cells[:2] = "", ""
-        places = columns.match(cells, chosen, within)
-        # A title's currency goes to the headers, and so stays with a row that is refused.
-        for index in (places[name].sources[0] for name in columns.money if name in places):
-            if currency and currencies_in(cells[index]) is None:
-                cells[index] += f" ({currency})"
-        yield Header(sheet, number, cells, places)
-        currency = announced_in(" ".join(cells)) or currency
+def _find_layout(
+    file: _File, answers: Answers, layouts: Sequence[Layout]
+) -> tuple[Layout, Answers] | None:
+    """With its answers as they hold for this file, whose header may be in another row."""
+    if not layouts or answers.header_row == 0:
+        return None
+    is_legacy = file.is_text and not answers.encoding and not is_unicode(file.detected)
+    ways: dict[tuple[str | None, str | None], dict[str, Layout]] = {}
+    for each in layouts:
+        separator = None if each.answers.separator in SEPARATORS else each.answers.separator
+        ways.setdefault((each.answers.encoding if is_legacy else None, separator), {})[
+            each.signature
+        ] = each
+    for (encoding, separator), by_signature in ways.items():
+        for sheet in file.sheets(answers.over(Answers(encoding=encoding, separator=separator))):
+            for number, cells in top_rows(sheet):
+                if layout := by_signature.get(signature_of(cells)):
+                    place = {
+                        "separator": sheet.separator,
+                        "header_row": None if sheet.is_document else number,
+                    }
+                    return layout, replace(layout.answers, encoding=encoding, **place)  # type: ignore[arg-type]
+    return None
+
+
+def texts_in_file(path: Path) -> Iterator[str]:
+    """For a search: its lines or, of a workbook, its cells."""
+    _, file_format, archive = archives.split_name(path.name)
+    budget = archives.Budget()
+    with TemporaryDirectory(prefix="extracted-", dir=path.parent) as folder:
+        if archive:
+            path, file_format = archives.extract(path, archive, Path(folder), budget)
+        if file_format == "xlsx":
+            for sheet in xlsx_sheets(path, budget):
+                yield from (str(cell) for _, cells in sheet.rows() for cell in cells)
+        else:
+            with path.open(encoding="utf-8", errors="replace") as lines:
+                yield from (line.replace("\0", "") for line in lines)

@@ -1,14 +1,18 @@
 """The rows under a header whose columns are known, and what was understood of them."""
 
 import re
-from collections.abc import Callable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterator, Sequence
+from dataclasses import replace
 from functools import cached_property
-from typing import Any, NamedTuple
+from itertools import islice
+from typing import Any
 
-from shop.actors.transfers.files.cells import readings_of
+from shop.actors.transfers.files.cells import quoted, readings_of
 from shop.actors.transfers.files.currencies import currencies_in, currency_words
-from shop.actors.transfers.files.headers import Columns, Places, listing
-from shop.actors.transfers.files.sheets import BrokenRow, Rows, Sheet
+from shop.actors.transfers.files.header_rows import Header, top_rows
+from shop.actors.transfers.files.headers import Columns, listing
+from shop.actors.transfers.files.questions import Answers, Layout, Reading
+from shop.actors.transfers.files.sheets import BrokenRow, Rows, cell_at, has_content
 from shop.actors.transfers.files.systems import system_of
 from shop.errors import Refused
 from shop.texts import Text
@@ -17,50 +21,52 @@ _END_OF_A_NUMBER = re.compile(r"\d{1,3}(?:\.\d\d)?")
 _LIKE_A_PRICE = re.compile(r".*\d[.,]\d\d\D*")
 
 
-class Header(NamedTuple):
-    sheet: Sheet
-    number: int
-    cells: list[str]
-    places: dict[str, Places]
-
-    def is_path(self, index: int) -> bool:
-        return self.sheet.is_document and "/" in self.cells[index]
-
-
-def has_content(cells: Sequence[Any]) -> bool:
-    for cell in cells:  # noqa: SIM110 (a generator here costs a tenth of an import)
-        if type(cell) is not str or cell.strip():
-            return True
-    return False
-
-
-def cell_at(cells: Sequence[Any], index: int) -> Any:
-    return cells[index] if index < len(cells) else ""
-
-
 class Table:
-    def __init__(self, header: Header, columns: Columns, chosen: Mapping[str, str]) -> None:
+    def __init__(self, header: Header, columns: Columns, answers: Answers) -> None:
         self.header = header
         self.headers = header.cells
         self.positions = {name: places.sources[0] for name, places in header.places.items()}
         self.width = max((index + 1 for index, text in enumerate(self.headers) if text), default=0)
         used = {index for places in header.places.values() for index in places.sources}
         self.unused = [i for i, text in enumerate(self.headers) if text and i not in used]
-        self.system = None if header.sheet.is_document else system_of(self.headers)
+        self.system = None if header.sheet.is_document else system_of(self.headers, self.raw_rows())
         height = header.sheet.height
         self.expected_rows = height and max(1, height - header.number)
         self.first_notices: list[str] = []
         # Of the last reading that was counted.
         self.skipped = self.short = self.long = 0
-        self.chosen = chosen
-        self.has_a_confirmed_id = any(name in chosen for name in columns.own_ids)
+        self.answers, self.chosen = answers, answers.columns
+        self.layout: Layout | None = None
+        self.has_a_confirmed_id = any(name in self.chosen for name in columns.own_ids)
         self._columns = columns
         self._marks: dict[int, str | None] = {}
 
-    def guesses(self) -> dict[str, str]:
-        """Each column's header, but for an id that the user has yet to vouch for."""
+    def reading(self) -> Reading:
+        header, typed = self.header, self.header.typed
+        # An id is no guess until the user has vouched for it.
         doubted = set(self._columns.own_ids).difference(self.chosen)
-        return {name: self.headers[i] for name, i in self.positions.items() if name not in doubted}
+        guesses = {name: typed[i] for name, i in self.positions.items() if name not in doubted}
+        answers = self.answers
+        if not header.sheet.is_document:
+            answers = replace(answers, separator=header.sheet.separator, header_row=header.number)
+        top = [
+            (n, [quoted(each)[1:-1] for each in cells[:12]]) for n, cells in top_rows(header.sheet)
+        ]
+        return Reading(
+            list(filter(None, typed)), guesses, answers, top[: len(header.titles) + 5][-10:]
+        )
+
+    def texts_to_store(self) -> Iterator[str]:
+        """While a column is missing, any may be the one."""
+        is_open = self._columns.missing(self.positions, self.chosen) or self._columns.stores_all
+        for _, cells in self.raw_rows():
+            yield from map(
+                str, cells if is_open else (cell_at(cells, i) for i in self.positions.values())
+            )
+
+    def sample_of(self, index: int) -> str:
+        cells = (cell_at(cells, index) for _, cells in islice(self.raw_rows(), 200))
+        return ", ".join(islice(dict.fromkeys(quoted(each) for each in cells if each != ""), 3))
 
     def raw_rows(self) -> Rows:
         """Those below the header that hold anything."""
@@ -99,7 +105,7 @@ class Table:
     def _is_header(self, number: int, cells: Sequence[Any]) -> bool:
         """As where two files were joined."""
         texts = [str(cell).strip() for cell in cells]
-        if self.header.sheet.is_document:
+        if self.header.sheet.is_document or not self.header.number:
             return False
         if all(
             cell_at(texts, i).lower() == self.headers[i].lower() for i in self.positions.values()
@@ -182,6 +188,10 @@ class Table:
 
     def notices(self) -> Iterator[str]:
         yield from self.first_notices
+        if self.header.titles:
+            yield Text(
+                "Rows above the header, which were not imported: {}.", len(self.header.titles)
+            )
         pairs = (
             f"{name} ← {listing(self.headers[index] for index in places.sources)}"
             for name, places in self.header.places.items()
@@ -191,7 +201,7 @@ class Table:
             yield Text(
                 "Columns that were ignored: {}.", listing(self.headers[i] for i in self.unused)
             )
-        if self.system:
+        if self.system and self.system.name:
             yield Text("The file was read as an export of {}.", self.system.name)
         if self.skipped:
             yield Text(
@@ -205,7 +215,7 @@ class Table:
             )
 
     def as_flat_file(self) -> tuple[list[str], Callable[[Sequence[Any]], Sequence[Any]]]:
-        """Headers under which a row imports again from CSV, and how to get its cells for them."""
+        """Headers under which a row imports again, and how to get its cells for them."""
         headers, is_path = list(self.headers), self.header.is_path
         for name, index in self.positions.items():
             if name in self.chosen or is_path(index):

@@ -2,7 +2,7 @@
 
 import re
 from collections.abc import Iterator
-from functools import partial
+from functools import cache, partial
 from itertools import chain
 from pathlib import Path, PurePosixPath
 from typing import Any
@@ -10,7 +10,7 @@ from zipfile import ZipFile
 
 from shop.actors.transfers.files.archives import Budget, checked_zip, refusing_damage
 from shop.actors.transfers.files.cells import Unusable
-from shop.actors.transfers.files.sheets import Rows, Sheet
+from shop.actors.transfers.files.sheets import Rows, Sheet, column_name
 from shop.errors import Refused
 from shop.texts import Text
 
@@ -29,6 +29,7 @@ _WHOLE_CELL = re.compile(
     _PLACE + rb"\s*(<(?:\w+:)?f\b[^<]*(?:</(?:\w+:)?f>)?)?"
     rb"\s*(?:<(?:\w+:)?v\b[^<>]*>([^<]*)(?:</(?:\w+:)?v>)?)?\s*</(?:\w+:)?c>"
 )
+_LITERAL = re.compile(r'\[\$([^]-]*)[^]]*\]|"([^"]*)"|\\(.)|_.|([$€£¥])')
 _ERROR = Unusable("is a formula's error. Correct the formula")
 _UNCOMPUTED = Unusable(
     "is a formula that was never computed. Open the file in a spreadsheet, and save it again"
@@ -51,7 +52,12 @@ def xlsx_sheets(path: Path, budget: Budget) -> list[Sheet]:
         except CalamineError as error:
             raise ValueError from error
     return [
-        Sheet(grid.name, partial(_rows, grid, gaps.get(grid.name, {})), grid.end[0])
+        Sheet(
+            grid.name,
+            partial(_rows, grid, gaps.get(grid.name, {})),
+            grid.end[0],
+            formats=cache(partial(_formats_in, path, grid)),
+        )
         for grid in grids
         if grid.end
     ]
@@ -114,17 +120,59 @@ def _find_gaps(archive: ZipFile, entries: set[str]) -> dict[str, Gaps]:
     """By the sheet's name."""
     if not entries:
         return {}
-    book = _elements(archive, "xl/workbook.xml")
+    book, sheets = _elements(archive, "xl/workbook.xml"), _sheet_names(archive)
+    # Programs that cannot compute write a zero, and ask the spreadsheet to do it on opening.
+    asks = any(each.get("fullCalcOnLoad") in ("1", "true") for each in book)
+    return {
+        sheets.get(PurePosixPath(name).name, ""): _gaps_in(archive, name, asks) for name in entries
+    }
+
+
+def _sheet_names(archive: ZipFile) -> dict[str | None, str]:
+    """By their files' names."""
     files = {
         each["Id"]: PurePosixPath(each.get("Target", "")).name
         for each in _elements(archive, "xl/_rels/workbook.xml.rels")
         if "Id" in each
     }
-    sheets = {files.get(each.get("id", "")): each["name"] for each in book if "name" in each}
-    # Programs that cannot compute write a zero, and ask the spreadsheet to do it on opening.
-    asks = any(each.get("fullCalcOnLoad") in ("1", "true") for each in book)
+    book = _elements(archive, "xl/workbook.xml")
+    return {files.get(each.get("id", "")): each["name"] for each in book if "name" in each}
+
+
+def _formats_in(path: Path, grid: Any, index: int) -> set[str]:
+    """The words and signs that the number formats of that column show, such as `kr` or `SEK`."""
+    with refusing_damage("XLSX workbook"), ZipFile(path) as archive:
+        if not (shown := _words_by_style(archive)):
+            return set()
+        letters = column_name(index + grid.start[1]).encode()
+        cell = re.compile(
+            rb"""c\s(?=[^<>]*?r=["']%b\d)[^<>]*?\bs=["'](\d+)["'][^<>]*(?<!/)>""" % letters
+        )
+        names = _sheet_names(archive)
+        return {
+            shown.get(int(style), "")
+            for entry in archive.namelist()
+            if names.get(PurePosixPath(entry).name) == grid.name
+            for block in _blocks(archive, entry, Budget(), 200)
+            for style in set(cell.findall(block))
+        } - {""}
+
+
+def _words_by_style(archive: ZipFile) -> dict[int, str]:
+    if "xl/styles.xml" not in archive.namelist():
+        return {}
+    elements = _elements(archive, "xl/styles.xml")
+    words = {
+        each.get("numFmtId"): "".join(
+            map("".join, _LITERAL.findall(each["formatCode"].partition(";")[0]))
+        ).strip()
+        for each in elements
+        if "formatCode" in each
+    }
+    # Of the two lists of styles, only the cells' own refer to the other.
+    styles = (each for each in elements if "numFmtId" in each and "xfId" in each)
     return {
-        sheets.get(PurePosixPath(name).name, ""): _gaps_in(archive, name, asks) for name in entries
+        index: word for index, each in enumerate(styles) if (word := words.get(each["numFmtId"]))
     }
 
 

@@ -57,7 +57,7 @@ def write_table(
         plain.replace(target)
 
 
-def _text(value: Any) -> str:
+def cell_text(value: Any) -> str:
     if value is None:
         return ""
     if isinstance(value, int):
@@ -73,7 +73,7 @@ def _write_csv(path: Path, columns: Sequence[str], rows: Rows, separator: str) -
     mark = "," if separator == ";" else "."
 
     def cell(value: Any) -> str:
-        text = _text(value)
+        text = cell_text(value)
         return text.replace(".", mark) if isinstance(value, _NUMBERS) else guard_formula(text)
 
     with path.open("w", encoding="utf-8-sig", errors="replace", newline="") as output:
@@ -99,15 +99,15 @@ def _write_xlsx(path: Path, columns: Sequence[str], rows: Rows, texts: Collectio
             sheet.write_string(0, index, column, workbook.add_format({"bold": True}))
         for number, row in enumerate(rows, start=1):
             for index, value in enumerate(row):
-                if value is None:
+                if value is None or value == "":
                     continue
                 if type(value) in dates:
                     fault = sheet.write_datetime(number, index, value, dates[type(value)])
                 # A spreadsheet keeps fifteen digits of a number.
-                elif isinstance(value, _NUMBERS) and len(re.sub(r"\D", "", _text(value))) <= 15:
+                elif isinstance(value, _NUMBERS) and len(re.sub(r"\D", "", cell_text(value))) <= 15:
                     fault = sheet.write_number(number, index, float(value))
                 else:
-                    fault = sheet.write_string(number, index, _text(value))
+                    fault = sheet.write_string(number, index, cell_text(value))
                 if fault:
                     raise Refused(
                         "XLSX holds 1,048,575 rows, and 32,767 characters in a cell. "
@@ -118,8 +118,8 @@ def _write_xlsx(path: Path, columns: Sequence[str], rows: Rows, texts: Collectio
 def _json_object(columns: Sequence[str], row: Sequence[Any]) -> str:
     def value_of(value: Any) -> str:
         if isinstance(value, Decimal):
-            return _text(value)
-        return json.dumps(value, ensure_ascii=False, default=_text)
+            return cell_text(value)
+        return json.dumps(value, ensure_ascii=False, default=cell_text)
 
     pairs = zip(columns, row, strict=True)
     return "{" + ", ".join(f"{json.dumps(name)}: {value_of(value)}" for name, value in pairs) + "}"
@@ -140,7 +140,7 @@ def _write_xml(path: Path, columns: Sequence[str], rows: Rows) -> None:
     with path.open("w", encoding="utf-8", errors="replace", newline="") as output:
         output.write('<?xml version="1.0" encoding="UTF-8"?>\n<rows>\n')
         for row in rows:
-            texts = (escape(spell_controls(_text(value)), {"\r": "&#13;"}) for value in row)
+            texts = (escape(spell_controls(cell_text(value)), {"\r": "&#13;"}) for value in row)
             cells = "".join(f"<{tag}>{text}</{tag}>" for tag, text in zip(tags, texts, strict=True))
             output.write(f"  <row>{cells}</row>\n")
         output.write("</rows>\n")
