@@ -56,6 +56,7 @@ _TOPICS = {
     "mailer-held": "the mail server",
     "crash-loop": "the workers",
     "expiring": "expired jobs",
+    "import-stopped": "imports",
     "long-job": "long jobs",
     "actor-failing": "failed jobs",
     "unserved": "the queue %(queue)s",

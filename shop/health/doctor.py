@@ -12,6 +12,7 @@ from sqlalchemy.exc import SQLAlchemyError
 from shop.actors.mail.settings import describe_mailer, is_null_mailer, usable_mailer
 from shop.actors.mail.troubles import MAILING_MAIL, ORDER_MAIL
 from shop.actors.notify.channels import checked_urls
+from shop.actors.transfers import storage
 from shop.brokers.codec import actor_named_in
 from shop.brokers.dsn import SCHEDULER
 from shop.brokers.sql.counting import stored_bodies
@@ -87,6 +88,11 @@ def _surroundings(runtime: Runtime) -> Iterator[Finding]:
             checked_urls(runtime.config, ALERT_URLS)
     except Refused as error:
         yield critical("settings", cause=str(error))
+    try:
+        if storage.files_url(runtime):
+            storage.try_a_write(runtime)
+    except ShopError as error:
+        yield critical("files-unwritable", cause=str(error))
     uri = runtime.config.default_uri
     if runtime.config.environment == "prod" and urlsplit(uri).hostname in _THIS_MACHINE:
         yield note("localhost", uri=uri)
@@ -184,6 +190,8 @@ def _workers(runtime: Runtime, stats: Stats) -> Iterator[Finding]:
         for what, theirs, ours in pairs:
             if theirs != ours:
                 yield warning("worker-differs", worker=name, what=what, theirs=theirs, ours=ours)
+        if runtime.config.get("SHOP_FILES_URL"):
+            continue
         if here.data_folder_id and worker.data_folder_id != here.data_folder_id:
             yield warning("folder-unshared", worker=name)
 

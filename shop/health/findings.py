@@ -141,9 +141,14 @@ WORDINGS = {
     "folder-unwritable": Wording(
         "The data folder %(folder)s cannot be written.", "Check its owner, and SHOP_DATA_DIR."
     ),
+    "files-unwritable": Wording("SHOP_FILES_URL cannot be written.", "%(cause)s"),
+    "import-stopped": Wording(
+        "Import %(number)s looked like an accident, and was stopped.",
+        "Look at its preview on the Imports page, and confirm it there if it is right.",
+    ),
     "folder-unshared": Wording(
         "The worker %(worker)s does not share this data folder, so imports and exports will fail.",
-        "Point SHOP_DATA_DIR at one folder that every server can write.",
+        "Point SHOP_DATA_DIR at one folder that every server can write, or set SHOP_FILES_URL.",
     ),
     "localhost": Wording(
         "Links that jobs write begin with %(uri)s, which customers cannot open.",

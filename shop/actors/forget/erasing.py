@@ -1,16 +1,15 @@
 """`shop.forget`. It changes no other actor's arguments, since that job may be a refund."""
 
-import csv
 from collections import Counter
 from collections.abc import Iterator
 from dataclasses import dataclass, field
 from functools import partial
 from importlib import import_module
-from pathlib import Path
 from typing import Any
 
 import sqlalchemy as sa
 
+from shop.actors.forget.files import erase_from_files
 from shop.actors.forget.mails import mail_without
 from shop.actors.forget.matching import ERASED, Person
 from shop.actors.mail.addresses import required_address
@@ -18,8 +17,6 @@ from shop.actors.mail.settings import default_sender
 from shop.actors.mail.troubles import MAILING_MAIL, ORDER_MAIL
 from shop.actors.mailings import records
 from shop.actors.mailings.jobs import QUEUE as MAILING_QUEUE
-from shop.actors.transfers.files.archives import split_name
-from shop.actors.transfers.records import EXPORT, IMPORT, folder_of
 from shop.brokers.dsn import MAIN
 from shop.brokers.sql.table import READY
 from shop.config import CATALOG
@@ -64,6 +61,7 @@ class Forgotten:
             *_TEXTS,
             "refused_rows",
             "descriptions",
+            "files",
         )
         return {place: self.erased[place] for place in places} | {"left": len(self.left)}
 
@@ -98,7 +96,9 @@ class _Eraser:
         self._erase_texts(runtime.queues.database, "descriptions", tables.jobs, "description")
         for place, (table, columns) in _TEXTS.items():
             self._erase_texts(runtime.database, place, table, columns)
-        self._erase_from_files()
+        erased, left = erase_from_files(runtime, self._person, self._dry_run)
+        self._result.erased += erased
+        self._result.left += [("file", name) for name in left]
         self._list_what_stays()
         return self._result
 
@@ -159,42 +159,6 @@ class _Eraser:
                 changes["address"] = ERASED
             key = {each.name: getattr(row, each.name) for each in table.primary_key}
             self._write(database, sa.update(table).filter_by(**key).values(changes))
-
-    def _erase_from_files(self) -> None:
-        for direction in (IMPORT, EXPORT):
-            for file in filter(
-                lambda each: each.is_file(), folder_of(self._runtime, direction).glob("*")
-            ):
-                if file.name.endswith("-refused.csv"):
-                    self._erase_refused_rows(file)
-                elif self._may_hold_it(file):
-                    self._result.left.append(("file", str(file)))
-
-    def _may_hold_it(self, file: Path) -> bool:
-        _, file_format, archive = split_name(file.name)
-        if archive or file_format == "xlsx":
-            return True
-        with file.open(encoding="utf-8", errors="replace") as lines:
-            return any(self._person.is_in(line.replace("\0", "")) for line in lines)
-
-    def _erase_refused_rows(self, file: Path) -> None:
-        """Whole rows go, as their other cells are about that person too."""
-        csv.field_size_limit(max(csv.field_size_limit(), file.stat().st_size))
-        draft, found = file.with_suffix(".draft"), 0
-        with (
-            file.open(encoding="utf-8-sig", newline="") as old,
-            draft.open("w", encoding="utf-8-sig", newline="") as new,
-        ):
-            writer = csv.writer(new)
-            for cells in csv.reader(old):
-                if any(map(self._person.is_in, cells)):
-                    found += 1
-                else:
-                    writer.writerow(cells)
-        self._result.erased["refused_rows"] += found
-        if found and not self._dry_run:
-            draft.replace(file)
-        draft.unlink(missing_ok=True)
 
     def _list_what_stays(self) -> None:
         runtime, left, kept = self._runtime, self._result.left, dict(_KEPT_TEXTS)

@@ -6,15 +6,15 @@ from typing import Any
 
 import sqlalchemy as sa
 
-from shop.actors.transfers import records
+from shop.actors.transfers import storage
 from shop.actors.transfers.files.writing import write_table
 from shop.actors.transfers.kinds import ExportKind, exports, kind_named
 from shop.actors.transfers.progress import Progress
-from shop.actors.transfers.records import EXPORT, Transfer
-from shop.errors import Refused
+from shop.actors.transfers.records import Transfer
+from shop.actors.transfers.remote import Remote
+from shop.actors.transfers.storage import EXPORT
 from shop.host.runtime import Runtime
 from shop.host.transactions import transaction
-from shop.texts import Text
 
 _AT_ONCE = 1000
 
@@ -22,40 +22,25 @@ _AT_ONCE = 1000
 def run_export(runtime: Runtime, transfer: Transfer, progress: Progress) -> None:
     kind = kind_named(runtime, exports, transfer.kind)
     query = _query_of(runtime, kind, transfer.options)
-    file = records.new_file(runtime, EXPORT, transfer.file_name)
+    file = storage.new_file(runtime, EXPORT, transfer.file_name)
     with runtime.database.snapshot() as connection:
         counting = sa.select(sa.func.count()).select_from(query.order_by(None).subquery())
         progress.total = count = connection.execute(counting).scalar_one()
-        if not count:
-            raise _nothing_to_export(kind, transfer.options)
         with connection.execution_options(yield_per=_AT_ONCE).execute(query) as result:
             rows = _counted(result.partitions(_AT_ONCE), progress)
             name, semicolons = transfer.file_name, transfer.options["semicolons"]
             texts = _text_columns(kind, query)
             write_table(file, kind.columns, rows, name=name, semicolons=semicolons, texts=texts)
-    path = records.stored_path(runtime, file)
     try:
+        if url := transfer.options.get("url"):
+            Remote(url).put(file)
+        path = storage.keep(runtime, file)
         with transaction() as session:
             progress.finish(session, {"exported": count}, path=path)
     except Exception:
-        # Not at a hand-back, which comes after the commit. The purge finds what a kill leaves.
-        file.unlink()
+        # Not at a hand-back, which comes after the commit. The purge finds what else is left.
+        file.unlink(missing_ok=True)
         raise
-
-
-def refuse_if_empty(runtime: Runtime, name: str, options: Mapping[str, Any]) -> None:
-    kind = kind_named(runtime, exports, name)
-    rows = _query_of(runtime, kind, options).order_by(None).subquery()
-    with runtime.database.snapshot() as connection:
-        if connection.scalar(sa.select(1).select_from(rows).limit(1)) is None:
-            raise _nothing_to_export(kind, options)
-
-
-def _nothing_to_export(kind: ExportKind, options: Mapping[str, Any]) -> Refused:
-    if options["from"] or options["to"]:
-        text = Text('There is nothing to export: "{}" has no rows for these dates.', kind.name)
-        return Refused(text).about("from" if options["from"] else "to")
-    return Refused(Text('There is nothing to export: "{}" has no rows.', kind.name))
 
 
 def _query_of(runtime: Runtime, kind: ExportKind, options: Mapping[str, Any]) -> Any:

@@ -1,7 +1,6 @@
-"""A transfer's row, and where its files are."""
+"""A transfer's row."""
 
 import json
-import secrets
 import time
 from contextlib import suppress
 from dataclasses import dataclass, field, replace
@@ -10,9 +9,8 @@ from pathlib import Path
 from typing import Any
 
 import sqlalchemy as sa
-from werkzeug.utils import secure_filename
 
-from shop.actors.transfers.files.archives import split_name
+from shop.actors.transfers.storage import EXPORT, IMPORT, Stored, file_at, folder_of, remove
 from shop.brokers.dsn import HEAVY
 from shop.db.tables import transfers
 from shop.errors import Locked, Refused
@@ -21,7 +19,6 @@ from shop.host.transactions import reading
 from shop.records.finding import find_job
 from shop.texts import Text, texts_in, with_wording
 
-IMPORT, EXPORT = "import", "export"
 QUEUED, RUNNING, DONE, FAILED = "queued", "running", "done", "failed"
 _INTERRUPTED = "The command that ran it was interrupted. Nothing was changed."
 _STARTS_AGAIN = "Its worker died or was stopped. It starts again once another worker takes it over."
@@ -47,39 +44,10 @@ class Transfer:
     reason: str | None
     created_at: datetime
     # The uploaded or exported file, and the table of refused rows, for as long as each is kept.
-    file: Path | None
-    refusals: Path | None
+    # With SHOP_FILES_URL they are URLs.
+    file: Stored | None
+    refusals: Stored | None
     options: dict[str, Any] = field(repr=False)
-
-
-def folder_of(runtime: Runtime, direction: str) -> Path:
-    return runtime.config.data_folder / "data-transfer" / direction
-
-
-def new_file(runtime: Runtime, direction: str, name: str) -> Path:
-    """A safe name that nobody can guess, with the endings of the given one."""
-    inner, file_format, _ = split_name(name)
-    ending = (Path(inner).suffix if file_format else "") + name[len(inner) :]
-    stem = secure_filename(name[: len(name) - len(ending)])[:60].replace(".", "_")
-    folder = folder_of(runtime, direction)
-    try:
-        folder.mkdir(parents=True, exist_ok=True)
-    except OSError as error:
-        raise Refused(
-            Text("The data folder cannot be written ({}). Check SHOP_DATA_DIR.", error)
-        ) from None
-    return folder / f"{secrets.token_hex(8)}-{stem}{ending.lower()}"
-
-
-def stored_path(runtime: Runtime, file: Path) -> str:
-    """Relative, so that it holds in the next release's folder and on another server."""
-    return file.relative_to(runtime.config.data_folder).as_posix()
-
-
-def file_at(runtime: Runtime, direction: str, path: str | None) -> Path | None:
-    """Only the last part is used, so that no row can point outside the transfers' own folders."""
-    file = folder_of(runtime, direction) / Path(path or "").name
-    return file if file.is_file() and not file.is_symlink() else None
 
 
 def find_transfer(transfer_id: int) -> Transfer | None:
@@ -172,3 +140,28 @@ def _may_be_applying(runtime: Runtime) -> bool:
             return False
     except Locked:
         return True
+
+
+def remove_file(runtime: Runtime, transfer_id: int, file: Stored) -> None:
+    remove(file)
+    # A URL is taken to exist for as long as its row names it.
+    if isinstance(file, str):
+        with runtime.database.write() as connection:
+            connection.execute(sa.update(transfers).filter_by(id=transfer_id).values(path=None))
+
+
+def stopped_imports(runtime: Runtime) -> list[int]:
+    """Those that the brake has stopped with nobody watching, and that no later one makes up for."""
+    later = transfers.alias().c
+    is_made_up_for = sa.exists().where(
+        *(later.id > _c.id, later.kind == _c.kind, later.file_name == _c.file_name),
+        *(later.state == DONE, later.options.contains('"dry_run": false')),
+    )
+    query = (
+        sa.select(_c.id, _c.options)
+        .filter_by(direction=IMPORT, state=DONE)
+        .where(_c.reason.is_not(None), _c.path.is_not(None), ~is_made_up_for)
+    )
+    with runtime.database.read() as connection:
+        options = {row.id: json.loads(row.options) for row in connection.execute(query)}
+    return [key for key, each in options.items() if each.get("stopped") and not each.get("here")]

@@ -9,7 +9,17 @@ from typing import Any
 
 import sqlalchemy as sa
 
-from shop.actors.transfers.records import DONE, EXPORT, FAILED, IMPORT, RUNNING, file_at, folder_of
+from shop.actors.transfers.records import DONE, FAILED, RUNNING, remove_file
+from shop.actors.transfers.storage import (
+    EXPORT,
+    FETCHED,
+    IMPORT,
+    file_at,
+    folder_of,
+    name_of,
+    remove,
+    stored_files,
+)
 from shop.db.dialects import now
 from shop.db.tables import transfers
 from shop.failed.subjects import subjects_kept, subjects_waiting
@@ -26,20 +36,27 @@ def purge_transfers(runtime: Runtime) -> None:
         connection.execute(sa.delete(transfers).where(too_old))
     in_use = set()
     with runtime.database.read() as connection:
-        for row in connection.execute(sa.select(transfers, age.label("age"))):
-            in_use.add(Path(json.loads(row.outcome or "{}").get("refusals_path", "")).name)
-            if _needs_its_file(runtime, row):
-                in_use.add(Path(row.path or "").name)
-            elif file := file_at(runtime, IMPORT if row.direction == IMPORT else EXPORT, row.path):
-                file.unlink(missing_ok=True)
-    for name in (IMPORT, EXPORT, RUNNING):
+        rows = connection.execute(sa.select(transfers, age.label("age"))).all()
+    for row in rows:
+        in_use.add(Path(json.loads(row.outcome or "{}").get("refusals_path", "")).name)
+        if _needs_its_file(runtime, row):
+            in_use.add(Path(row.path or "").name)
+        elif file := file_at(runtime, IMPORT if row.direction == IMPORT else EXPORT, row.path):
+            remove_file(runtime, row.id, file)
+    for name in (IMPORT, EXPORT, RUNNING, FETCHED):
         _sweep(folder_of(runtime, name), in_use)
+    for direction in (IMPORT, EXPORT):
+        for file, written in stored_files(runtime, direction).items():
+            if name_of(file) not in in_use and time.time() - written > DAY:
+                remove(file)
 
 
 def _needs_its_file(runtime: Runtime, row: sa.Row[Any]) -> bool:
+    options = json.loads(row.options)
+    if options.get("stopped") or (options.get("to_confirm") and row.age < DAY):
+        return True
     if row.state == DONE:
-        keeps_it = row.direction == EXPORT or json.loads(row.options).get("to_confirm")
-        return bool(keeps_it and row.age < DAY)
+        return bool(row.direction == EXPORT and row.age < DAY)
     if row.state != FAILED:
         return True
     # In this order, since a replay goes from the failed table to the queue.
