@@ -1,10 +1,12 @@
 """The columns of the catalog's imports: what each may hold, and what other systems call it."""
 
 import re
+from contextlib import suppress
+from typing import Any
 
 from marshmallow import Schema, ValidationError, fields, validate
 
-from shop.catalog.models import REF_LENGTH, TITLE_LENGTH
+from shop.catalog.models import REF_LENGTH, TITLE_LENGTH, default_currency
 from shop.texts import Text
 
 SPELLINGS = {
@@ -20,7 +22,12 @@ SPELLINGS = {
     ],
     "stock": [
         *("qty", "quantity", "quantité", "qté", "stock quantity", "stock qty", "inventory"),
-        *("inventory quantity", "variant inventory qty"),
+        *(
+            "inventory quantity",
+            "variant inventory qty",
+            "current stock",
+            "available (not editable)",
+        ),
     ],
     "price": ["regular price", "variant price", "unit price", "prix", "tarif régulier"],
     "promo_price": ["sale price", "special price", "prix promo", "tarif promo"],
@@ -34,7 +41,7 @@ SPELLINGS = {
 OTHER_KINDS = {
     "orders": [
         *("total", "email", "order id", "order number", "order date", "order status"),
-        *("financial status", "lineitem sku", "billing email", "customer email"),
+        *("financial status", "lineitem sku", "billing email", "customer email", "customer"),
     ]
 }
 _PIECES = """
@@ -78,8 +85,20 @@ def _text(longest: int, *, required: bool = False, **marks: bool) -> fields.Stri
     return fields.String(required=required, validate=limit, metadata=marks)
 
 
+class _Barcode(fields.String):
+    def _deserialize(self, value: Any, *more: Any, **options: Any) -> str:
+        """The first valid one, without a type before it, hyphens, spaces or a `.0`."""
+        typed: str = super()._deserialize(value, *more, **options)
+        for part in () if typed.isdigit() else re.split(r"[;,|/\n]|(?<=\d{8}) (?=\d{8})", typed):
+            code = re.sub(r"^\s*[A-Za-z][\w-]*\s*[: ]|\.0+\s*$|[-\s]", "", part)
+            with suppress(ValidationError):
+                check_gtin(code)
+                return code
+        return typed
+
+
 def _ean() -> fields.String:
-    return fields.String(validate=check_gtin, metadata={"code": True})
+    return _Barcode(validate=check_gtin, metadata={"code": True})
 
 
 def _stock(*, required: bool = False) -> fields.Decimal:
@@ -101,7 +120,9 @@ class ProductRow(Schema):
     ean = _ean()
     stock = _stock()
     price = _price()
-    currency = fields.String(metadata={"qualifies": ["price"], "rare": True})
+    currency = fields.String(
+        metadata={"qualifies": ["price"], "rare": True, "default": default_currency}
+    )
     unit = _unit()
 
 
@@ -109,7 +130,7 @@ class _CombinationRow(Schema):
     ref = _text(REF_LENGTH, code=True)
     id = fields.Integer(
         validate=validate.Range(0, 2**31 - 1, error="no combination has it."),
-        metadata={"own_id": True, "beside": list(SPELLINGS)},
+        metadata={"own_id": True},
     )
 
 
@@ -123,4 +144,6 @@ class PriceRow(_CombinationRow):
     price = _price(required=True)
     promo_price = _price()
     promo = fields.Boolean()
-    currency = fields.String(metadata={"qualifies": ["price", "promo_price"]})
+    currency = fields.String(
+        metadata={"qualifies": ["price", "promo_price"], "default": default_currency}
+    )

@@ -8,6 +8,7 @@ from sqlalchemy.orm import Session
 
 import shop
 from shop.catalog import lookups
+from shop.catalog.brake import looks_like_an_accident
 from shop.catalog.columns import OTHER_KINDS, PriceRow, ProductRow, StockRow, spellings_for
 from shop.catalog.events import StockChanged
 from shop.catalog.models import Combination, Price, Product
@@ -21,6 +22,7 @@ from shop.transfers import Row, importer, update_rows
     key=["ref"],
     look_up=lookups.look_up_products,
     other_kinds=OTHER_KINDS,
+    brake=looks_like_an_accident,
     description="Creates or updates products, by their <b>ref</b>.",
 )
 def apply_products(session: Session, rows: list[Row]) -> None:
@@ -61,6 +63,7 @@ def _create(session: Session, rows: Sequence[Row]) -> None:
     key=["id"],
     look_up=lookups.look_up_stock,
     other_kinds=OTHER_KINDS,
+    brake=looks_like_an_accident,
     description="Sets the stock of existing products, by their <b>ref</b> or their <b>id</b>.",
 )
 def apply_stock(session: Session, rows: list[Row]) -> None:
@@ -82,6 +85,7 @@ def apply_stock(session: Session, rows: list[Row]) -> None:
     key=["id", "currency"],
     look_up=lookups.look_up_prices,
     other_kinds=OTHER_KINDS,
+    brake=looks_like_an_accident,
     description="Sets the prices of existing products. An empty currency means the default one.",
 )
 def apply_prices(session: Session, rows: list[Row]) -> None:

@@ -1,32 +1,22 @@
 """Matching an import's rows with the catalog. This only reads."""
 
+import re
 from collections.abc import Iterable, Sequence
 from typing import Any
 
 from sqlalchemy import select
 from sqlalchemy.orm import Session
 
-import shop
-from shop.catalog.columns import SPELLINGS
+from shop.catalog.brake import note_leaps
 from shop.catalog.models import Combination, Currency, Price, Product
 from shop.texts import Text
 from shop.transfers import Row
 
 _c = Combination.__table__.c
 _title = select(Product.title).where(Product.id == _c.product_id).scalar_subquery().label("title")
+# A comma between digits is a decimal one, as in ROPE-3,5, unless they are long.
+_LIST_OF_CODES = re.compile(r"[;|\n]\s*\w|(?<!\d),\s*\w|,\s*[^\W\d]|,\s+\d|\d{3},\d{3}")
 _SIGNS = {"€": "EUR", "£": "GBP"}
-
-
-class ForeignIds(shop.ShopError, shop.UserFacingError, shop.UnrecoverableError):
-    def __init__(self, header: str) -> None:
-        super().__init__(
-            Text(
-                "The file's ids seem to be another system's, as its column \"{}\" names other "
-                'products. Name the column of references with --column ref="HEADER", or '
-                'confirm the ids with --column id="HEADER".',
-                header,
-            )
-        )
 
 
 def combinations_by(
@@ -46,10 +36,8 @@ def prices_of(session: Session, ids: Iterable[int]) -> dict[tuple[int, str], Any
 def _match(session: Session, rows: Sequence[Row], *more: Any) -> list[tuple[Row, Any]]:
     column = "ref" if "ref" in rows[0].values else "id"
     is_preview = session.info.get("dry_run")
-    titles = [_title] if is_preview or column == "id" else []
+    titles = [_title] if is_preview else []
     known = combinations_by(session, column, (row.values[column] for row in rows), *more, *titles)
-    if column == "id" and rows[0].ignored():
-        _refuse_foreign_ids(session, rows, known)
     matched = []
     for row in rows:
         if found := known.get(row.values[column]):
@@ -62,22 +50,6 @@ def _match(session: Session, rows: Sequence[Row], *more: Any) -> list[tuple[Row,
                 Text('The {} "{}" is unknown: no product has it.', column, row.values[column])
             )
     return matched
-
-
-def _refuse_foreign_ids(session: Session, rows: Sequence[Row], by_id: dict[int, Any]) -> None:
-    """The file's other columns may show that its ids are not ours: by refs, or by titles."""
-    ignored = [(by_id.get(row.values["id"]), row.ignored()) for row in rows]
-    for header in ignored[0][1]:
-        pairs = [(ours, cells[header]) for ours, cells in ignored if cells[header].isprintable()]
-        refs = combinations_by(session, "ref", (text for _, text in pairs if text))
-        is_foreign = any(
-            text in refs and refs[text].id != (ours and ours.id) for ours, text in pairs
-        )
-        if header.lower() in ("title", *SPELLINGS["title"]):
-            same = [ours.title.lower() == text.lower() for ours, text in pairs if ours and text]
-            is_foreign |= sum(same) < len(same) / 2
-        if is_foreign:
-            raise ForeignIds(header)
 
 
 def _set_currencies(session: Session, rows: Iterable[Row]) -> None:
@@ -120,6 +92,7 @@ def look_up_stock(session: Session, rows: list[Row]) -> None:
     for row, (ref, combination_id, stock, ean, *_) in _match(session, rows, _c.stock, _c.ean):
         row.values.pop("unit", None)
         row.old = {"ref": ref, "id": combination_id, "stock": stock, "ean": ean}
+    note_leaps(session, rows)
 
 
 def look_up_prices(session: Session, rows: list[Row]) -> None:
@@ -129,6 +102,10 @@ def look_up_prices(session: Session, rows: list[Row]) -> None:
     for row, (ref, combination_id, *_) in matched:
         if price := prices.get((combination_id, row.values["currency"])):
             row.old = {"ref": ref, "id": combination_id, **price._mapping}
+        # Other systems write a zero for "none".
+        if row.values.get("promo_price") == 0:
+            row.values |= {"promo_price": None, "promo": False}
+    note_leaps(session, rows)
 
 
 def look_up_products(session: Session, rows: list[Row]) -> None:
@@ -149,3 +126,8 @@ def look_up_products(session: Session, rows: list[Row]) -> None:
                 row.values["keeps_its_title"] = True
             elif (first := retitled.setdefault(found.product_id, row)).values["title"] != title:
                 row.refuse(Text("Row {} gives the same product another title.", first.number))
+        elif _LIST_OF_CODES.search(row.values["ref"]):
+            row.refuse(
+                Text('The ref "{}" is a list. Give each code a row of its own.', row.values["ref"])
+            )
+    note_leaps(session, rows)

@@ -4,8 +4,8 @@ from datetime import UTC, datetime
 from decimal import Decimal
 from typing import Annotated, Any
 
-from sqlalchemy import ForeignKey, MetaData, String
-from sqlalchemy.orm import DeclarativeBase, Mapped, mapped_column, relationship
+from sqlalchemy import ForeignKey, MetaData, String, select
+from sqlalchemy.orm import DeclarativeBase, Mapped, Session, mapped_column, relationship
 
 from shop.transfers import Amount
 
@@ -130,3 +130,7 @@ class OrderHistory(Base):
     code: Mapped[str | None]
     actor: Mapped[str | None]
     created_at: Mapped[datetime] = mapped_column(default=utc_now)
+
+
+def default_currency(session: Session) -> str | None:
+    return session.scalar(select(Currency.code).filter_by(is_default=True))

@@ -384,6 +384,24 @@ transfers = _table(
     sa.Index("shop_transfers_owner", "direction", "owner", "id"),
 )
 
+layouts = _table(
+    "shop_layouts",
+    _id(),
+    _required("kind", Name),
+    _required("signature", Key),
+    _required("headers", LongText),
+    _required("answers", LongText),
+    _required("saved_at", Moment),
+    sa.Index("shop_layouts_headers", "kind", "signature", unique=True),
+)
+
+# The last file that was applied from each. Both are digests, as a URL may be a secret.
+import_sources = _table(
+    "shop_import_sources",
+    sa.Column("source", Key, primary_key=True),
+    _required("digest", Key),
+)
+
 admins = _table(
     "shop_admins",
     _id(),

@@ -1,30 +1,35 @@
 """An import: check every row with no lock held, then apply the good ones in one transaction."""
 
-from collections.abc import Callable, Iterator, Sequence
-from contextlib import closing
+import json
+from collections.abc import Iterator
+from contextlib import ExitStack, closing, contextmanager
 from dataclasses import dataclass
-from functools import partial
+from pathlib import Path
 from typing import Any
 
+from sqlalchemy import Connection
 from sqlalchemy.orm import Session
 
-from shop.actors.transfers import records
-from shop.actors.transfers.files.reading import REFUSAL_HEADERS, ReadOptions, open_table
+from shop.actors.transfers import storage
+from shop.actors.transfers.files.questions import Answers
+from shop.actors.transfers.files.reading import open_table
 from shop.actors.transfers.files.table import Table
-from shop.actors.transfers.files.writing import write_table
-from shop.actors.transfers.kinds import ImportKind, Row, imports, kind_named
+from shop.actors.transfers.kinds import ImportKind, imports, kind_named
+from shop.actors.transfers.layouts import remember
 from shop.actors.transfers.loading import RowLoader
+from shop.actors.transfers.previews import Shown, first_of, preview_of
 from shop.actors.transfers.progress import Progress
-from shop.actors.transfers.records import IMPORT, Transfer
-from shop.actors.transfers.staging import Staging, shown
+from shop.actors.transfers.records import Transfer
+from shop.actors.transfers.refused_rows import write_refused_rows
+from shop.actors.transfers.staging import Staging
 from shop.db.bulk import prefer_indexes
-from shop.db.dialects import storable
+from shop.db.dialects import storable, upsert
+from shop.db.tables import import_sources
 from shop.errors import Refused
 from shop.host.events import dispatch
 from shop.host.runtime import Runtime
 from shop.host.transactions import transaction
-
-_SHOWN_BYTES = 60_000
+from shop.texts import Text
 
 
 @dataclass(frozen=True)
@@ -55,137 +60,141 @@ class ImportSucceeded(_ImportEnded):
 
 def run_import(runtime: Runtime, transfer: Transfer, progress: Progress) -> None:
     kind = kind_named(runtime, imports, transfer.kind)
-    if transfer.file is None:
-        raise Refused(
-            "The uploaded file is not there. Upload it again, and check that the workers "
-            "share the web server's data folder."
+    with ExitStack() as opened:
+        try:
+            file = opened.enter_context(storage.fetched(runtime, transfer.file or Path()))
+        except FileNotFoundError:
+            file = Path()
+        if not file.is_file():
+            raise Refused(
+                "The uploaded file is not there. Upload it again, and check that the workers "
+                "share the web server's data folder."
+            )
+        answers = Answers(**transfer.options["read"])
+        table = opened.enter_context(
+            open_table(file, kind.columns_in(runtime), answers, file.parent)
         )
-    dry_run = transfer.options["dry_run"]
-    options = ReadOptions(**transfer.options["read"])
-    with (
-        open_table(transfer.file, kind.columns, options, transfer.file.parent) as table,
-        closing(Staging(kind.key, keep_old=dry_run)) as staging,
-    ):
+        _Import(runtime, kind, transfer, table, progress).run()
+
+
+class _Import:
+    def __init__(
+        self,
+        runtime: Runtime,
+        kind: ImportKind,
+        transfer: Transfer,
+        table: Table,
+        progress: Progress,
+    ) -> None:
+        self._runtime, self._kind, self._table = runtime, kind, table
+        self._transfer, self._options, self._progress = transfer, transfer.options, progress
+        self._loader = RowLoader(kind, table, table.answers.decimal)
+        # What its preview showed, if this is the confirmation of one.
+        self._shown = Shown(self._options.get("shown"))
+        self._count = 0
+        self._alarm: str | None = None
         progress.total = table.expected_rows
-        count = 0
-        for rows in RowLoader(kind, table, options.decimal).batches():
-            _look_up(runtime, kind, rows, dry_run)
-            staging.add(rows)
-            progress.advance(count := count + len(rows))
-        staging.merge_repeats()
-        if dry_run:
-            outcome = _outcome(runtime, table, staging, count) | _preview(kind, staging)
-            with transaction() as session:
-                progress.finish(session, outcome)
-        else:
-            tell = partial(_outcome, runtime, table, staging, count)
-            _apply(runtime, kind, transfer, staging, progress, tell)
 
+    def run(self) -> None:
+        if not self._options["dry_run"]:
+            with self._checked(dry_run=False) as staging:
+                if not self._alarm or self._options.get("force"):
+                    return self._apply(staging)
+        with self._checked(dry_run=True) as staging:
+            self._finish_as_a_preview(staging)
 
-def _look_up(runtime: Runtime, kind: ImportKind, rows: list[Row], dry_run: bool) -> None:
-    if kind.look_up and (good := [row for row in rows if not row.refusal]):
-        # A Session for each batch, so that no snapshot stays open for the whole file.
-        with Session(runtime.database.engine, info={"dry_run": dry_run}) as session:
+    @contextmanager
+    def _checked(self, dry_run: bool) -> Iterator[Staging]:
+        kind, self._count = self._kind, 0
+        session = Session(self._runtime.database.engine, info={"dry_run": dry_run})
+        with closing(Staging(kind.key, keep_old=dry_run or bool(self._shown))) as staging:
+            for rows in self._loader.batches():
+                if kind.look_up and (good := [row for row in rows if not row.refusal]):
+                    # Closed after each batch, so that no snapshot stays open for the whole file.
+                    with session:
+                        prefer_indexes(session)
+                        kind.look_up(session, good)
+                self._shown.refuse_as_before(rows)
+                staging.add(rows)
+                self._count += len(rows)
+                self._progress.advance(self._count)
+            staging.merge_repeats()
+            with session:
+                self._alarm = kind.brake(session) if kind.brake else None
+            yield staging
+
+    def _finish_as_a_preview(self, staging: Staging) -> None:
+        outcome, shown = self._outcome(staging), Shown()
+        outcome |= preview_of(self._kind, staging, shown, outcome["imported"])
+        is_stopped = not self._options["dry_run"]
+        options = self._options | {
+            "dry_run": True,
+            "force": bool(self._alarm),
+            "shown": shown.packed(),
+        }
+        changes: dict[str, Any] = {}
+        if self._alarm:
+            changes["reason"] = Text(
+                "This looks like an accident, so nothing was changed. {}"
+                if is_stopped
+                else "This looks like an accident. {}",
+                Text(self._alarm),
+            )
+        if is_stopped:
+            outcome["stopped"] = options["to_confirm"] = options["stopped"] = True
+        with transaction() as session:
+            self._progress.finish(session, outcome, options=json.dumps(options), **changes)
+
+    def _apply(self, staging: Staging) -> None:
+        kind, transfer_id = self._kind, self._transfer.id
+        # Before any lock is taken, and again only if applying refuses more.
+        outcome = self._outcome(staging)
+        with transaction() as session:
             prefer_indexes(session)
-            kind.look_up(session, good)
+            dispatch(ImportBegan(kind.name, transfer_id, session))
+            for rows in staging.batches():
+                if changing := self._shown.changing(kind, rows):
+                    kind.apply(session, changing)
+                session.flush()
+                staging.note_refusals(rows)
+                self._progress.advance(self._count)
+            if staging.refused != outcome["refused"]:
+                outcome = self._outcome(staging)
+            ending = (kind.name, transfer_id, session, outcome["imported"], outcome["refused"])
+            dispatch(ImportFinished(*ending))
+            if outcome["imported"]:
+                dispatch(ImportSucceeded(*ending))
+                self._remember(session.connection(), outcome)
+            self._progress.finish(session, outcome)
 
-
-def _apply(
-    runtime: Runtime,
-    kind: ImportKind,
-    transfer: Transfer,
-    staging: Staging,
-    progress: Progress,
-    find_outcome: Callable[[], dict[str, Any]],
-) -> None:
-    # Before any lock is taken, and again only if applying refuses more.
-    outcome = find_outcome()
-    with transaction() as session:
-        prefer_indexes(session)
-        dispatch(ImportBegan(kind.name, transfer.id, session))
-        for rows in staging.batches():
-            kind.apply(session, rows)
-            session.flush()
-            staging.note_refusals(rows)
-            progress.advance(outcome["imported"] + outcome["refused"])
-        if staging.refused != outcome["refused"]:
-            outcome = find_outcome()
-        ending = (kind.name, transfer.id, session, outcome["imported"], outcome["refused"])
-        dispatch(ImportFinished(*ending))
-        if outcome["imported"]:
-            dispatch(ImportSucceeded(*ending))
-        progress.finish(session, outcome)
-
-
-def _outcome(runtime: Runtime, table: Table, staging: Staging, count: int) -> dict[str, Any]:
-    outcome = {
-        "imported": count - staging.refused,
-        "refused": staging.refused,
-        "errors": _first(
-            {"row": number, "reason": reason} for number, reason in staging.refusals()
-        ),
-        "notices": [storable(text, 5000) for text in table.notices()],
-    }
-    if staging.refused:
-        file = records.new_file(runtime, IMPORT, "refused.csv")
-        headers, cells_of = table.as_flat_file()
-        write_table(file, [*REFUSAL_HEADERS, *headers], _refused_rows(table, staging, cells_of))
-        outcome["refusals_path"] = records.stored_path(runtime, file)
-    return outcome
-
-
-def _refused_rows(
-    table: Table, staging: Staging, cells_of: Callable[[Sequence[Any]], Sequence[Any]]
-) -> Iterator[list[Any]]:
-    """The file is read once more, so that no good row pays for keeping its cells."""
-    rows = table.rows()
-    for number, reason in staging.refusals():
-        cells = next(cells for each, cells in rows if each == number)
-        yield [number, reason, *cells_of(cells)]
-
-
-def _preview(kind: ImportKind, staging: Staging) -> dict[str, Any]:
-    counts = {"created": 0, "changed": 0, "unchanged": 0}
-
-    def changes() -> Iterator[dict[str, Any]]:
-        for rows in staging.batches():
-            for row in rows:
-                old = row.old or {}
-                new = {
-                    name: value
-                    for name, value in row.values.items()
-                    if name in kind.columns.spellings
-                }
-                differing = {name: value for name, value in new.items() if old.get(name) != value}
-                counts[
-                    "created" if row.old is None else "changed" if differing else "unchanged"
-                ] += 1
-                label = shown(
-                    next((new[name] for name in kind.columns.spellings if name in new), "")
+    def _remember(self, connection: Connection, outcome: dict[str, Any]) -> None:
+        if source := self._options.get("source"):
+            upsert(connection, import_sources, source)
+        if layout := self._options.get("remember"):
+            outcome["layout"] = remember(connection, self._kind.name, layout)
+            outcome["notices"].append(
+                Text(
+                    "The answers are saved as layout {}, for the next file with these headers.",
+                    outcome["layout"],
                 )
-                title = shown(row.values.get("title", old.get("title")))
-                for name, value in differing.items():
-                    before, after = shown(old.get(name))[:200], shown(value)[:200]
-                    yield {
-                        "row": row.number,
-                        "item": label[:200],
-                        "title": title[:200],
-                        "column": name,
-                        "old": before,
-                        "new": after,
-                    }
+            )
 
-    every_change = changes()
-    first = _first(every_change)
-    rest = sum(1 for _ in every_change)
-    return {"dry_run": True, **counts, "changes": first, "more_changes": rest}
-
-
-def _first(entries: Iterator[dict[str, Any]]) -> list[dict[str, Any]]:
-    kept, room = [], _SHOWN_BYTES
-    for entry in entries:
-        kept.append(entry)
-        # Stops while the longest possible entry still fits, so that none is taken and dropped.
-        if (room := room - len(str(entry).encode())) < 3400:
-            break
-    return kept
+    def _outcome(self, staging: Staging) -> dict[str, Any]:
+        table, layout = self._table, self._options.get("layout")
+        notices = [storable(text, 5000) for text in table.notices()]
+        outcome = {
+            "imported": self._count - staging.refused,
+            "refused": staging.refused,
+            "errors": first_of(
+                {"row": number, "reason": reason} for number, reason in staging.refusals()
+            ),
+            "notices": [Text("The file was read with the answers of layout {}.", layout)]
+            * bool(layout)
+            + notices,
+            "rows_above": len(table.header.titles),
+            "layout": layout,
+        }
+        if staging.refused:
+            file = write_refused_rows(self._runtime, table, self._loader, staging)
+            outcome["refusals_path"] = storage.keep(self._runtime, file)
+        return outcome

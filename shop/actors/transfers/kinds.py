@@ -1,7 +1,7 @@
 """Declaring an import or an export."""
 
 from collections.abc import Callable, Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any, TypeVar
 
 from marshmallow import Schema
@@ -9,10 +9,12 @@ from sqlalchemy.orm import Session
 
 from shop.actors.transfers.files.currencies import currencies_in
 from shop.actors.transfers.files.headers import Columns
-from shop.actors.transfers.files.table import Table, cell_at
+from shop.actors.transfers.files.sheets import cell_at
+from shop.actors.transfers.files.table import Table
 from shop.errors import ConfigurationError, WrongName, unknown_name
 from shop.host.registry import Register
 from shop.host.runtime import Runtime
+from shop.host.transactions import reading
 
 T = TypeVar("T")
 
@@ -80,6 +82,17 @@ class ImportKind:
     key: Sequence[str]
     look_up: Step | None
     apply: Step
+    brake: Callable[[Session], str | None] | None = None
+
+    def columns_in(self, runtime: Runtime) -> Columns:
+        """With what only the shop knows: its export of the same name, and its currency."""
+        export = runtime.modules.active(exports).get(self.name)
+        columns = replace(self.columns, own_headers=export.columns if export else ())
+        for name in columns.qualifiers:
+            if default := self.schema.load_fields[name].metadata.get("default"):
+                with reading(runtime) as connection, Session(connection) as session:
+                    columns = replace(columns, home_currency=default(session))
+        return columns
 
 
 @dataclass(frozen=True)
@@ -105,12 +118,14 @@ def importer(
     look_up: Step | None = None,
     description: str = "",
     other_kinds: Mapping[str, Sequence[str]] | None = None,
+    brake: Callable[[Session], str | None] | None = None,
 ) -> Callable[[Apply], Apply]:
     """Decorates the function that writes a batch of good rows.
 
     The schema's fields are the columns. A file needs `one_of` those named, and the first
     that it has decides. `look_up` reads the database for each batch before anything is
     locked. Rows with equal values of `key` are about the same thing, and must agree.
+    `brake` may give a reason to stop the import, once all rows are checked.
     """
     row_schema = schema() if isinstance(schema, type) else schema
     fields = row_schema.load_fields
@@ -130,12 +145,12 @@ def importer(
         money=marked("money"),
         qualifiers=marked("qualifies"),
         inherited=marked("inherited"),
-        own_ids={name: fields[name].metadata.get("beside", ()) for name in marked("own_id")},
+        own_ids=marked("own_id"),
         other_kinds=other_kinds or {},
     )
 
     def declare(apply: Apply) -> Apply:
-        kind = ImportKind(name, description, columns, row_schema, key, look_up, apply)
+        kind = ImportKind(name, description, columns, row_schema, key, look_up, apply, brake)
         imports.add(name, kind, apply)
         return apply
 

@@ -1,7 +1,8 @@
 """From a table's cells to rows of the values that an import's schema asks for."""
 
 from collections.abc import Callable, Iterator, Sequence
-from functools import partial
+from contextlib import suppress
+from functools import cached_property, partial
 from itertools import islice
 from typing import Any, NamedTuple
 
@@ -9,9 +10,10 @@ from marshmallow import EXCLUDE, ValidationError, fields, missing
 
 from shop.actors.transfers.files import cells as reading
 from shop.actors.transfers.files.cells import CellError
-from shop.actors.transfers.files.currencies import currencies_in
+from shop.actors.transfers.files.currencies import currencies_in, currency_words
 from shop.actors.transfers.files.sheets import BrokenRow, Rows
 from shop.actors.transfers.files.table import Table
+from shop.actors.transfers.files.writing import cell_text
 from shop.actors.transfers.kinds import ImportKind, Row
 from shop.texts import Text, joined
 
@@ -34,7 +36,26 @@ class RowLoader:
             for field in schema.load_fields.values()
         )
 
+    @cached_property
+    def number_columns(self) -> dict[int, Callable[[Any], Any]]:
+        declared = self._schema.load_fields
+        return {
+            index: self._converter(name, declared[name])
+            for name, index in self._table.positions.items()
+            if isinstance(declared[name], fields.Number)
+        }
+
+    def as_meant(self, cells: Sequence[Any]) -> list[Any]:
+        """With each number read, since a few rows alone may no longer show their decimal mark."""
+        meant = list(cells)
+        for index, convert in self.number_columns.items():
+            with suppress(CellError, IndexError):
+                number, sign = convert(cells[index]), currency_words(str(cells[index]))
+                meant[index] = f"{cell_text(number)} {sign}" if sign else number
+        return meant
+
     def batches(self) -> Iterator[list[Row]]:
+        self._table.skipped = self._table.short = self._table.long = 0
         source = self._table.rows(counting=True)
         if self._table.system:
             source = self._with_amounts(source)

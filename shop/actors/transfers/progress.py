@@ -43,7 +43,9 @@ class Progress:
         """In the transaction of the work. Raises if another process has taken the work over."""
         counts = {"progress": self._done, "total": self._done, "outcome": json.dumps(outcome)}
         reasons = (each["reason"] for each in outcome.get("errors", ()))
-        changes["wordings"] = wordings_of(*outcome.get("notices", ()), *reasons)
+        changes["wordings"] = wordings_of(
+            *outcome.get("notices", ()), *reasons, changes.get("reason")
+        )
         ours = sa.update(transfers).filter_by(id=self._transfer_id, state=RUNNING)
         ending = ours.values(state=DONE, finished_at=now(), **counts, **changes)
         if not session.connection().execute(ending).rowcount:

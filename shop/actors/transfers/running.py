@@ -2,7 +2,7 @@
 
 import logging
 from collections.abc import Sequence
-from contextlib import nullcontext
+from contextlib import nullcontext, suppress
 from functools import partial
 
 import sqlalchemy as sa
@@ -11,15 +11,9 @@ from shop.actors.transfers import records
 from shop.actors.transfers.exporting import run_export
 from shop.actors.transfers.importing import run_import
 from shop.actors.transfers.progress import Progress, Watcher
-from shop.actors.transfers.records import (
-    DONE,
-    FAILED,
-    IMPORT,
-    QUEUED,
-    RUNNING,
-    Transfer,
-    sign_of_life,
-)
+from shop.actors.transfers.records import DONE, FAILED, QUEUED, RUNNING, Transfer, sign_of_life
+from shop.actors.transfers.remote import Unreachable
+from shop.actors.transfers.storage import IMPORT
 from shop.brokers.dsn import HEAVY
 from shop.db.dialects import now
 from shop.db.tables import jobs, transfers
@@ -88,7 +82,10 @@ def _work(runtime: Runtime, transfer: Transfer, progress: Progress) -> None:
     try:
         (run_import if transfer.direction == IMPORT else run_export)(runtime, transfer, progress)
     except BaseException as error:
-        if not current_run().in_worker:
+        if transfer.options.get("to_confirm") and isinstance(error, Refused):
+            # Someone is looking at this preview, and a fault of their file is none of the shop's.
+            runtime.database.atomically(partial(_record_failure, transfer.id, error))
+        elif not current_run().in_worker:
             if runtime.database.atomically(partial(_record_failure, transfer.id, error)):
                 raise
         elif isinstance(error, Exception) and records.required_transfer(transfer.id).state == DONE:
@@ -97,7 +94,7 @@ def _work(runtime: Runtime, transfer: Transfer, progress: Progress) -> None:
             # The worker marks the transfer when it settles the job, if it still holds that.
             raise
     finally:
-        _drop_upload(transfer.id)
+        _drop_upload(runtime, transfer.id)
 
 
 def _record_failure(transfer_id: int, error: BaseException, connection: sa.Connection) -> bool:
@@ -112,14 +109,16 @@ def _record_failure(transfer_id: int, error: BaseException, connection: sa.Conne
     return False
 
 
-def _drop_upload(transfer_id: int) -> None:
+def _drop_upload(runtime: Runtime, transfer_id: int) -> None:
     transfer = records.find_transfer(transfer_id)
     if transfer is None or transfer.direction != IMPORT or transfer.file is None:
         return
     # A preview in the back office keeps its file for the confirmation.
     is_used_up = transfer.state == DONE and not transfer.options.get("to_confirm")
     if is_used_up or (transfer.state == FAILED and not current_run().is_from_a_queue):
-        transfer.file.unlink(missing_ok=True)
+        # The purge tries again.
+        with suppress(Unreachable):
+            records.remove_file(runtime, transfer.id, transfer.file)
 
 
 def _mark(connection: sa.Connection, ids: Sequence[int], state: str, reason: str) -> None:
