@@ -12,8 +12,7 @@ from shop.actors.mail.delivery import send_test_copy
 from shop.actors.mailings import records
 from shop.actors.mailings.launching import lacks_a_worker, preview_mailing, start_mailing
 from shop.actors.mailings.templates import Templates
-from shop.actors.transfers.files.headers import UnmatchedColumns
-from shop.actors.transfers.files.reading import ReadOptions
+from shop.actors.transfers.files.questions import Answers, OpenQuestions
 from shop.admin.guard import audit, back_to, route, the_admin
 from shop.admin.language import _
 from shop.admin.once import act_once, digest_of
@@ -57,13 +56,13 @@ def submit_mailing() -> Any:
     chosen = {
         name: header for name in ("email", "consent") if (header := form.get(f"column-{name}"))
     }
-    options = ReadOptions(chosen, None, form.get("encoding", "").strip() or None)
+    options = Answers(chosen, None, form.get("encoding", "").strip() or None)
     is_launch = form.get("action") == "launch"
     submit = partial(_submit, templates, options, is_launch)
     return act_once(form.get("previewed") if is_launch else None, submit, _A_REPEAT_WITHIN)
 
 
-def _submit(templates: Templates, options: ReadOptions, is_launch: bool) -> Any:
+def _submit(templates: Templates, options: Answers, is_launch: bool) -> Any:
     form = request.form
     shown: dict[str, Any] = {"upload": None, "preview": None, "headers": ()}
     try:
@@ -87,18 +86,18 @@ def _submit(templates: Templates, options: ReadOptions, is_launch: bool) -> Any:
         }
         if form.get("action") == "test" and mail:
             _send_test(mail)
-    except UnmatchedColumns as problem:
+    except OpenQuestions as problem:
         return render(
-            "compose.html", problem.about("column-email"), **shown | {"headers": problem.headers}
+            "compose.html",
+            problem.about("column-email"),
+            **shown | {"headers": problem.reading.headers},
         ), 422
     except Refused as problem:
         return render("compose.html", problem.about("file"), **shown), 422
     return render("compose.html", **shown)
 
 
-def _launch(templates: Templates, upload: Upload, options: ReadOptions) -> Any:
-    if "previewed" not in request.form:
-        upload = upload.take()
+def _launch(templates: Templates, upload: Upload, options: Answers) -> Any:
     launched = start_mailing(
         upload.file,
         subject=templates.subject,
@@ -107,7 +106,7 @@ def _launch(templates: Templates, upload: Upload, options: ReadOptions) -> Any:
         encoding=options.encoding,
         **{name: getattr(templates, name) for name in _PARTS},
     )
-    upload.file.unlink()
+    upload.discard()
     audit("launched mailing %d", launched.id)
     return back_to("mailing", mailing_id=launched.id)
 

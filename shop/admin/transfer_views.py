@@ -1,6 +1,8 @@
 """Launching imports and exports, and following them."""
 
 from collections.abc import Mapping, Sequence
+from contextlib import suppress
+from dataclasses import replace
 from datetime import datetime
 from io import BytesIO
 from pathlib import Path
@@ -11,30 +13,30 @@ from flask import abort, request, send_file
 from marshmallow.fields import String
 
 from shop.actors.transfers import kinds, launching
-from shop.actors.transfers.exporting import refuse_if_empty
-from shop.actors.transfers.files.headers import LEFT_OUT, UnmatchedColumns
-from shop.actors.transfers.files.reading import ReadOptions, open_table
+from shop.actors.transfers.files.questions import Answers, OpenQuestions, Question, Reading
+from shop.actors.transfers.files.reading import open_table
 from shop.actors.transfers.files.writing import write_table
-from shop.actors.transfers.records import (
-    EXPORT,
-    IMPORT,
-    Transfer,
-    find_transfer,
-    recent_transfers,
-    stored_path,
-)
+from shop.actors.transfers.layouts import forget_layout, layouts_of, list_layouts
+from shop.actors.transfers.records import Transfer, find_transfer, recent_transfers
+from shop.actors.transfers.storage import EXPORT, IMPORT, keep
 from shop.admin.guard import audit, back_to, route, the_admin
 from shop.admin.language import _
-from shop.admin.once import act_once
 from shop.admin.pages import Page, render, tell
 from shop.admin.throttle import admit
-from shop.admin.uploads import Upload, the_upload
+from shop.admin.uploads import (
+    AS_FOUND,
+    Upload,
+    answers_in_the_form,
+    download,
+    reading_key,
+    the_upload,
+    upload_of,
+)
 from shop.errors import Refused
 from shop.host.runtime import current_runtime
 
 _FORMATS = ("csv", "xlsx", "json", "xml")
 _ARCHIVES = {"": "", "zip": ".zip", "tar": ".tar", "gzip": ".gz", "bzip2": ".bz2"}
-_AS_FOUND = "(as found)"
 _LAUNCHES, _LAUNCH_SECONDS = 10, 600
 
 
@@ -46,7 +48,9 @@ def _count_launch() -> None:
     if not admit(
         current_runtime().database, f"transfers {the_admin().id}", _LAUNCHES, _LAUNCH_SECONDS
     ):
-        raise _TooMany(_("You have launched 10 imports and exports in 10 minutes. Wait a little."))
+        raise _TooMany(
+            _("You have launched 10 imports and exports. The next can start within 10 minutes.")
+        )
 
 
 def recent(direction: str, most: int, skip: int = 0) -> list[Transfer]:
@@ -68,6 +72,7 @@ def _form(
         page=page,
         recent=recent(direction, page.most, page.skip),
         upload=upload,
+        layouts=list_layouts(current_runtime()) if direction == IMPORT else (),
     )
     return html, 429 if isinstance(problem, _TooMany) else 422 if problem else 200
 
@@ -95,18 +100,28 @@ def launch_export() -> Any:
     try:
         if file_format not in _FORMATS or archive not in _ARCHIVES:
             raise Refused(_("Choose a format and an archive from the lists."))
-        today = datetime.now(runtime.config.timezone).date()
-        name = f"{kind}-{today}.{file_format}{_ARCHIVES[archive]}"
+        name = f"{kind}.{file_format}{_ARCHIVES[archive]}"
         draft = launching.draft_export(
             runtime, kind, name, form.get("from"), form.get("to"), "semicolons" in form
         )
-        refuse_if_empty(runtime, kind, draft["options"])
+        draft["file_name"] = name.replace(kind, f"{kind}-{_span_of(draft['options'])}", 1)
         _count_launch()
     except Refused as problem:
         return _form(EXPORT, problem)
-    transfer_id = launching.record(draft, str(the_admin().id))
+    transfer_id = _record(draft)
     audit("launched export %d, of %s", transfer_id, kind)
     return back_to("export_job", transfer_id=transfer_id)
+
+
+def _span_of(options: Mapping[str, Any]) -> str:
+    if options["from"] or options["to"]:
+        return f"{options['from'] or 'start'}-to-{options['to'] or 'now'}-times-in-utc"
+    return str(datetime.now(current_runtime().config.timezone).date())
+
+
+def _record(draft: launching.Draft, **options: Any) -> int:
+    draft["options"] |= options | {"by": the_admin().name}
+    return launching.record(draft, str(the_admin().id))
 
 
 @route("GET", "/export/job/<int:transfer_id>", EXPORT, "view")
@@ -117,10 +132,8 @@ def export_job(transfer_id: int) -> str:
 @route("GET", "/export/job/<int:transfer_id>/download", EXPORT, "view")
 def download_export(transfer_id: int) -> Any:
     transfer = _own(EXPORT, transfer_id)
-    file = transfer.file or abort(404)
     audit("downloaded export %d", transfer_id)
-    # Named outright: guessed from ".gz", it would be unpacked by the browser under the same name.
-    return send_file(file, "application/octet-stream", True, transfer.file_name)
+    return download(transfer.file, transfer.file_name)
 
 
 @route("GET", "/import", IMPORT, "view", "update")
@@ -147,74 +160,103 @@ def import_template(kind: str, file_format: str) -> Any:
 @route("POST", "/import", IMPORT, "update")
 def launch_import() -> Any:
     runtime, form = current_runtime(), request.form
-    kind, preview = form.get("kind", ""), "preview" in form
-    columns = {
-        name.removeprefix("column-"): header or LEFT_OUT
-        for name, header in form.items()
-        if name.startswith("column-") and header != _AS_FOUND
-    }
-    options = ReadOptions(columns, form.get("decimal") or None, form.get("encoding") or None)
+    kind, preview, is_matched = form.get("kind", ""), "preview" in form, "listed_for" in form
     upload = None
     try:
         declared = kinds.kind_named(runtime, kinds.imports, kind)
-        upload = the_upload()
-        draft = launching.draft_import(
-            runtime, kind, upload.file, upload.name, options, dry_run=preview, to_confirm=preview
-        )
+        upload, answers = the_upload(), answers_in_the_form()
+        # The matching screen shows every answer, a layout's too.
+        layouts = () if is_matched else layouts_of(runtime, kind)
+        draft = launching.draft_import(runtime, kind, upload.file, upload.name, answers, layouts)
         _count_launch()
-    except UnmatchedColumns as problem:
+    except OpenQuestions as asked:
         assert upload
-        return _matching(
-            declared, upload, options, problem.headers, problem.guesses, preview, problem
-        )
+        return _matching(declared, upload, asked.reading, preview, asked.questions)
     except Refused as problem:
+        if upload and is_matched and (shown := _reading_of(declared, upload)):
+            return _matching(declared, upload, shown, preview, problem=problem), 422
         if upload and problem.field is None and not isinstance(problem, _TooMany):
-            upload.file.unlink(missing_ok=True)
+            upload.discard()
             upload = None
         return _form(
             IMPORT, problem if isinstance(problem, _TooMany) else problem.about("file"), upload
         )
-    if form.get("ticket"):
-        draft["path"] = stored_path(runtime, upload.copy().file)
-    transfer_id = launching.record(draft, str(the_admin().id))
+    draft["path"] = keep(runtime, upload.copy() if form.get("ticket") else upload.file)
+    if earlier := form.get("replaces", type=int):
+        launching.withdraw(_own(IMPORT, earlier))
+    transfer_id = _record(draft, dry_run=preview, to_confirm=preview)
     audit("launched import %d, of %s%s", transfer_id, kind, ", as a preview" if preview else "")
     return back_to("import_job", transfer_id=transfer_id)
+
+
+def _reading_of(
+    kind: kinds.ImportKind, upload: Upload, answers: Answers | None = None
+) -> Reading | None:
+    """By those answers or else the form's, and without the columns if they cannot hold."""
+    columns = kind.columns_in(current_runtime())
+    with suppress(Refused):
+        answers = answers or answers_in_the_form()
+        for tried in (answers, replace(answers, columns={})):
+            try:
+                with open_table(upload.file, columns, tried, upload.file.parent) as table:
+                    found = table.reading()
+            except OpenQuestions as asked:
+                found = asked.reading
+            except Refused:
+                continue
+            return found._replace(answers=replace(found.answers, columns=answers.columns))
+    return None
 
 
 def _matching(
     kind: kinds.ImportKind,
     upload: Upload,
-    options: ReadOptions,
-    headers: Sequence[str],
-    guesses: Mapping[str, str],
+    reading: Reading,
     preview: bool,
+    questions: Sequence[Question] = (),
     problem: Refused | None = None,
+    replaces: int | None = None,
 ) -> str:
     # A currency may come from several places, which one header would not cover.
-    found = {**guesses, **dict.fromkeys(kind.columns.qualifiers, _AS_FOUND)}
+    found = {**reading.guesses, **dict.fromkeys(kind.columns.qualifiers, AS_FOUND)}
+    offered = current_runtime().modules.active(kinds.imports)
+    fitting = (name for name, each in offered.items() if _fits(each, reading.headers))
     return render(
         "columns.html",
         problem,
         kind=kind,
+        kinds=offered,
+        fitting=None if _fits(kind, reading.headers) else next(fitting, None),
         upload=upload,
-        options=options,
-        headers=headers,
-        chosen=found | {**options.columns},
-        as_found=_AS_FOUND,
+        reading=reading,
+        questions={each.about: each for each in questions},
+        chosen=found | {**reading.answers.columns},
+        as_found=AS_FOUND,
+        listed_for=reading_key(kind.name, reading.answers),
         preview=preview,
+        replaces=replaces or request.form.get("replaces"),
     )
+
+
+def _fits(kind: kinds.ImportKind, headers: Sequence[str]) -> bool:
+    return not kind.columns.missing(kind.columns.match(headers, {}), {})
 
 
 @route("GET", "/import/job/<int:transfer_id>/matching", IMPORT, "update")
 def match_again(transfer_id: int) -> str:
     transfer = _own(IMPORT, transfer_id)
     kind = kinds.kind_named(current_runtime(), kinds.imports, transfer.kind)
-    upload = Upload(transfer.file or abort(404), transfer.file_name)
-    options = ReadOptions(**transfer.options["read"])
-    with open_table(upload.file, kind.columns, options, upload.file.parent) as table:
-        return _matching(
-            kind, upload, options, list(filter(None, table.headers)), table.guesses(), True
-        )
+    upload = upload_of(transfer.file or abort(404), transfer.file_name)
+    reading = _reading_of(kind, upload, Answers(**transfer.options["read"])) or abort(404)
+    return _matching(kind, upload, reading, True, replaces=transfer_id)
+
+
+@route("POST", "/import/layouts/<int:layout_id>/forget", IMPORT, "update")
+def forget_a_layout(layout_id: int) -> Any:
+    forget_layout(current_runtime(), layout_id)
+    audit("forgot layout %d", layout_id)
+    tell(_("The layout is forgotten. The next such file is asked about again."))
+    return back_to("import_form")
 
 
 @route("GET", "/import/job/<int:transfer_id>", IMPORT, "view", "update")
@@ -224,21 +266,19 @@ def import_job(transfer_id: int) -> str:
 
 @route("GET", "/import/job/<int:transfer_id>/refused", IMPORT, "view", "update")
 def download_refusals(transfer_id: int) -> Any:
-    file = _own(IMPORT, transfer_id).refusals or abort(404)
-    return send_file(file, "text/csv", True, f"refused-rows-{transfer_id}.csv")
+    file = _own(IMPORT, transfer_id).refusals
+    return download(file, f"refused-rows-{transfer_id}{Path(file or '').suffix}")
 
 
 @route("POST", "/import/job/<int:transfer_id>/confirm", IMPORT, "update")
 def confirm_import(transfer_id: int) -> Any:
     preview = _own(IMPORT, transfer_id)
-
-    def confirm() -> Any:
-        confirmed = launching.confirm_preview(preview, str(the_admin().id))
-        audit("confirmed preview %d as import %d", transfer_id, confirmed)
-        return back_to("import_job", transfer_id=confirmed)
-
     try:
-        return act_once("confirmed", confirm)
+        confirmed = preview.options.get("confirmed_as") or launching.confirm_preview(
+            preview, the_admin().name
+        )
+        audit("confirmed preview %d as import %d", transfer_id, confirmed)
     except Refused:
-        tell(_("This file was used already, or has expired. Upload it again."), "warning")
-        return back_to("import_job", transfer_id=transfer_id)
+        if not (confirmed := _own(IMPORT, transfer_id).options.get("confirmed_as")):
+            tell(_("This file was used already, or has expired. Upload it again."), "warning")
+    return back_to("import_job", transfer_id=confirmed or transfer_id)

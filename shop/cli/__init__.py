@@ -7,6 +7,7 @@ from shop.cli import (  # noqa: F401
     forget,
     health,
     jobs,
+    layouts,
     mail,
     mailings,
     migrate,

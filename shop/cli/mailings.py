@@ -11,7 +11,7 @@ from shop.actors.mailings import records
 from shop.actors.mailings.launching import preview_mailing, start_mailing
 from shop.actors.mailings.templates import Templates
 from shop.actors.transfers.files.encodings import encoding_of, not_text
-from shop.actors.transfers.files.reading import ReadOptions
+from shop.actors.transfers.files.questions import Answers
 from shop.cli.options import EXISTING_FILE, column_pairs, format_option
 from shop.cli.output import print_json, print_list, print_table, say
 from shop.cli.root import cli, the_shop
@@ -78,7 +78,7 @@ def send(
 def _print_preview(recipients: Path, options: dict[str, Any], output_format: str) -> None:
     parts = (options.get(name) for name in ("text", "html", "unsubscribe_url", "sender"))
     templates = Templates(options["subject"], *parts)
-    reading = ReadOptions(options["columns"], None, options["encoding"])
+    reading = Answers(options["columns"], None, options["encoding"])
     counts, _, notices = preview_mailing(templates, recipients, reading)
     if output_format == "json":
         return print_json({"dry_run": True, **counts._asdict(), "notices": notices})

@@ -36,3 +36,17 @@ def column_pairs(
     if not all(name.strip() and header.strip() for name, _, header in pairs):
         raise click.BadParameter('write NAME=HEADER, such as stock="Qty on hand".')
     return {name.strip().lower(): header for name, _, header in pairs}
+
+
+def table_shape(command: Callable[..., None]) -> Callable[..., None]:
+    for option in (
+        click.option(
+            "--header-row",
+            type=click.IntRange(0),
+            metavar="N",
+            help="From 1. With 0 there is none, and the columns are called A, B and so on.",
+        ),
+        click.option("--separator", help="One character, or comma, semicolon, tab or bar."),
+    ):
+        command = option(command)
+    return command

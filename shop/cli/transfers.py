@@ -11,12 +11,14 @@ from typing import Any
 
 import click
 
-from shop.actors.transfers import launching, records
-from shop.actors.transfers.files.reading import ReadOptions
+from shop.actors.transfers import launching, records, storage
+from shop.actors.transfers.files.questions import Answers
 from shop.actors.transfers.progress import Watcher
-from shop.actors.transfers.records import DONE, FAILED, IMPORT, Transfer
+from shop.actors.transfers.records import DONE, FAILED, Transfer
+from shop.actors.transfers.remote import Remote, is_url
 from shop.actors.transfers.running import perform
-from shop.cli.options import EXISTING_FILE, column_pairs, format_option
+from shop.actors.transfers.storage import IMPORT
+from shop.cli.options import EXISTING_FILE, column_pairs, format_option, table_shape
 from shop.cli.output import print_json, print_list, print_table, say
 from shop.cli.root import cli, the_shop
 from shop.errors import ShopError, summary_of
@@ -41,7 +43,7 @@ def _progress_bar() -> Iterator[Watcher | None]:
 
 
 def _launch(draft: launching.Draft, background: bool) -> Transfer:
-    if background:
+    if background or "state" in draft:
         return launching.launch(draft, None)
     runtime = the_shop()
     transfer_id = launching.record(draft, here=True)
@@ -57,7 +59,7 @@ def _launch(draft: launching.Draft, background: bool) -> Transfer:
 
 @cli.command("import")
 @click.argument("kind")
-@click.argument("file", type=EXISTING_FILE)
+@click.argument("source")
 @click.option("--dry-run", is_flag=True, help="Show the old and new values, and change nothing.")
 @click.option(
     "--column",
@@ -73,25 +75,39 @@ def _launch(draft: launching.Draft, background: bool) -> Transfer:
     help="The file's decimal mark.",
 )
 @click.option("--encoding", help="If it is not UTF-8, UTF-16 or Windows-1252.")
+@click.option("--currency", metavar="CODE", help="That of the file's prices.")
+@table_shape
+@click.option("--if-changed", is_flag=True, help="Skip a file that equals the last from there.")
+@click.option("--force", is_flag=True, help="Apply it even if it looks like an accident.")
 @_background
 @format_option()
 def import_file(
     kind: str,
-    file: Path,
+    source: str,
     dry_run: bool,
-    columns: dict[str, str],
-    decimal: str | None,
-    encoding: str | None,
+    if_changed: bool,
+    force: bool,
     background: bool,
     output_format: str,
+    **given: Any,
 ) -> None:
-    """Import a CSV, XLSX, JSON or XML file, or an archive of one."""
-    options = ReadOptions(columns, _MARKS.get(decimal or ""), encoding)
+    """Import a CSV, XLSX, JSON or XML file, or an archive of one, from a path or a URL."""
+    if not is_url(source):
+        EXISTING_FILE.convert(source, None, click.get_current_context())
+    answers = Answers(decimal=_MARKS.get(given.pop("decimal")), **given)
+    flags = {"dry_run": dry_run, "if_changed": if_changed, "force": force}
     transfer = _launch(
-        launching.draft_of_copy(the_shop(), kind, file, options, dry_run), background
+        launching.draft_of_copy(the_shop(), kind, source, answers, None, **flags), background
     )
     _report(transfer, output_format)
-    if transfer.state == DONE and not transfer.outcome["imported"]:
+    outcome = transfer.outcome
+    if outcome.get("stopped"):
+        raise click.ClickException("Confirm it on the Imports page, or repeat it with --force.")
+    if (
+        transfer.state == DONE
+        and not outcome.get("skipped")
+        and outcome["imported"] < max(1, outcome["refused"])
+    ):
         raise SystemExit(1)
 
 
@@ -101,7 +117,7 @@ def import_file(
     "--output",
     "-o",
     required=True,
-    metavar="FILE",
+    metavar="FILE_OR_URL",
     help="Its name gives the format and the archive. - is CSV on standard output.",
 )
 @click.option("--from", "first_day", metavar="DATE", help="The first day, as YYYY-MM-DD.")
@@ -118,29 +134,45 @@ def export_file(
     background: bool,
     output_format: str,
 ) -> None:
-    """Export to a file. With --background, the file is made in the data folder."""
-    target = Path(output).resolve()
+    """Export to a file or a URL. With --background, a file is made in the data folder."""
+    runtime, target = the_shop(), Path(output).resolve()
+    remote = Remote(output) if is_url(output) else None
     if output == "-" and background:
         raise click.UsageError("A worker cannot write to this standard output. Name a file.")
-    if output != "-" and not background and (target.is_dir() or not target.parent.is_dir()):
+    if not (remote or output == "-" or background) and (
+        target.is_dir() or not target.parent.is_dir()
+    ):
         raise click.ClickException(
             f"{output} cannot be written. Name a file in an existing folder."
         )
-    name = f"{kind}.csv" if output == "-" else output
-    draft = launching.draft_export(the_shop(), kind, name, first_day, last_day, semicolons)
-    transfer = _launch(draft, background)
+    name = Path(remote.place).name if remote else f"{kind}.csv" if output == "-" else output
+    draft = launching.draft_export(runtime, kind, name, first_day, last_day, semicolons)
+    transfer = _launch(
+        launching.to_a_url(draft, output) if remote and background else draft, background
+    )
     if background or transfer.file is None:
         return _report(transfer, output_format)
-    if output == "-":
-        with transfer.file.open("rb") as source:
-            shutil.copyfileobj(source, sys.stdout.buffer)
-        return transfer.file.unlink()
+    with storage.fetched(runtime, transfer.file) as file:
+        if remote:
+            remote.put(file)
+        else:
+            _hand_over(file, None if output == "-" else target)
+    records.remove_file(runtime, transfer.id, transfer.file)
+    if output_format == "json" and output != "-":
+        print_json(transfer.outcome | {"file": remote.place if remote else str(target)})
+    elif output != "-":
+        say(
+            f"Exported {transfer.outcome['exported']} rows to {remote.place if remote else output}."
+        )
+
+
+def _hand_over(file: Path, target: Path | None) -> None:
+    if target is None:
+        with file.open("rb") as source:
+            return shutil.copyfileobj(source, sys.stdout.buffer)
     # In two steps, since a move between file systems is a copy.
     with TemporaryDirectory(prefix=".export-", dir=target.parent) as folder:
-        Path(shutil.move(transfer.file, folder)).replace(target)
-    if output_format == "json":
-        return print_json(transfer.outcome | {"file": str(target)})
-    say(f"Exported {transfer.outcome['exported']} rows to {output}.")
+        Path(shutil.move(file, folder)).replace(target)
 
 
 @cli.group()
@@ -199,6 +231,8 @@ def _shown_columns(changes: list[dict[str, Any]]) -> list[str]:
 def _report_import(outcome: dict[str, Any]) -> None:
     for notice in outcome.get("notices", ()):
         say(notice)
+    if outcome.get("skipped"):
+        return
     if outcome.get("dry_run"):
         if outcome["changes"]:
             print_table(changes := outcome["changes"], _shown_columns(changes))
@@ -214,3 +248,5 @@ def _report_import(outcome: dict[str, Any]) -> None:
         say(f"Row {error['row']}: {error['reason']}")
     if more := outcome["refused"] - len(outcome["errors"]):
         click.echo(f"And {more} more refused rows.")
+    if any("decimal mark" in error["reason"] for error in outcome["errors"]):
+        click.echo('--decimal "." or --decimal "," chooses the decimal mark.')
