@@ -58,6 +58,7 @@ def test_every_link_leads_to_a_file_and_its_heading():
 def test_the_demo_delivers_every_order_once_and_resumes_a_killed_job(site):
     shown = site.python(str(ROOT / "examples/demo/tour.py")).finish(seconds=280)
     assert re.search(r"^async .* 30[01] ", shown, re.MULTILINE), "The thumbnails did not wait."
+    assert "with the answers of layout 1" in shown
     assert "received 5 mails, for 5 orders" in shown
     assert re.search("This run began at page [5-8]", shown)
 

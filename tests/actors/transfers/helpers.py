@@ -1,6 +1,7 @@
 import io
 import zipfile
 
+from python_calamine import CalamineWorkbook
 from sqlalchemy import select
 from xlsxwriter import Workbook
 
@@ -32,3 +33,7 @@ def zipped(entries):
         for name, content in entries.items():
             archive.writestr(name, content)
     return data.getvalue()
+
+
+def rows_of(file):
+    return CalamineWorkbook.from_path(file).get_sheet_by_index(0).to_python()

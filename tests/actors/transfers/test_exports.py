@@ -80,7 +80,7 @@ def test_orders_are_chosen_by_the_shops_own_days(sql_site):
         "next-day" not in (text := export("--from", "31.01.2026", "--to", "2026-01-31"))
         and "eve" in text
     )
-    assert "nothing to export" in export("--from", "2026-03-01", code=1)
+    assert export("--from", "2026-03-01").split() == [text.split()[0]]
     assert "not a valid date" in export("--to", "2026-02-30", code=1)
     assert "Swap" in export("--from", "2026-02-01", "--to", "2026-01-01", code=1)
     assert "one@example.com" in site.shop("export", "customers", "--output", "-").stdout

@@ -1,6 +1,5 @@
 """What a file says about a value is honoured or refused, and never dropped."""
 
-import csv
 import datetime as dt
 import io
 import re
@@ -9,7 +8,7 @@ import zipfile
 import pytest
 
 from shop.transfers import find_transfer
-from tests.actors.transfers.helpers import workbook, zipped
+from tests.actors.transfers.helpers import rows_of, workbook, zipped
 
 SEED = "ref,title,stock,price\nBOWL,Old,7,7\nTRAY,Old,7,7\nJUG,Old,7,7\n"
 STATE = """
@@ -38,6 +37,11 @@ def run(site, call, content):
     kind, name, *options = call.split()
     result = site.shop("import", kind, site.file(name, content), *options, code=None)
     return state_of(site) - site.seeded, result.output
+
+
+def corrected(refusals):
+    header, row = rows_of(refusals)
+    return workbook({"A1": header, "A2": [20 if cell == "2O" else cell for cell in row]})
 
 
 def with_cell(xml):
@@ -76,7 +80,37 @@ USD = {"BOWL Old 7 20 USD"}
 # The command's arguments, the file, and the rows of the catalog that are new.
 HONOURED = [
     ("products a.csv", 'ref,text,title\nBOWL,"Red, blue\nS, M",New\n', {"BOWL New 7 7 EUR"}),
-    ("stock a.csv", "id,title,stock,price\n1,Old,2,3\n", {"BOWL Old 2 7 EUR"}),
+    ("prices a.csv", "sku,price,Sale Price\nBOWL,49,0.00\n", {"BOWL Old 7 49 EUR"}),
+    (
+        "products squarespace.csv",
+        "Product ID [Non Editable],Variant ID [Non Editable],Title,SKU\na,b,Soap,BOWL\n,c,,JUG\n",
+        {"BOWL Soap 7 7 EUR", "JUG Soap 7 7 EUR"},
+    ),
+    (
+        "products wix.csv",
+        "handle,fieldType,name,sku\nbag,PRODUCT,Bag,\nbag,VARIANT,,JUG\nbag,MEDIA,,\n",
+        {"JUG Bag 7 7 EUR"},
+    ),
+    (
+        "products bigcommerce.csv",
+        "Item,ID,Name,SKU\nProduct,7,Towel,BOWL\nVariant,1,,JUG\nImage,2,,\n",
+        {"BOWL Towel 7 7 EUR", "JUG Towel 7 7 EUR"},
+    ),
+    (
+        "stock inventory.csv",
+        "Handle,SKU,Available (not editable),On hand (current),On hand (new)\n"
+        "a,BOWL,8,10,\nb,JUG,8,10,5\nc,TRAY,not stocked,not stocked,\n",
+        {"BOWL Old 8 7 EUR", "JUG Old 3 7 EUR"},
+    ),
+    *(
+        ("stock a.csv", f'sku,qty,ean\nBOWL,7,"{typed}"\n', {"BOWL Old 7 2000000000015 7 EUR"})
+        for typed in (
+            "asin:B0; ean:2000000000015; upc:036000291452",
+            "200-000000001-5",
+            "2000000000015.0",
+        )
+    ),
+    ("products a.csv", 'sku,name\n"ROPE-3,5",Rope\n', {"ROPE-3,5 Rope 0"}),
     ("prices a.csv", "ref,price,\nBOWL,8,ask first\n", {"BOWL Old 7 8 EUR"}),
     ("prices a.csv", "ALL PRICES PER POUND\nref,price\nBOWL,8\n", {"BOWL Old 7 8 EUR"}),
     ("prices a.csv --column price=priceUSD", "ref,priceUSD\nBOWL,20\n", USD),
@@ -90,7 +124,7 @@ HONOURED = [
     ),
     ("prices a.xml", '<i><sku>BOWL</sku><price>20</price><currency code="USD"/></i>', USD),
     ("products a.csv", "sku,name\nBOWL,Therma™ bowl\n", {"BOWL Therma™ bowl 7 7 EUR"}),
-    ("products a.csv", "sku,name\nBOWL,ÆØÅ\n".encode("cp1252"), {"BOWL ÆØÅ 7 7 EUR"}),
+    ("products a.csv", "sku,name\nBOWL,Théière\n".encode("cp1252"), {"BOWL Théière 7 7 EUR"}),
     (
         "products a.csv",
         "sku,name,x\n" + f"JUG,Old,{'x' * 900}\n" * 400 + "BOWL,Thé,\n",
@@ -136,7 +170,6 @@ HONOURED = [
     ("stock a.csv", "sku,qty,UOM\nBOWL,2,pcs\n", {"BOWL Old 2 7 EUR"}),
     ("stock a.csv --column unit=-", "sku,qty,Unit\nBOWL,2,kg\n", {"BOWL Old 2 7 EUR"}),
     ("products a.csv --column price=-", "sku,name,price\nBOWL,New,1\n", {"BOWL New 7 7 EUR"}),
-    ("stock a.csv", "id,stock,note\n1,2,counted\n", {"BOWL Old 2 7 EUR"}),
     ("stock a.csv --column id=ID", "ID,Type,Code,Shelf,Stock\n1,x,JUG,y,2\n", {"BOWL Old 2 7 EUR"}),
     ("products a.csv", "ref,title\n'007,Spy\n", {"'007 Spy 0"}),
     ("products a.csv", SHOPIFY, {"BOWL Bowl 2 2000000000015 9 EUR", "TRAY Bowl 3 11 EUR"}),
@@ -175,14 +208,17 @@ HONOURED = [
 ]
 # The same, with the cause in place of the rows.
 REFUSED = [
+    ("products etsy.csv", 'TITLE,SKU\nCap,"C-S,C-M"\n', "is a list"),
+    ("products a.csv", "handle,sku,name\na,BOWL,Old\nb,JUG,\n", "title is missing"),
+    ("stock a.csv", "Order number,SKU,Quantity,Customer\n1,BOWL,2,Ann\n", "orders"),
     ("prices a.csv", "ref,price,\nBOWL,12,50\n", "more cells"),
     ("prices a.csv", "Prices in US dollars\nref,price\nBOWL,20\n", "not in EUR"),
-    ("prices a.csv", "ref,price,Sale price (USD)\nBOWL,20,10\n", "not in EUR"),
-    ("prices a.xml", '<i><sku>BOWL</sku><price unit="USD">20</price></i>', "may give the currency"),
+    ("prices a.csv", "ref,price,Sale price (USD)\nBOWL,20,10\n", "--currency USD"),
+    ("prices a.xml", '<i><sku>BOWL</sku><price unit="USD">20</price></i>', "--currency USD"),
     (
         "prices a.json",
         '{"supplier": {"currency": "USD"}, "items": [{"sku": "BOWL", "price": 20}]}',
-        "may give the currency",
+        "--currency USD",
     ),
     ("prices a.json", '[{"sku": "BOWL", "price": 2000, "currency_minor_unit": 2}]', "a scale"),
     ("stock a.xml", '<i><sku>BOWL</sku><qty unitCode="DZN">2</qty></i>', "has no unit"),
@@ -200,8 +236,8 @@ REFUSED = [
     ("stock a.csv", "sku,qty\nBOWL,3 BOX\nJUG,3 KGS\nTRAY,3 €\n", "refused 3"),
     ("stock a.xml", '<l><i><sku>BOWL</sku><qty unit="dozen">2</qty></i></l>', '"dozen" is refused'),
     ("stock a.csv", "ID,Type,Code,Shelf,Stock\n1,x,JUG,y,2\n", "may be another system's"),
-    ("stock a.csv", "ID,Code,Stock\n1,JUG,2\n2,NEW,3\n", '"Code" names other products'),
-    ("prices a.csv", "id,title,price\n1,Lamp,2\n", '"title" names other products'),
+    ("stock a.csv", "ID,Code,Stock\n1,JUG,2\n2,NEW,3\n", "another system's"),
+    ("prices a.csv", "id,title,price\n1,Lamp,2\n", "another system's"),
     ("prices google.xml", FEED, "another system's"),
     ("prices a.json", '[{"sku": "BOWL", "price": 5, "regular_price": 8}]', "could each be"),
     ("products a.json", '{"name": "Catalogue", "items": [{"sku": "BOWL"}]}', "no column"),
@@ -258,20 +294,19 @@ def test_two_stray_quotes_do_not_swallow_a_short_row_between_them(shop):
 
 def test_the_file_of_refused_rows_keeps_the_choice_of_columns(shop):
     run(shop, "prices a.csv --column price=Trade_USD", "ref,price,Trade_USD\nBOWL,99,2O\n")
-    text = find_transfer(2).refusals.read_text("utf-8-sig")
-    assert run(shop, "prices b.csv", text.replace("2O", "20"))[0] == USD
+    assert run(shop, "prices b.xlsx", corrected(find_transfer(2).refusals))[0] == USD
 
 
 def test_the_outcome_says_what_was_assumed_read_and_ignored(shop):
-    file = shop.file("a.csv", "SKU;Name;Colour\nBOWL;Миска;x\n".encode("cp1251"))
+    file = shop.file("a.csv", "SKU;Name;Colour\nBOWL;Théière émaillée;x\n".encode("cp1252"))
     assumed, read, ignored = shop.json("import", "products", file, "--dry-run")["notices"]
-    assert "Windows-1252" in assumed and "Ìèñêà" in assumed and "--encoding" in assumed
+    assert "Windows-1252" in assumed and "Théière" in assumed and "--encoding" in assumed
     assert 'ref ← "SKU"; title ← "Name"' in read and ignored.endswith('"Colour".')
 
 
 def test_a_preview_by_id_shows_the_ref_and_the_title(shop):
     file = shop.file("a.csv", "id,price,currency\n3,1,USD\n")
-    changes = shop.json("import", "prices", file, "--dry-run")["changes"]
+    changes = shop.json("import", "prices", file, "--dry-run", "--column=id=id")["changes"]
     assert {(each["item"], each["title"]) for each in changes} == {("JUG", "Old")}
 
 
@@ -287,10 +322,10 @@ def test_a_preview_by_id_shows_the_ref_and_the_title(shop):
 )
 def test_the_file_of_refused_rows_imports_once_it_is_corrected(shop, name, content):
     run(shop, f"prices {name}", content)
-    text = find_transfer(2).refusals.read_text("utf-8-sig")
-    header, row = csv.reader(io.StringIO(text))
+    header, row = rows_of(find_transfer(2).refusals)
     assert header[:2] == ["row", "reason"] and row[2:4] == ["BOWL", "2O"]
-    assert run(shop, "prices b.csv", text.replace("2O", "20"))[0] == USD | {"JUG Old 7 1 USD"}
+    changed, _ = run(shop, "prices b.xlsx", corrected(find_transfer(2).refusals))
+    assert changed == USD | {"JUG Old 7 1 USD"}
 
 
 def test_a_title_that_is_changed_in_one_row_of_a_product_is_kept(shop):

@@ -12,7 +12,8 @@ from shop import ShopError
 from shop.actors.transfers.files import archives
 from shop.actors.transfers.files.cells import CellError, number_of
 from shop.actors.transfers.files.headers import Columns
-from shop.actors.transfers.files.reading import ReadOptions, open_table
+from shop.actors.transfers.files.questions import Answers
+from shop.actors.transfers.files.reading import open_table
 from tests.actors.transfers.helpers import stocks, workbook, zipped
 
 CLEAN = "ref,stock\nTHÉ,1234.5\n007,0\n"
@@ -149,7 +150,7 @@ def test_any_file_gives_rows_or_our_own_error(tmp_path, name, place, damage):
     (file := tmp_path / name).write_bytes(content[:place] + damage + content[place + len(damage) :])
     try:
         with open_table(
-            file, Columns({"ref": ["sku", "reference"]}, [["ref"]]), ReadOptions()
+            file, Columns({"ref": ["sku", "reference"]}, [["ref"]]), Answers()
         ) as table:
             assert all(number > 0 for number, _ in table.rows())
     except ShopError as error:
@@ -163,6 +164,6 @@ def test_a_file_of_over_100_mb_is_refused_before_it_is_read(tmp_path):
 
     with (
         pytest.raises(ShopError, match="larger than 100 MB"),
-        open_table(path, Columns({"ref": ["ref"]}, []), ReadOptions()),
+        open_table(path, Columns({"ref": ["ref"]}, []), Answers()),
     ):
         pass
