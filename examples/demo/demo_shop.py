@@ -19,7 +19,13 @@ class DemoShop:
         }
         self.environment["PATH"] = f"{Path(sys.executable).parent}{os.pathsep}{os.environ['PATH']}"
         shutil.copytree(HERE / "templates", folder / "templates", dirs_exist_ok=True)
-        for name in ("products.csv", "supplier-stock.csv", "orders.csv", *_MODULES):
+        for name in (
+            "products.csv",
+            "supplier-stock.csv",
+            "supplier-prices.csv",
+            "orders.csv",
+            *_MODULES,
+        ):
             shutil.copy(HERE / name, folder)
         (folder / ".env").write_text(
             "MESSENGER_TRANSPORT_DSN=sql://default?redeliver_timeout=5\n"
@@ -32,9 +38,9 @@ class DemoShop:
             f"DEFAULT_URI=http://127.0.0.1:{web_port}\n"
         )
 
-    def run(self, command: str, stdin: str = "") -> None:
+    def run(self, command: str, stdin: str = "", may_fail: bool = False) -> None:
         print(f"\n$ shop {command}", flush=True)
-        self._python("-m", "shop", *command.split(), stdin=stdin)
+        self._python("-m", "shop", *command.split(), stdin=stdin, may_fail=may_fail)
 
     def place_orders(self) -> None:
         print("\n$ python place_orders.py", flush=True)
@@ -64,8 +70,8 @@ class DemoShop:
             command, cwd=self.folder, env=self.environment, stdout=subprocess.PIPE, text=True
         )
 
-    def _python(self, *arguments: str, stdin: str = "") -> None:
+    def _python(self, *arguments: str, stdin: str = "", may_fail: bool = False) -> None:
         command = [sys.executable, *arguments]
         subprocess.run(
-            command, cwd=self.folder, env=self.environment, input=stdin.encode(), check=True
+            command, cwd=self.folder, env=self.environment, input=stdin.encode(), check=not may_fail
         )

@@ -51,7 +51,12 @@ def main() -> None:
         shop.run("import stock supplier-stock.csv --background")
         shop.run("consume async_heavy --until-empty --quiet")
         shop.run("transfer show 2")
-        shop.run("export stock --output -")
+
+        chapter("A price list with unknown headers is asked about once, and then remembered")
+        shop.run("import prices supplier-prices.csv", may_fail=True)
+        shop.run("import prices supplier-prices.csv --column ref=Artikel --column price=Preis")
+        shop.run("import prices supplier-prices.csv")
+        shop.run("export products --output -")
         shop.run("doctor")
     server.stop()
     delivered = server.handler.delivered
