@@ -39,7 +39,7 @@ def test_stop_workers_cuts_a_blocked_job_too_and_a_suspect(site, crashes):
     work.send("blocked", "block")
     site.sql("UPDATE shop_jobs SET deaths = :crashes", crashes=crashes)
     # A forked one would wait for the blocked thread, as it does not own its process.
-    worker = site.python("-m", "shop", "consume", "--stop-timeout", "0.1")
+    worker = site.python("-m", "shop", "consume", "--stop-timeout", "0.1", "--limit", "9")
     site.wait_for(1)
     site.shop("stop-workers")
     worker.finish()

@@ -129,6 +129,9 @@ class Workers:
         if child not in self._draining and (DRAINING in words or FAILING in words):
             self._draining.add(child)
             self._plan_successor(time.monotonic() - self._children[child], FAILING in words)
+        # One that has drained, and only waits for a stray thread, needs nobody to stand in for it.
+        if ENDED in words and self._draining == {child} and self._replaces and not self._lasts:
+            self._finish()
         if code is not None:
             self._note_end(child, code, time.monotonic() - self._children.pop(child))
             child.close()
