@@ -53,10 +53,10 @@ class Snooze(Exception):
 
 
 class HoldBack(Snooze):
-    """Holds back the actor, with no delay on the job. So its jobs go on once that is lifted."""
+    """If it holds back the actor, the job gets no delay, and so goes on once that is lifted."""
 
-    def __init__(self, seconds: float, at_most: float) -> None:
-        super().__init__(seconds, whole_actor=True)
+    def __init__(self, seconds: float, at_most: float, whole_actor: bool) -> None:
+        super().__init__(seconds, whole_actor)
         # For how long one job may go on raising it.
         self.at_most = at_most
 

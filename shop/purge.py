@@ -38,6 +38,7 @@ _OLD_ROWS: list[tuple[sa.Table, Any]] = [
 _OLD_ROWS_AT_NIGHT: list[tuple[sa.Table, Any]] = [
     (tables.starts, tables.starts.c.counts_until < now()),
     (tables.workers, LONG_GONE_WORKERS),
+    (tables.mail_refusals, tables.mail_refusals.c.refused_at < now() - 7 * 86400),
     (tables.actor_minutes, OLD_MINUTES),
 ]
 

@@ -176,12 +176,12 @@ class Database:
             self.become_writer(connection, lock_wait)
             yield connection
 
-    def ask(self, query: Any) -> Sequence[Sequence[Any]]:
+    def ask(self, query: Any, values: Mapping[str, Any] | None = None) -> Sequence[Sequence[Any]]:
         """The rows of a fixed query that is asked again and again."""
-        if answer := self.in_one_trip(query):
+        if answer := self.in_one_trip(query, values):
             return answer.rows
         with self.read() as connection:
-            return connection.execute(query).all()
+            return connection.execute(query, values).all()
 
     def commit_one(self, statement: Any, values: Mapping[str, Any]) -> None:
         if self.in_one_trip(statement, values) is None:

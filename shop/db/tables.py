@@ -320,6 +320,23 @@ mailer_troubles = _table(
     _required("since", Moment),
     _required("tried_at", Moment),
     _required("wait", sa.Double),
+    # It was inferred from refusals in a row, where others are a failed connection or login.
+    _required("is_suspected", sa.SmallInteger, "0"),
+)
+
+# Refusals that may be our account's trouble, and no fault of their mails.
+mail_refusals = _table(
+    "shop_mail_refusals",
+    sa.Column("job_id", JobId, primary_key=True),
+    _required("mailer", Name),
+    # A digest.
+    _required("answer", Key),
+    # No mail has got through since.
+    _required("is_open", sa.SmallInteger),
+    # One has, after an earlier refusal of this mail.
+    _required("is_its_own", sa.SmallInteger),
+    _required("refused_at", Moment),
+    sa.Index("shop_mail_refusals_open", "mailer", "is_open"),
 )
 
 suppressions = _table(
@@ -341,6 +358,7 @@ mailings = _table(
     sa.Column("html_template", LongText),
     sa.Column("unsubscribe_url", sa.Text),
     _required("duplicates", sa.Integer, "0"),
+    _required("is_for_everyone", sa.SmallInteger, "0"),
     _required("created_at", Moment),
     sa.Column("reason", sa.Text),
     _wordings(),
@@ -356,6 +374,8 @@ mailing_recipients = _table(
     _required("variables", LongText),
     sa.Column("reason", sa.Text),
     _wordings(),
+    # How often. A job that was sent before the last time is void.
+    _required("resumed", sa.SmallInteger, "0"),
     sa.Index("shop_mailing_recipients_state", "mailing_id", "state", "line"),
     sa.Index("shop_mailing_recipients_once", "mailing_id", "address_key", unique=True),
 )

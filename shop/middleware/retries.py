@@ -112,7 +112,9 @@ def _snoozed(
     else:
         log.info("Job %s snoozes for %g s.", delivery, wait)
     return retry(
-        0 if isinstance(snooze, HoldBack) else wait, tracker.entry("snoozed"), has_record=1
+        0 if isinstance(snooze, HoldBack) and snooze.whole_actor else wait,
+        tracker.entry("snoozed"),
+        has_record=1,
     )
 
 

@@ -75,7 +75,7 @@ def standing_in(stand_in: StandInQueue) -> Iterator[None]:
     with (
         mock.patch.object(Runtime, "queues", property(queues_of)),
         mock.patch.object(settings, "_chosen", lambda *_, **__: Mailer("null")),
-        mock.patch.object(settings, "_may_discard_mail", lambda _: True),
+        mock.patch.object(settings, "is_a_rehearsal", lambda _: True),
         mock.patch.object(delivery, "deliver_packed", note_and_deliver),
         mock.patch.object(channels, "post", lambda *_: True),
         # A test need not commit to see a job that was sent outside its transaction.

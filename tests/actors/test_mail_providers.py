@@ -114,10 +114,8 @@ def test_with_no_queue_a_mailing_stops_trying_a_server_that_refuses_us(inline_si
 @pytest.mark.parametrize(
     ("answer", "whose"),
     [
-        ("454 Throttling failure: Maximum sending rate exceeded.", "account"),
-        ("554 5.2.0 STOREDRV.Submission.Exception:SubmissionQuotaExceededException", "account"),
-        ("530 5.7.0 Authentication required", "account"),
-        ("504 5.5.2 <web>: Helo command rejected: need fully-qualified hostname", "account"),
+        ("552 5.1.1 Boite du destinataire pleine. OFR_417 [417]", "mail"),
+        ("550 5.1.1 <a@example.net> recipient rejected - extended quota violation", "mail"),
         ("550 5.1.1 <blocked@example.com>: Recipient address rejected: User unknown", "mailbox"),
         ("550 5.1.10 RESOLVER.ADR.RecipientNotFound", "mailbox"),
         ("550 No such user here", "mailbox"),
@@ -129,12 +127,8 @@ def test_with_no_queue_a_mailing_stops_trying_a_server_that_refuses_us(inline_si
         ("550 5.7.1 Message rejected as spam", "mail"),
     ],
 )
-def test_whose_trouble_an_answer_is(answer, whose):
-    said = SmtpReply(int(answer[:3]), answer[4:])
-    assert (said.is_about_our_account, said.says_no_such_mailbox) == (
-        whose == "account",
-        whose == "mailbox",
-    )
+def test_which_answers_say_that_a_mailbox_does_not_exist(answer, whose):
+    assert SmtpReply(int(answer[:3]), answer[4:]).says_no_such_mailbox == (whose == "mailbox")
 
 
 def test_the_answer_to_a_mail_is_awaited_past_the_timeout(site, mailbox):

@@ -24,10 +24,14 @@ class Mailbox:
         self.quota = None
         self.seconds_for_a_recipient = 0
         self.names = set()
+        # The answer to every recipient, the sender too.
+        self.for_everyone = None
 
     async def handle_RCPT(self, server, session, envelope, address, options):
         self.names.add(session.host_name)
         await asyncio.sleep(self.seconds_for_a_recipient)
+        if answer := vars(envelope).setdefault("for_everyone", self.for_everyone):
+            return answer
         if self.answers.get(address):
             return self.answers[address].pop(0)
         envelope.rcpt_tos.append(address)

@@ -54,6 +54,8 @@ def check_sender(typed: str) -> None:
         people = header.addresses
         if people and typed.isprintable() and all(each.username and each.domain for each in people):
             return
+    if "," in typed.partition("<")[0] and "<" in typed:
+        raise Refused("Put quotes around a sender's name that has a comma.").about("sender")
     raise Refused("The sender is an address, such as shop@example.com.").about("sender")
 
 

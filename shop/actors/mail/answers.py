@@ -1,26 +1,18 @@
-"""Whose trouble a mail server's answer is: our account's, one mailbox's, or the mail's."""
+"""A mail server's answers. Whose trouble one is follows from what else the server does."""
 
+import hashlib
 import re
 from typing import NamedTuple
 
 from shop.errors import Refused, ShopError, UserFacingError
 
 # Enhanced codes of RFC 3463, and the words of providers that give none.
-_OF_OUR_ACCOUNT = re.compile(
-    r"\b[45]\.4\.5\b|\b5\.7\.(30|57|139|232|233|705)\b|helo command rejected|throttl"
-    r"|(sending|daily|hourly|monthly|submission|relay|messages?|connections?|account)"
-    r"[\w -]{0,20}(quota|limit|rate)|credits exceeded|rate.?limit|too many (messages|e?mails)",
-    re.IGNORECASE,
-)
-_OF_THE_RECIPIENT_OR_THE_MAIL = re.compile(
-    r"\b[45]\.(2\.[123]|3\.4|5\.3)\b|mailbox|size|too (big|large)|receiving", re.IGNORECASE
-)
 _NO_SUCH_MAILBOX = re.compile(
     r"^#?5\.1\.(1|2|3|6|10)\b|no such (user|mailbox|recipient)|(user|recipient) (unknown|not found)"
     r"|unknown (user|recipient)|invalid (recipient|mailbox)|(account|mailbox|user).{0,40}not exist",
     re.IGNORECASE,
 )
-_OF_US = re.compile(r"^#?5\.7\.|sender|spam|block|relay(ing)? (access )?denied", re.IGNORECASE)
+_OF_SOMETHING_ELSE = re.compile(r"^#?5\.7\.|sender|spam|block|full|quota", re.IGNORECASE)
 _ADDRESS = re.compile(r"""[^\s<>()\[\],;:]*@[^\s<>()\[\],;]*""")
 
 
@@ -63,16 +55,17 @@ class SmtpReply(NamedTuple):
         return f"{self.code} {self.text}"
 
     @property
-    def is_about_our_account(self) -> bool:
-        words = _ADDRESS.sub("", self.text[:1000])
-        return self.code in (421, 454, 530, 534, 535) or bool(
-            _OF_OUR_ACCOUNT.search(words) and not _OF_THE_RECIPIENT_OR_THE_MAIL.search(words)
-        )
-
-    @property
     def says_no_such_mailbox(self) -> bool:
         """As the answer to a recipient."""
         words = _ADDRESS.sub("", self.text[:1000])
-        return self.code >= 500 and bool(
-            _NO_SUCH_MAILBOX.search(words) and not _OF_US.search(words)
+        # 552 means that there is no room, whatever comes after it.
+        is_final = self.code >= 500 and self.code != 552
+        return is_final and bool(
+            _NO_SUCH_MAILBOX.search(words) and not _OF_SOMETHING_ELSE.search(words)
         )
+
+    @property
+    def gist(self) -> str:
+        """The same for different mails, though it may quote an address, an id or a time."""
+        words = re.sub(r"\S*[\d@]\S*", "", self.text[:1000]).split()
+        return hashlib.sha256(ascii((self.code, words[:8])).encode()).hexdigest()

@@ -1,6 +1,7 @@
 """Opening an SMTP connection: the greeting, TLS and the login. Any failure is `ServerTrouble`."""
 
 import base64
+import ipaddress
 import re
 import smtplib
 import socket
@@ -66,10 +67,14 @@ def _greet(smtp: smtplib.SMTP, mailer: Mailer) -> None:
     smtp.ehlo_or_helo_if_needed()
     if mailer.scheme == "smtps":
         return
-    if mailer.auto_tls and smtp.has_extn("starttls"):
+    is_public = _is_public(smtp.sock.getpeername()[0])
+    wants_tls = is_public if mailer.auto_tls is None else mailer.auto_tls
+    if wants_tls and smtp.has_extn("starttls"):
         smtp.starttls(context=_tls(mailer))
         smtp.ehlo_or_helo_if_needed()
-    elif mailer.require_tls or (mailer.username and mailer.auto_tls and not mailer.is_local):
+    elif mailer.require_tls or (
+        wants_tls and (is_public or (mailer.username and not mailer.is_local))
+    ):
         raise ServerTrouble(
             Text(
                 "The mail server {} offers no encryption, so nothing was sent to it. Use "
@@ -77,6 +82,10 @@ def _greet(smtp: smtplib.SMTP, mailer: Mailer) -> None:
                 mailer,
             )
         )
+
+
+def _is_public(address: str) -> bool:
+    return ipaddress.ip_address(address).is_global
 
 
 @cache

@@ -9,25 +9,26 @@ import hashlib
 import logging
 import time
 from collections.abc import Callable, Sequence
-from contextlib import nullcontext, suppress
+from contextlib import suppress
 from dataclasses import dataclass
 from datetime import datetime, timedelta
 from email.message import EmailMessage
+from functools import cache, partial
 from typing import Any
 
 import sqlalchemy as sa
 from sqlalchemy.exc import SQLAlchemyError
 
-from shop.actors.mail.addresses import address_key
+from shop.actors.mail.addresses import address_key, required_address
 from shop.actors.mail.composing import assemble
 from shop.actors.mail.mailer import Mailer
 from shop.actors.mail.packing import PackedMail, pack
 from shop.actors.mail.settings import mailer_flow, usable_mailer
 from shop.actors.mail.smtp import hand_over, refusal
 from shop.actors.mail.suppression import BOUNCED, suppress_keys
-from shop.actors.mail.troubles import ORDER_MAIL, end_trouble, holding_back_in_trouble
+from shop.actors.mail.troubles import ORDER_MAIL, end_trouble, hand_over_or_hold
 from shop.brokers.codec import new_id
-from shop.db.dialects import insert_missing, now
+from shop.db.dialects import insert_missing_for, now
 from shop.db.tables import mail_receipts
 from shop.errors import SchemaError, ShopError, summary_of
 from shop.host.events import listeners_of
@@ -81,6 +82,7 @@ def send_now(message: EmailMessage | Any) -> str:
 
 
 def send_test_mail(address: str) -> str:
+    required_address(address)
     text = "This is a test mail from your shop. Its mail settings work."
     answer, runtime = send_now(assemble(address, "Test mail", text, None)), current_runtime()
     with suppress(SchemaError), runtime.database.write() as connection:
@@ -90,7 +92,7 @@ def send_test_mail(address: str) -> str:
 
 def send_test_copy(message: EmailMessage, address: str) -> str:
     """A mailing's mail, through the mailings' server, to another address than its own."""
-    message.replace_header("To", assemble(address, "", "", None)["To"])
+    message.replace_header("To", assemble(required_address(address), "", "", None)["To"])
     return _send_now(message, for_mailing=True)
 
 
@@ -134,11 +136,16 @@ def deliver_packed(
     in_worker = current_run().in_worker
     # A recurring task runs in a worker too, and cannot be put off.
     can_wait = once and in_worker
-    with holding_back_in_trouble(runtime, mailer.account) if can_wait else nullcontext():
-        accepted, refused, answer = hand_over(mailer, mail, recipients, keep=in_worker)
+    talk = partial(hand_over, mailer, mail, recipients, keep=in_worker)
+    report = hand_over_or_hold(runtime, mailer, talk) if can_wait else talk()
+    accepted, refused, answer, in_doubt = report
     if accepted and once:
         _record(runtime, mail, accepted, also_record)
-    if dead := [who for who, said in refused.items() if said.says_no_such_mailbox]:
+    # A server that calls our own address unknown too may say that of everyone.
+    dead = [
+        who for who, said in refused.items() if who and said.says_no_such_mailbox and not in_doubt
+    ]
+    if dead:
         # A shop with no queue may have no tables.
         with suppress(SchemaError):
             suppress_keys(map(address_key, dead), BOUNCED)
@@ -146,7 +153,7 @@ def deliver_packed(
         by = "system" if in_worker else None
         _announce(MailSent(mail.id, accepted, mail.subject, order_ref, code, by))
     if refused:
-        raise refusal(mailer, refused)
+        raise refusal(mailer, refused, are_dead=len(dead) == len(refused))
     return answer
 
 
@@ -155,8 +162,12 @@ def _digest(mail: PackedMail, recipient: str) -> str:
 
 
 def _receipts_of(runtime: Runtime, mail: PackedMail) -> set[str]:
-    with runtime.database.read() as connection:
-        return set(connection.scalars(_RECEIPTS, {"mail_id": mail.id}))
+    return {each for (each,) in runtime.database.ask(_RECEIPTS, {"mail_id": mail.id})}
+
+
+@cache
+def _new_receipts(dialect: str) -> sa.Insert:
+    return insert_missing_for(dialect, mail_receipts).values(accepted_at=now())
 
 
 def _record(
@@ -168,9 +179,8 @@ def _record(
     """Never raises: the attempt that followed would send the mail again."""
 
     def write(connection: sa.Connection) -> None:
-        statement = insert_missing(connection, mail_receipts).values(accepted_at=now())
         rows = [{"mail_id": mail.id, "recipient": _digest(mail, each)} for each in accepted]
-        connection.execute(statement, rows)
+        connection.execute(_new_receipts(connection.dialect.name), rows)
         also_record(connection)
 
     give_up_at = time.monotonic() + _RECORDING_TIMEOUT

@@ -21,7 +21,8 @@ class Mailer:
     port: int = 0
     username: str = field(default="", repr=False)
     password: str = field(default="", repr=False)
-    auto_tls: bool = True
+    # With None, only at a public address.
+    auto_tls: bool | None = True
     require_tls: bool = False
     verify_peer: bool = True
     cafile: str | None = None

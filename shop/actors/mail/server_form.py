@@ -45,6 +45,8 @@ def save_server(runtime: Runtime, typed: ServerForm) -> None:
     if not re.fullmatch(r"[0-9]{1,5}", typed.port) or not 0 < int(typed.port) < 2**16:
         raise Refused("The port is a number, usually 587 or 465.").about("port")
     check_sender(typed.sender)
+    if typed.password and not typed.username:
+        raise Refused("A password needs its user. Type that too.").about("username")
     saved, password = saved_server(runtime), typed.password
     if typed.username and not password:
         # Or whoever may edit this form could have the saved password sent to their own server.

@@ -37,7 +37,7 @@ def _flask_mails_server(config: Config) -> Mailer | None:
         int(port),
         config.get("MAIL_USERNAME"),
         config.get("MAIL_PASSWORD"),
-        auto_tls=starts_tls,
+        auto_tls=starts_tls or None,
         require_tls=starts_tls,
     )
 
@@ -49,7 +49,7 @@ def _chosen(runtime: Runtime, for_mailing: bool) -> Mailer | None:
     return parse_mailer(text, DSN) if text else _flask_mails_server(runtime.config)
 
 
-def _may_discard_mail(runtime: Runtime) -> bool:
+def is_a_rehearsal(runtime: Runtime) -> bool:
     return runtime.config.environment != "prod" or runtime.app.testing
 
 
@@ -59,7 +59,7 @@ def usable_mailer(runtime: Runtime, for_mailing: bool = False) -> Mailer:
         raise Refused(
             "No mail server is set. Set MAILER_DSN, or save the mail settings in the back office."
         )
-    if mailer.is_null and not _may_discard_mail(runtime):
+    if mailer.is_null and not is_a_rehearsal(runtime):
         raise Refused(
             "The mailer is null://, which discards mail, and APP_ENV is prod. "
             "Set MAILER_DSN to a real server."

@@ -63,8 +63,10 @@ def unsuppress_keys(keys: Collection[str]) -> int:
         return session.connection().execute(statement).rowcount
 
 
-def suppressed_among(connection: sa.Connection, keys: Collection[str]) -> set[str]:
-    return set(connection.scalars(sa.select(_c.address_key).where(_c.address_key.in_(keys))))
+def suppressed_among(connection: sa.Connection, keys: Collection[str]) -> dict[str, str]:
+    """Why each is."""
+    query = sa.select(_c.address_key, _c.why).where(_c.address_key.in_(keys))
+    return {key: why for key, why in connection.execute(query)}
 
 
 def count_suppressed(connection: sa.Connection) -> int:
