@@ -6,6 +6,7 @@ from shop.actors.mail.delivery import MailSent, send, send_now
 from shop.actors.mail.suppression import is_suppressed, suppress, unsuppress
 from shop.actors.mailings.launching import start_mailing
 from shop.actors.mailings.records import Mailing, cancel_mailing, find_mailing
+from shop.actors.mailings.resuming import resume_mailing
 
 __all__ = [
     "MailSent",
@@ -15,6 +16,7 @@ __all__ = [
     "find_mailing",
     "is_suppressed",
     "oauth_token",
+    "resume_mailing",
     "send",
     "send_now",
     "start_mailing",

@@ -31,7 +31,7 @@ class DemoShop:
             "MESSENGER_TRANSPORT_DSN=sql://default?redeliver_timeout=5\n"
             "SHOP_MODULES=shop.catalog,search_index,thumbnails\n"
             "SHOP_KEEP_DAYS=1\n"
-            "SHOP_UNSUBSCRIBE_PATH=/unsubscribe\n"
+            "APP_ENV=dev\n"
             "MESSENGER_RETRY_DELAYS=0.5,1,2\n"
             f"MAILER_DSN=smtp://127.0.0.1:{mail_port}\n"
             "MAILER_FROM=Demo shop <shop@example.com>\n"

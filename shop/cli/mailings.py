@@ -8,11 +8,13 @@ from typing import Any
 import click
 
 from shop.actors.mailings import records
-from shop.actors.mailings.launching import preview_mailing, start_mailing
+from shop.actors.mailings.launching import launch_mailing, preview_mailing
+from shop.actors.mailings.resuming import resume_mailing
 from shop.actors.mailings.templates import Templates
+from shop.actors.transfers import storage
 from shop.actors.transfers.files.encodings import encoding_of, not_text
 from shop.actors.transfers.files.questions import Answers
-from shop.cli.options import EXISTING_FILE, column_pairs, format_option
+from shop.cli.options import EXISTING_FILE, column_pairs, format_option, table_shape
 from shop.cli.output import print_json, print_list, print_table, say
 from shop.cli.root import cli, the_shop
 
@@ -36,7 +38,14 @@ def mailing() -> None:
     help="An .html file, a text file, or one of each.",
 )
 @click.option("--from", "sender", help="The sender.  [default: MAILER_FROM]")
-@click.option("--unsubscribe-url", help="For the List-Unsubscribe header. A template too.")
+@click.option("--unsubscribe-url", help="Your own page, in place of ours. A template too.")
+@click.option(
+    "--no-unsubscribe",
+    is_flag=True,
+    help="For a recall: no link, and it also reaches those who have unsubscribed.",
+)
+@click.option("--send-if", multiple=True, metavar="VALUE", help="A consent that means yes.")
+@table_shape
 @click.option("--encoding", help="That of the recipients' file.")
 @click.option(
     "--at", metavar="TIME", help='When to begin, such as "2030-01-09 09:00", in SHOP_TIMEZONE.'
@@ -67,23 +76,36 @@ def send(
             options[part] = path.read_text(encoding_of(path, None))
         except UnicodeError:
             raise not_text() from None
+    if options["no_unsubscribe"] and options["unsubscribe_url"]:
+        raise click.UsageError("Give --unsubscribe-url or --no-unsubscribe, not both.")
+    parts: dict[str, Any] = {
+        name: options.get(name) for name in ("text", "html", "unsubscribe_url", "sender")
+    }
+    given = Templates(options["subject"], is_for_everyone=options["no_unsubscribe"], **parts)
+    reading = {name: options[name] for name in ("columns", "encoding", "separator", "header_row")}
+    answers = Answers(send_if=list(options["send_if"]) or None, **reading)
     if dry_run:
-        return _print_preview(recipients, options, output_format)
-    launched = start_mailing(recipients, **options)
+        return _print_preview(given, recipients, answers, output_format)
+    launched = launch_mailing(given, recipients, answers, None, options["at"])
     _print_mailing(launched, output_format, is_launch=True)
     if launched.state == records.FAILED:
         raise SystemExit(1)
 
 
-def _print_preview(recipients: Path, options: dict[str, Any], output_format: str) -> None:
-    parts = (options.get(name) for name in ("text", "html", "unsubscribe_url", "sender"))
-    templates = Templates(options["subject"], *parts)
-    reading = Answers(options["columns"], None, options["encoding"])
-    counts, _, notices = preview_mailing(templates, recipients, reading)
+def _print_preview(
+    templates: Templates, recipients: Path, answers: Answers, output_format: str
+) -> None:
+    file = storage.new_file(the_shop(), storage.IMPORT, "left-out.csv")
+    counts, _, warnings, notices, left_out = preview_mailing(templates, recipients, answers, file)
+    if left_out:
+        click.echo(f"Every row that gets no mail is listed, for a day, in {file}", err=True)
     if output_format == "json":
-        return print_json({"dry_run": True, **counts._asdict(), "notices": notices})
-    for notice in notices:
+        found = {"notices": warnings + notices, "left_out": left_out}
+        return print_json({"dry_run": True, **counts._asdict(), **found})
+    for notice in warnings + notices:
         say(notice)
+    if left_out:
+        print_table(left_out)
     listing = ", ".join(f"{count} {name}" for name, count in counts._asdict().items())
     click.echo(f"Dry run, so nothing was sent. The list has {listing}.")
 
@@ -122,6 +144,17 @@ def cancel(mailing_id: int) -> None:
     """Stop the mails that have not left."""
     the_shop()
     click.echo(f"Cancelled: {records.cancel_mailing(mailing_id)} mail(s) will not be sent.")
+    if waiting := records.required_mailing(mailing_id).waiting:
+        click.echo(f"A worker has {waiting} more already, and those may still leave.")
+
+
+@mailing.command()
+@click.argument("mailing_id", type=int, metavar="ID")
+@format_option()
+def resume(mailing_id: int, output_format: str) -> None:
+    """Mail just those whose mail was cancelled or has failed."""
+    the_shop()
+    _print_mailing(resume_mailing(mailing_id), output_format, is_launch=True)
 
 
 def _print_mailing(
@@ -134,7 +167,16 @@ def _print_mailing(
         return print_json(
             asdict(found) | {"problems": problems} | ({} if is_launch else {"recipients": listed})
         )
-    names = ("sent", "failed", "waiting", "cancelled", "suppressed", "declined", "invalid")
+    names = (
+        "sent",
+        "failed",
+        "waiting",
+        "cancelled",
+        "suppressed",
+        "declined",
+        "bounced",
+        "invalid",
+    )
     counts = {name: getattr(found, name) for name in (*names, "duplicates")}
     state = "done, with failures" if found.state == records.DONE and found.failed else found.state
     say(f"Mailing {found.id} is {state}: {', '.join(f'{n} {name}' for name, n in counts.items())}.")

@@ -10,6 +10,7 @@ import shop
 from shop.catalog import Customer
 from shop.mail import find_mailing, is_suppressed, start_mailing
 from tests.actors.test_mail import mail
+from tests.actors.transfers.helpers import rows_of
 from tests.support.jobs import work
 from tests.support.steered import total
 
@@ -35,7 +36,7 @@ def test_a_mailbox_that_does_not_exist_gets_no_further_mailing_but_its_order_mai
     shop.mail.send(mail(ANN))
     site.drain()
 
-    assert [(each.suppressed, each.failed) for each in map(find_mailing, (first, second))] == [
+    assert [(each.bounced, each.failed) for each in map(find_mailing, (first, second))] == [
         (1, 1),
         (1, 0),
     ]
@@ -170,7 +171,7 @@ def test_a_person_is_forgotten_but_for_what_is_listed(sql_site, mailbox):
     site.shop("failed", "remove", "--all", "--force")
     assert places_that_hold(site, ANN) == {"shop_customers"}
     assert "joann@" in str(site.sql("SELECT address FROM shop_mailing_recipients"))
-    assert ANN not in shop.transfers.find_transfer(1).refusals.read_text()
+    assert [row[2] for row in rows_of(shop.transfers.find_transfer(1).refusals)] == ["ref", "X"]
     site.drain()
     got = mailbox.messages[-1]
     assert mailbox.recipients == [BOB, "joann@example.com"] and got["To"] is None

@@ -1,5 +1,6 @@
 """`shop.forget`. It changes no other actor's arguments, since that job may be a refund."""
 
+import time
 from collections import Counter
 from collections.abc import Iterator
 from dataclasses import dataclass, field
@@ -29,6 +30,8 @@ from shop.host.runtime import Runtime, current_runtime
 from shop.records.cancelling import CANCELLED_REASON, cancel_waiting
 
 _CHUNK = 200
+_WAIT_FOR_MAILS = 30
+_BEING_SENT = "mail that is being sent"
 # For each place, its table and the columns of free text.
 _TEXTS = {
     "mailings": (tables.mailings, "subject text_template html_template reason wordings"),
@@ -87,7 +90,7 @@ class _Eraser:
         runtime.modules.load()
         # In the order in which things move: a recipient becomes a job, and a job a failed one.
         self._erase_recipient()
-        self._erase_mails(runtime.queues.database, tables.jobs)
+        self._erase_queued_mails()
         for database in runtime.failed_job_databases:
             self._erase_mails(database, tables.failed_jobs)
             self._erase_texts(
@@ -114,6 +117,18 @@ class _Eraser:
         self._write(database, theirs.where(unsent).values(state=records.CANCELLED))
         self._write(database, theirs.values(address_key=None, variables="{}"))
 
+    def _erase_queued_mails(self) -> None:
+        """It waits for those that are being sent, whose workers would write the address back."""
+        give_up_at, before = time.monotonic() + _WAIT_FOR_MAILS, list(self._result.left)
+        while True:
+            self._result.left = list(before)
+            self._erase_mails(self._runtime.queues.database, tables.jobs)
+            if time.monotonic() > give_up_at or all(
+                kind != _BEING_SENT for kind, _ in self._result.left
+            ):
+                return
+            time.sleep(0.5)
+
     def _erase_mails(self, database: Database, table: sa.Table) -> None:
         c, sender = table.c, default_sender(self._runtime)
         is_queue = table is tables.jobs
@@ -126,7 +141,7 @@ class _Eraser:
                 if self._dry_run or self._change_mail(database, table, row.id, body):
                     self._result.erased["queued_mails" if is_queue else "failed_mails"] += 1
                 else:
-                    self._result.left.append(("mail that is being sent", row.job_id))
+                    self._result.left.append((_BEING_SENT, row.job_id))
 
     def _change_mail(
         self, database: Database, table: sa.Table, row_id: int, body: bytes | None
@@ -143,10 +158,11 @@ class _Eraser:
     ) -> Iterator[tuple[Any, dict[str, str]]]:
         """Each row with the address in those columns, and their texts without it."""
         columns = [table.c[name] for name in names.split()]
+        actor = [table.c.actor] if "description" in names else []
         may_hold_it = sa.or_(
             *(each.contains(sign, autoescape=True) for each in columns for sign in ("@", "%40"))
         )
-        for row in _rows(database, table, columns, may_hold_it):
+        for row in _rows(database, table, columns + actor, may_hold_it):
             texts = {each.name: getattr(row, each.name) or "" for each in columns}
             changes = {name: self._person.erased_from(text) for name, text in texts.items()}
             if changes := {name: text for name, text in changes.items() if text != texts[name]}:
@@ -157,6 +173,11 @@ class _Eraser:
             self._result.erased[place] += 1
             if "address" in changes:
                 changes["address"] = ERASED
+            if "description" in changes and row.actor in (ORDER_MAIL, MAILING_MAIL):
+                # Its subject may have their name.
+                changes |= {"description": ERASED} | (
+                    {"wordings": ""} if "wordings" in table.c else {}
+                )
             key = {each.name: getattr(row, each.name) for each in table.primary_key}
             self._write(database, sa.update(table).filter_by(**key).values(changes))
 

@@ -19,7 +19,6 @@ from shop.actors.mail.packing import PackedMail, pack_in_place
 from shop.actors.mail.settings import mailer_flow, usable_mailer
 from shop.actors.mail.troubles import MAILING_MAIL
 from shop.actors.mailings import records
-from shop.actors.mailings.templates import Templates
 from shop.actors.mailings.unsubscribing import TOKEN, signer_for
 from shop.brokers.codec import new_id
 from shop.db.tables import mailing_recipients, mailings, suppressions
@@ -34,7 +33,7 @@ from shop.texts import Text, reason_columns, with_wording
 
 log = logging.getLogger("shop.mail")
 
-QUEUE = "mailing"
+QUEUE = records.QUEUE
 _CHUNK_MAILS = 200
 _CHUNK_BYTES = 4 * 2**20
 _r = mailing_recipients.c
@@ -42,8 +41,12 @@ _STATES_OF_A_MAIL = sa.select(
     mailings.c.state,
     mailings.c.reason,
     mailings.c.wordings,
+    mailings.c.is_for_everyone,
     _r.state,
-    sa.exists().where(suppressions.c.address_key == _r.address_key),
+    _r.resumed,
+    sa.select(suppressions.c.why)
+    .where(suppressions.c.address_key == _r.address_key)
+    .scalar_subquery(),
 ).where(
     mailings.c.id == sa.bindparam("mailing_id"),
     _r.mailing_id == mailings.c.id,
@@ -81,7 +84,7 @@ def _queue_chunk(runtime: Runtime, mailing_id: int, chained: bool) -> bool:
     with runtime.database.read() as connection:
         mailing = connection.execute(sa.select(mailings).filter_by(id=mailing_id)).first()
         chunk = (
-            sa.select(_r.line, _r.address, _r.address_key, _r.variables)
+            sa.select(_r.line, _r.address, _r.address_key, _r.variables, _r.resumed)
             .where(pending)
             .order_by(_r.line)
         )
@@ -106,7 +109,9 @@ def _queue_chunk(runtime: Runtime, mailing_id: int, chained: bool) -> bool:
             return False
         for line, reason in refused.items():
             records.mark_recipient(connection, mailing_id, line, records.FAILED, reason)
-        deliver.send_many((mailing_id, line, mail) for line, mail in mails.items())
+        # Left out while it is zero, for the workers of 0.2.0.
+        resumed = {row.line: [row.resumed] * bool(row.resumed) for row in rows}
+        deliver.send_many((mailing_id, line, mail, *resumed[line]) for line, mail in mails.items())
         if chained:
             fan_out.send(mailing_id)
     return True
@@ -115,16 +120,10 @@ def _queue_chunk(runtime: Runtime, mailing_id: int, chained: bool) -> bool:
 def _render(
     runtime: Runtime, mailing: Any, rows: Any
 ) -> tuple[dict[int, PackedMail], dict[int, str]]:
-    templates = Templates(
-        mailing.subject,
-        mailing.text_template,
-        mailing.html_template,
-        mailing.unsubscribe_url,
-        mailing.sender,
-    )
+    templates = records.templates_in(mailing)
     mails, refused, size = {}, {}, 0
     signer = signer_for(runtime) if templates.has_our_link else None
-    for line, address, key, variables in rows:
+    for line, address, key, variables, _ in rows:
         try:
             token = {TOKEN: signer.sign(key).decode()} if signer else {}
             message = templates.render(address, json.loads(variables) | token)
@@ -138,25 +137,25 @@ def _render(
 
 
 @actor(queue_name=QUEUE, actor_name=MAILING_MAIL)
-def deliver(mailing_id: int, line: int, mail: PackedMail) -> None:
+def deliver(mailing_id: int, line: int, mail: PackedMail, resumed: int = 0) -> None:
     runtime = current_runtime()
-    with runtime.database.read() as connection:
-        ours = {"mailing_id": mailing_id, "line": line}
-        if (found := connection.execute(_STATES_OF_A_MAIL, ours).first()) is None:
-            raise Refused(Text("The mailing {} no longer exists.", mailing_id))
-    mailing_state, mailing_reason, wordings, state, has_left = found
+    if not (
+        found := runtime.database.ask(_STATES_OF_A_MAIL, {"mailing_id": mailing_id, "line": line})
+    ):
+        raise Refused(Text("The mailing {} no longer exists.", mailing_id))
+    mailing_state, mailing_reason, wordings, is_for_everyone, state, last_resumed, why = found[0]
 
     def mark(state: str, reason: str | None = None) -> Callable[[sa.Connection], object]:
         return lambda connection: records.mark_recipient(
             connection, mailing_id, line, state, reason
         )
 
-    if state in (records.SENT, records.CANCELLED):
+    if state in (records.SENT, records.CANCELLED) or resumed != last_resumed:
         return
     if mailing_state == records.CANCELLED:
         runtime.database.atomically(mark(records.CANCELLED))
-    elif has_left:
-        runtime.database.atomically(mark(records.SUPPRESSED, records.SUPPRESSED_REASON))
+    elif left_out := records.left_out_as(why, is_for_everyone):
+        runtime.database.atomically(mark(*left_out))
     elif mailing_state == records.FAILED and not current_run().is_from_a_queue:
         # With no queue to hold it in, the server that has just refused us is at least spared.
         runtime.database.atomically(mark(records.FAILED, with_wording(mailing_reason, wordings)))
@@ -166,7 +165,7 @@ def deliver(mailing_id: int, line: int, mail: PackedMail) -> None:
                 mailer = usable_mailer(runtime, for_mailing=True)
                 deliver_packed(runtime, mailer, mail, once=True, also_record=mark(records.SENT))
             except NoSuchMailbox as error:
-                runtime.database.atomically(mark(records.SUPPRESSED, shown_reason(error)))
+                runtime.database.atomically(mark(records.BOUNCED, shown_reason(error)))
 
 
 def _mark_mailing(connection: sa.Connection, ids: Sequence[int], state: str, reason: str) -> None:

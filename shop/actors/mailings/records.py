@@ -1,16 +1,22 @@
 """What is known of a mailing: a row for it, and one for each recipient."""
 
 from collections.abc import Sequence
+from contextlib import suppress
 from dataclasses import dataclass
 from datetime import UTC, datetime
 from typing import Any
 
 import sqlalchemy as sa
 
+from shop.actors.mail import suppression
 from shop.actors.mail.settings import account_of
-from shop.actors.mail.troubles import MailerTrouble, find_trouble
-from shop.db.tables import mailing_recipients, mailings
-from shop.errors import Refused
+from shop.actors.mail.troubles import MAILING_MAIL, MailerTrouble, find_trouble
+from shop.actors.mailings.templates import Templates
+from shop.brokers.codec import decode
+from shop.brokers.sql.table import READY
+from shop.db.dialects import as_bytes
+from shop.db.tables import jobs, mailing_recipients, mailings
+from shop.errors import Refused, Unreadable
 from shop.host.runtime import current_runtime
 from shop.host.transactions import reading, transaction
 from shop.texts import Text, reason_columns, with_wording
@@ -18,11 +24,13 @@ from shop.texts import Text, reason_columns, with_wording
 # A mailing is PREPARING, SENDING, FAILED or CANCELLED. A recipient may be any of the others too.
 PREPARING, SENDING, FAILED, CANCELLED = "preparing", "sending", "failed", "cancelled"
 PENDING, QUEUED, SENT, INVALID = "pending", "queued", "sent", "invalid"
-SUPPRESSED, DECLINED = "suppressed", "declined"
-SUPPRESSED_REASON = "The address has unsubscribed, or does not exist."
+SUPPRESSED, BOUNCED, DECLINED = "suppressed", "bounced", "declined"
+_LEFT_REASON = "The address has unsubscribed, or was taken off the list."
+_DEAD_REASON = "A mail server has said that this address does not exist."
 DECLINED_REASON = "The list does not say that this person agreed."
 # A mailing's states that are worked out, and not stored.
 DONE, HELD = "done", "held"
+QUEUE = "mailing"
 
 _r = mailing_recipients.c
 _MARKING = sa.update(mailing_recipients).where(
@@ -30,6 +38,13 @@ _MARKING = sa.update(mailing_recipients).where(
     _r.line == sa.bindparam("on_line"),
     _r.state != SENT,
     _r.state != sa.bindparam("unless"),
+)
+# A server's answer quotes the address, which must not come back once it is forgotten.
+_MARKING_WHY = _MARKING.values(
+    {
+        name: sa.case((_r.address_key.is_not(None), sa.bindparam(f"new_{name}", type_=sa.Text)))
+        for name in ("reason", "wordings")
+    }
 )
 
 
@@ -50,6 +65,25 @@ class Mailing:
     reason: str | None
     suppressed: int = 0
     declined: int = 0
+    bounced: int = 0
+
+
+def left_out_as(why: str | None, is_for_everyone: bool) -> tuple[str, str] | None:
+    """A recipient's state and reason, from its suppression. None if it gets the mail."""
+    if why == suppression.BOUNCED:
+        return BOUNCED, _DEAD_REASON
+    return None if why is None or is_for_everyone else (SUPPRESSED, _LEFT_REASON)
+
+
+def templates_of(mailing_id: int) -> Templates | None:
+    with current_runtime().database.read() as connection:
+        row = connection.execute(sa.select(mailings).filter_by(id=mailing_id)).first()
+    return templates_in(row) if row else None
+
+
+def templates_in(row: Any) -> Templates:
+    parts = (row.subject, row.text_template, row.html_template, row.unsubscribe_url, row.sender)
+    return Templates(*parts, is_for_everyone=bool(row.is_for_everyone))
 
 
 def find_mailing(mailing_id: int) -> Mailing | None:
@@ -116,6 +150,7 @@ def _with_counts(connection: sa.Connection, row: Any, trouble: MailerTrouble | N
         reason=reason,
         suppressed=counts.get(SUPPRESSED, 0),
         declined=counts.get(DECLINED, 0),
+        bounced=counts.get(BOUNCED, 0),
     )
 
 
@@ -145,8 +180,26 @@ def cancel_mailing(mailing_id: int) -> int:
 def mark_cancelled(connection: sa.Connection, mailing_id: int) -> int:
     connection.execute(sa.update(mailings).filter_by(id=mailing_id).values(state=CANCELLED))
     unsent = (_r.mailing_id == mailing_id) & _r.state.in_((PENDING, QUEUED))
-    stopping = sa.update(mailing_recipients).where(unsent).values(state=CANCELLED)
-    return connection.execute(stopping).rowcount
+    # A worker that has a mail says itself whether that has left.
+    stopping = sa.update(mailing_recipients).where(
+        unsent, _r.line.not_in(_on_their_way(connection, mailing_id))
+    )
+    return connection.execute(stopping.values(state=CANCELLED)).rowcount
+
+
+def _on_their_way(connection: sa.Connection, mailing_id: int) -> list[int]:
+    queue = current_runtime().queues.named(QUEUE).row_name
+    held = (
+        sa.select(as_bytes(jobs.c.body))
+        .filter_by(queue=queue, actor=MAILING_MAIL)
+        .where(jobs.c.state > READY)
+    )
+    lines = []
+    for body in connection.scalars(held):
+        with suppress(Unreadable, ValueError):
+            of_mailing, line, *_ = decode(body).args
+            lines += [line] * (of_mailing == mailing_id)
+    return lines
 
 
 def mark_recipient(
@@ -159,7 +212,8 @@ def mark_recipient(
 ) -> None:
     """One whose mail was sent keeps that state, and so does one in the state `unless`."""
     which = {"of_mailing": mailing_id, "on_line": line, "unless": unless}
-    connection.execute(_MARKING, which | {"state": state} | reason_columns(reason))
+    why = {f"new_{name}": text for name, text in reason_columns(reason).items()}
+    connection.execute(_MARKING_WHY, which | {"state": state} | why)
 
 
 def delete_mailing(connection: sa.Connection, mailing_id: int) -> None:

@@ -12,10 +12,11 @@ from typing import Any, NamedTuple
 from shop.actors.mail.addresses import address_key
 from shop.actors.mail.suppression import suppressed_among
 from shop.actors.mailings import records
-from shop.actors.mailings.recipients import NO, UNSAID, YES, Recipient
+from shop.actors.mailings.consent import NO, UNSAID, YES
+from shop.actors.mailings.recipients import Recipient
 from shop.db.database import Database
 from shop.db.dialects import storable
-from shop.texts import wordings_of
+from shop.texts import Text, with_wording, wordings_of
 
 _CHUNK = 1000
 _COLUMNS = ("line", "state", "address", "address_key", "variables", "reason", "wordings")
@@ -23,7 +24,14 @@ _TABLE = """
 CREATE TABLE people (
     line INTEGER PRIMARY KEY, state, address, address_key UNIQUE, variables, reason, wordings,
     consent
-)
+);
+CREATE TABLE rows (line INTEGER PRIMARY KEY, address, address_key);
+"""
+_LEFT_OUT = """
+SELECT line, address, state, reason, wordings FROM people WHERE state != 'pending'
+UNION ALL SELECT rows.line, rows.address, 'duplicate', people.line, NULL
+FROM rows JOIN people USING (address_key) WHERE people.line != rows.line
+ORDER BY 1
 """
 # One no outweighs any yes, and a yes an empty cell.
 _ADD = f"""
@@ -39,12 +47,13 @@ class RecipientCounts(NamedTuple):
     duplicates: int
     suppressed: int
     declined: int
+    bounced: int
 
 
 class Roster:
     def __init__(self) -> None:
         self._store = sqlite3.connect("")
-        self._store.execute(_TABLE)
+        self._store.executescript(_TABLE)
         self._rows_read = 0
 
     def close(self) -> None:
@@ -71,20 +80,27 @@ class Roster:
                     consent,
                 ),
             )
+            self._store.execute(
+                "INSERT INTO rows VALUES (?, ?, ?)", (line, storable(address, 300), key)
+            )
             self._rows_read += 1
 
-    def leave_out(self, database: Database) -> None:
+    def leave_out(self, database: Database, is_for_everyone: bool) -> None:
         """Those who have not agreed, and those who are suppressed."""
         change = "UPDATE people SET state = ?, reason = ?, variables = '{}' WHERE state = ? AND "
         declined = (records.DECLINED, records.DECLINED_REASON, records.PENDING)
         self._store.execute(change + "consent != ?", (*declined, YES))
         keys = self._store.execute("SELECT address_key FROM people WHERE address_key NOT NULL")
-        suppressed = (records.SUPPRESSED, records.SUPPRESSED_REASON, records.PENDING)
         while chunk := [key for (key,) in islice(keys, _CHUNK)]:
             with database.read() as connection:
                 found = suppressed_among(connection, chunk)
             self._store.executemany(
-                change + "address_key = ?", [(*suppressed, key) for key in found]
+                change + "address_key = ?",
+                [
+                    (*state, records.PENDING, key)
+                    for key, why in found.items()
+                    if (state := records.left_out_as(why, is_for_everyone))
+                ],
             )
 
     def counts(self) -> RecipientCounts:
@@ -95,7 +111,17 @@ class Roster:
             self._rows_read - sum(by_state.values()),
             by_state.get(records.SUPPRESSED, 0),
             by_state.get(records.DECLINED, 0),
+            by_state.get(records.BOUNCED, 0),
         )
+
+    def left_out(self) -> Iterator[dict[str, Any]]:
+        for line, address, state, reason, wordings in self._store.execute(_LEFT_OUT):
+            why = (
+                Text("Row {} has this address too.", reason)
+                if state == "duplicate"
+                else with_wording(reason, wordings)
+            )
+            yield {"row": line, "address": address, "state": state, "reason": why}
 
     def chunks(self, state: str | None = None) -> Iterator[list[dict[str, Any]]]:
         """As rows of the table of recipients."""

@@ -63,6 +63,8 @@ class Templates:
     html: str | None = None
     unsubscribe_url: str | None = None
     sender: str | None = None
+    # It has no unsubscribe link, and also reaches those who have unsubscribed.
+    is_for_everyone: bool = False
 
     @cached_property
     def _compiled(self) -> dict[str, tuple[Template, set[str]]]:
@@ -86,6 +88,14 @@ class Templates:
                 names = meta.find_undeclared_variables(sandbox.parse(source))
                 compiled[part] = sandbox.from_string(source), names
             except TemplateSyntaxError as error:
+                if found := re.search(
+                    r"\{\{ *(\w+(?: \w+)+) *\}\}",
+                    "".join(source.splitlines()[error.lineno - 1 : error.lineno])[:2000],
+                ):
+                    name = found[1].lower().replace(" ", "_")
+                    raise Refused(
+                        Text("A variable's name has no space. Write {{{{ {} }}}}.", name)
+                    ).about(part) from None
                 raise Refused(
                     Text(
                         "The mailing's {} has a syntax error on line {}: {}",
@@ -109,6 +119,9 @@ class Templates:
     @property
     def has_our_link(self) -> bool:
         return TOKEN in (self.unsubscribe_url or "")
+
+    def lacks_the_link(self, part: str) -> bool:
+        return part in self._compiled and _UNSUBSCRIBE not in self._compiled[part][1]
 
     def refuse_foreign_syntax(self) -> None:
         """What Jinja would accept, and every recipient would get wrong."""
@@ -137,7 +150,9 @@ class Templates:
     def check(self, given: Collection[str]) -> None:
         for name in sorted(self.variables.difference(given)):
             part = next(part for part, (_, names) in self._compiled.items() if name in names)
-            cause = unknown_name("variable", name, given)
+            cause = unknown_name(
+                "variable", name, {*given, *[_UNSUBSCRIBE] * bool(self.unsubscribe_url)}
+            )
             raise Refused(Text("The template cannot be filled. {}", cause)).about(part)
 
     def render(self, address: str, variables: Mapping[str, Any]) -> EmailMessage:
@@ -154,7 +169,7 @@ class Templates:
             message["From"] = self.sender
         if url:
             message["List-Unsubscribe"] = f"<{url}>"
-            if url.startswith("https://") or self.has_our_link:
+            if url.startswith("https://"):
                 message["List-Unsubscribe-Post"] = "List-Unsubscribe=One-Click"
         return message
 

@@ -19,9 +19,8 @@ TOKEN = "_signed_address"
 _SECRET = "UNSUBSCRIBE_SECRET"
 
 
-def unsubscribe_path(config: Config) -> str | None:
-    if not (typed := config.get("SHOP_UNSUBSCRIBE_PATH")):
-        return None
+def unsubscribe_path(config: Config) -> str:
+    typed = config.get("SHOP_UNSUBSCRIBE_PATH") or "/shop-unsubscribe"
     if not re.fullmatch(r"/?[\w.-]+(/[\w.-]+)*/?", typed, re.ASCII):
         raise ConfigurationError(
             f'SHOP_UNSUBSCRIBE_PATH is "{typed}". Give a path, as in /unsubscribe.'
@@ -29,9 +28,8 @@ def unsubscribe_path(config: Config) -> str | None:
     return "/" + typed.strip("/")
 
 
-def url_template(config: Config) -> str | None:
-    path = unsubscribe_path(config)
-    return path and f"{config.default_uri}{path}/{{{{ {TOKEN} }}}}"
+def url_template(config: Config) -> str:
+    return f"{config.default_uri}{unsubscribe_path(config)}/{{{{ {TOKEN} }}}}"
 
 
 def signer_for(runtime: Runtime) -> Signer:

@@ -16,6 +16,7 @@ from shop.actors.transfers.files.header_rows import REFUSAL_HEADERS
 from shop.actors.transfers.files.headers import Columns
 from shop.actors.transfers.files.questions import Answers, Layout
 from shop.actors.transfers.files.reading import open_table
+from shop.actors.transfers.files.stated import speaks_of_currency, stated_codes
 from shop.actors.transfers.files.table import Table
 from shop.actors.transfers.kinds import exports, imports, kind_named
 from shop.actors.transfers.layouts import layouts_of, to_remember
@@ -130,7 +131,10 @@ def draft_import(
             "layout": table.layout and table.layout.id,
         }
         if answers.given() and not _is_like_any_of_ours(file, table, columns):
-            options["remember"] = to_remember(table, columns)
+            stated = (
+                stated_codes(table, columns) if speaks_of_currency(table.answers, columns) else []
+            )
+            options["remember"] = to_remember(table, stated)
     return {"direction": IMPORT, "kind": kind, "file_name": name, "options": options}
 
 

@@ -9,9 +9,8 @@ from typing import Any
 import sqlalchemy as sa
 
 from shop.actors.transfers.files.header_rows import signature_of
-from shop.actors.transfers.files.headers import Columns, listing
+from shop.actors.transfers.files.headers import listing
 from shop.actors.transfers.files.questions import Answers, Layout
-from shop.actors.transfers.files.stated import speaks_of_currency, stated_codes
 from shop.actors.transfers.files.table import Table
 from shop.db.dialects import insert_missing, now, storable
 from shop.db.tables import layouts
@@ -34,14 +33,12 @@ def _layout(layout_id: int, signature: str, saved: dict[str, Any]) -> Layout:
     return Layout(layout_id, signature, Answers(**saved), stated)
 
 
-def to_remember(table: Table, columns: Columns) -> dict[str, str] | None:
+def to_remember(table: Table, stated: list[str]) -> dict[str, str] | None:
     """For `remember`. None for a file with no header, which the next could not be told from."""
     if table.answers.header_row == 0:
         return None
     # The next file's header is known by its cells, in whichever row it is.
-    saved = replace(table.answers, header_row=None).given()
-    if speaks_of_currency(table.answers, columns):
-        saved["stated"] = stated_codes(table, columns)
+    saved = replace(table.answers, header_row=None).given() | {"stated": stated}
     typed = table.header.typed
     return {
         "signature": signature_of(typed),

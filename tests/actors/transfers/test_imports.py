@@ -1,4 +1,3 @@
-import csv
 import os
 import time
 from decimal import Decimal
@@ -8,7 +7,7 @@ from marshmallow import Schema, ValidationError, fields, validates_schema
 
 import shop
 from shop.transfers import find_transfer, importer, start_import
-from tests.actors.transfers.helpers import stocks, workbook
+from tests.actors.transfers.helpers import rows_of, stocks, workbook
 from tests.support.site import REDELIVER_TIMEOUT, wait_until
 
 MIXED = """ref,stock,ean
@@ -29,7 +28,7 @@ THE,1,
 
 def test_every_row_is_imported_or_refused_with_its_number_and_reason(sql_site, stocked):
     site = stocked(sql_site)
-    outcome = site.json("import", "stock", site.file("mixed.csv", MIXED))
+    outcome = site.json("import", "stock", site.file("mixed.csv", MIXED), code=1)
 
     causes = {
         3: "unknown",
@@ -53,7 +52,10 @@ def test_prices_go_by_ref_and_an_empty_cell_leaves_its_value(sql_site, stocked):
         error["row"] for error in site.json("import", "prices", site.file("a.csv", first))["errors"]
     ] == [4, 5]
     site.shop(
-        "import", "prices", site.file("b.csv", "id,price,promo_price\n1,9999999999.999999,\n")
+        "import",
+        "prices",
+        site.file("b.csv", "id,price,promo_price\n1,9999999999.999999,\n"),
+        "--column=id=id",
     )
 
     lines = site.shop("export", "prices", "--output", "-").stdout.splitlines()
@@ -83,8 +85,7 @@ def test_the_job_shows_the_first_refusals_and_keeps_them_all(catalog):
     outcome = catalog.json("import", "stock", file, code=1)
 
     assert outcome["refused"] == 5000 and 50_000 < len(str(outcome["errors"])) < 62_000
-    with find_transfer(2).refusals.open(encoding="utf-8-sig") as table:
-        assert [int(row["row"]) for row in csv.DictReader(table)] == list(range(2, 5002))
+    assert [row[0] for row in rows_of(find_transfer(2).refusals)[1:]] == list(range(2, 5002))
 
 
 @pytest.fixture
@@ -248,7 +249,7 @@ def test_a_modules_own_schema_keeps_its_hooks(site):
         "stays.csv",
         "arrives,leaves\n24.12.2026,2026-12-26\n2026-02-02,2026-01-01\n01/02/2026,2026-12-01\n",
     )
-    errors = site.json("import", "stays", file)["errors"]
+    errors = site.json("import", "stays", file, code=1)["errors"]
 
     assert [str(stay["arrives"]) for stay in applied] == ["2026-12-24"]
     assert "before it arrives" in errors[0]["reason"] and "ambiguous" in errors[1]["reason"]

@@ -54,25 +54,28 @@ class Layout(NamedTuple):
     id: int
     signature: str
     answers: Answers
-    # The currencies that the file stated where none is read. Others are a new question.
+    # What gave cause for them, such as the currencies that were stated. Any other is a new doubt.
     stated: list[str]
 
 
 class Question(NamedTuple):
-    # The field of `Answers` that settles it, or "column-" and a column's name.
+    # The field of `Answers` that settles it, or "column-" and a column's name. An answer about
+    # "consent" is a header and a value, with a tab between them.
     about: str
     text: str
     # Each possible answer, with what the file would then read as.
     choices: Sequence[tuple[str, str]] = ()
 
     def with_flags(self) -> str:
-        name, _, column = self.about.partition("-")
-        flag, start = f"--{name.replace('_', '-')}", column and f"{column}="
-        lines = (
-            f"\n  {flag} {shlex.quote(start + value)}   {sample}".rstrip()
-            for value, sample in self.choices
+        return self.text + "".join(
+            f"\n  {self._flags(value)}   {sample}".rstrip() for value, sample in self.choices
         )
-        return self.text + "".join(lines)
+
+    def _flags(self, value: str) -> str:
+        if self.about != "consent":
+            return shlex.join([f"--{self.about.replace('_', '-')}", value])
+        header, _, yes = value.partition("\t")
+        return shlex.join(["--column", f"consent={header}", *["--send-if", yes] * bool(yes)])
 
 
 class Reading(NamedTuple):
