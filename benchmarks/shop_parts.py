@@ -17,7 +17,7 @@ from shop.db.tables import failed_jobs
 from shop.jobs.outcomes import STATES, Failure
 from shop.records.listing import JobFilter, list_jobs
 from tests.support.mocks import smtp_server
-from tests.support.servers import DATABASES
+from tests.support.servers import DATABASES, free_port
 
 ROWS = 100_000
 # The loop is timed on this many rows of the same catalog, and scaled up.
@@ -109,6 +109,25 @@ def mailings(figures, rounds):
             _launch_mailing(site, 800)
             figures.add("mailing", value=seconds_for(site.drain))
             assert len(server.envelopes) == 800
+        with bench_site("sqlite") as site:
+            port = free_port()
+            sink = (
+                "-m",
+                "aiosmtpd",
+                "-n",
+                "-l",
+                f"127.0.0.1:{port}",
+                "-c",
+                "aiosmtpd.handlers.Sink",
+            )
+            site.python(*sink)
+            site.configure(MAILER_DSN=f"smtp://127.0.0.1:{port}")
+            _launch_mailing(site, 4000)
+            site.drain()
+            ((first, last),) = site.sql(
+                "SELECT min(accepted_at), max(accepted_at) FROM shop_mail_receipts"
+            )
+            figures.add("delivered", value=shop.mail.find_mailing(1).sent / (last - first))
     for count in (8000, 80_000):
         with bench_site("sqlite", MAILER_DSN="null://") as site:
             figures.add("launch MB", count, value=_launch_mailing(site, count))
@@ -122,6 +141,7 @@ def mailings(figures, rounds):
         ("one connection",),
         under=0.167,
     )
+    figures.row("Mails/s to a local server that answers at once", ("delivered",), at_least=400)
     figures.row("Mails/s that a worker builds and records (one round)", ("mails", 80_000))
     figures.row("Worker's peak MB over 80,000 mails (one round)", ("mailing MB", 80_000), under=100)
     for who, name in (("Worker", "mailing MB"), ("Launch", "launch MB")):

@@ -148,7 +148,9 @@ def protect(response: Response) -> Response:
     for name, value in _HEADERS.items():
         response.headers.setdefault(name, value)
     if request.endpoint != f"{blueprint.name}.static":
-        response.headers["Cache-Control"] = "no-store"
+        response.headers["Cache-Control"] = (
+            "private, no-cache" if response.cache_control.private else "no-store"
+        )
     if "lang" in request.args and (code := chosen_language()):
         is_https = current_runtime().config.default_uri.startswith("https")
         response.set_cookie(

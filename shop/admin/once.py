@@ -15,14 +15,15 @@ from flask import redirect, request
 from werkzeug.wrappers import Response
 
 from shop.admin.language import _
-from shop.admin.pages import ADMIN_KEY, pending_notices, replace_notices
+from shop.admin.pages import ADMIN_KEY, pending_notices, replace_notices, tell
 from shop.db.database import Database
 from shop.db.dialects import insert_missing, now
 from shop.db.tables import clicks
 from shop.errors import ShopError
 from shop.host.runtime import current_runtime
 
-_REMEMBERED_FOR = 86400
+# Only a double click or a lost answer sends one rendering twice.
+_REMEMBERED_FOR = 120
 # After that long, the process that was acting is taken for dead.
 _ACTING_FOR = 600
 _WAIT_FOR_THE_FIRST = 90
@@ -52,6 +53,7 @@ def act_once(identity: str | None, act: Callable[[], Any], seconds: float = _REM
     key = digest_of(request.environ[ADMIN_KEY].id, request.endpoint, request.view_args, identity)
     if earlier := _result_or_the_turn(database, key):
         replace_notices(earlier["notices"])
+        tell(_("This was sent twice, and was acted on once."), "busy")
         return redirect(earlier["location"], 303)
     ending: Any = sa.delete(clicks)
     try:

@@ -6,6 +6,7 @@ from dataclasses import replace
 from typing import Any
 
 from flask import request
+from sqlalchemy import select
 
 from shop.actors.mail import server_form, settings
 from shop.actors.mail.answers import MailDeferred
@@ -14,7 +15,10 @@ from shop.actors.transfers.kinds import exports, imports
 from shop.admin.guard import audit, back_to, route
 from shop.admin.language import _
 from shop.admin.pages import render, tell
+from shop.db.dialects import count_some
+from shop.db.tables import jobs
 from shop.errors import Refused
+from shop.failed.listing import COUNT_CAP, Selection, count_failed
 from shop.host import registry
 from shop.host.controls import turn_module
 from shop.host.runtime import current_runtime
@@ -57,29 +61,39 @@ def mail_settings() -> str:
     return _mail_page(replace(server_form.saved_server(current_runtime()), password=""))
 
 
-@route("POST", "/configuration/mail", RESOURCE, "update")
-def save_mail_settings() -> Any:
+def _typed() -> server_form.ServerForm:
     names = ("host", "port", "security", "username", "sender")
-    typed = server_form.ServerForm(
+    return server_form.ServerForm(
         **{name: request.form.get(name, "").strip() for name in names},
         password=request.form.get("password", ""),
     )
+
+
+@route("POST", "/configuration/mail", RESOURCE, "update")
+def save_mail_settings() -> Any:
+    typed = _typed()
     try:
         server_form.save_server(current_runtime(), typed)
     except Refused as problem:
         return _mail_page(typed, problem), 422
     audit("saved the mail settings")
-    tell(_("The mail settings are saved. The workers restart to use them."))
+    if current_runtime().config.get(settings.DSN):
+        tell(_("The mail settings are saved, and not in use while MAILER_DSN is set."), "warning")
+    else:
+        tell(_("The mail settings are saved. The workers restart to use them."))
     return back_to("mail_settings")
 
 
 @route("POST", "/configuration/mail/test", RESOURCE, "update")
 def test_mail() -> Any:
+    saved, typed = replace(server_form.saved_server(current_runtime()), password=""), _typed()
+    if "host" in request.form and typed != saved and not current_runtime().config.get(settings.DSN):
+        unsaved = Refused(_("No test was sent, as these settings have changed. Save them first."))
+        return _mail_page(typed, unsaved.about("address")), 422
     audit("sent a test mail")
     try:
         answer = send_test_mail(request.form.get("address", ""))
     except (Refused, MailDeferred) as problem:
-        saved = replace(server_form.saved_server(current_runtime()), password="")
         return _mail_page(saved, Refused(str(problem)).about("address"))
     tell_of_a_test(answer)
     return back_to("mail_settings")
@@ -117,13 +131,29 @@ def switch_module() -> Any:
     name, on = request.form["module"], request.form.get("on") == "1"
     turn_module(current_runtime(), name, on)
     audit("turned the module %s %s", name, "on" if on else "off")
+    known = current_runtime().modules
+    theirs = [
+        key for key, each in registry.actors.items() if known.owner_of(each.python_module) == name
+    ]
     if on:
         tell(_("The module %(name)s is on. The workers restart.", name=name))
+        if failed := sum(
+            count_failed(current_runtime(), Selection(actor=each), COUNT_CAP) for each in theirs
+        ):
+            tell(
+                _("Failed jobs of this module, which you can now replay: %(count)s.", count=failed),
+                "warning",
+            )
     else:
+        with current_runtime().database.read() as connection:
+            waiting = count_some(
+                connection, select(jobs.c.id).where(jobs.c.actor.in_(theirs)), COUNT_CAP
+            )
         tell(
             _(
-                "The module %(name)s is off. Its waiting jobs will fail.",
+                "The module %(name)s is off. Its waiting jobs will fail: %(count)s.",
                 name=name,
+                count=waiting,
             )
         )
     return back_to("modules")

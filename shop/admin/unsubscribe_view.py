@@ -1,9 +1,12 @@
 """The page of a mailing's unsubscribe link. It needs no login, session or token of a form."""
 
+from email.utils import parseaddr
 from typing import Any
+from urllib.parse import urlsplit
 
 from flask import Flask, request, request_started
 
+from shop.actors.mail.settings import default_sender
 from shop.actors.mail.suppression import UNSUBSCRIBED, suppress_keys
 from shop.actors.mailings.unsubscribing import key_in, unsubscribe_path
 from shop.admin.pages import render
@@ -20,9 +23,14 @@ _HEADERS = {
 
 
 def serve_unsubscribe_page(app: Flask, config: Config) -> None:
-    if path := unsubscribe_path(config):
-        app.add_url_rule(f"{path}/<token>", _ENDPOINT, unsubscribe, methods=["GET", "POST"])
-        request_started.connect(_exempt_from_csrf, app)
+    path = f"{unsubscribe_path(config)}/<token>"
+    app.add_url_rule(path, _ENDPOINT, unsubscribe, methods=["GET", "POST"])
+    request_started.connect(_exempt_from_csrf, app)
+
+
+def _name_of_the_shop() -> str:
+    runtime = current_runtime()
+    return parseaddr(default_sender(runtime))[0] or urlsplit(runtime.config.default_uri).netloc
 
 
 def _exempt_from_csrf(app: Flask, **_details: Any) -> None:
@@ -37,7 +45,7 @@ def unsubscribe(token: str) -> Any:
     if is_done := bool(key) and request.method == "POST":
         suppress_keys([key or ""], UNSUBSCRIBED)
     return (
-        render("unsubscribe.html", is_valid=bool(key), is_done=is_done),
+        render("unsubscribe.html", is_valid=bool(key), is_done=is_done, name=_name_of_the_shop()),
         200 if key else 404,
         _HEADERS,
     )

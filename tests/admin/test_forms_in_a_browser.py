@@ -96,20 +96,21 @@ def test_a_mailing_that_is_launched_twice_goes_out_once(site, page, mailbox):
     press(page, "Launch the mailing")
 
     expect(page.get_by_text("Done", exact=True)).to_be_visible()
-    assert page.url.endswith("/1") and mailbox.recipients == ["a@example.com"]
+    assert "/mailings/1" in page.url and mailbox.recipients == ["a@example.com"]
     assert site.sql("SELECT count(*) FROM shop_mailings") == [(1,)]
     assert page.questions == ["Send this mailing now? Recipients: 1."]
 
 
-def test_going_back_and_submitting_again_lands_on_the_first_result(site, page):
-    site.shop("import", "products", site.file("seed.csv", "ref,title\nA,Bowl\n"))
+def test_after_going_back_an_export_is_made_afresh_even_with_no_rows(site, page):
     page.goto("/admin/export")
-    for _ in range(2):
-        page.get_by_label("Products").check()
+    for number in (1, 2):
+        page.get_by_label("Orders").check()
+        page.get_by_label("From").fill("2020-01-01")
         press(page, "Export")
-        page.wait_for_url("**/export/job/2")
+        page.wait_for_url(f"**/export/job/{number}")
+        shows(page, "orders-2020-01-01-to-now")
         page.go_back()
-    assert site.sql("SELECT count(*) FROM shop_transfers") == [(2,)]
+    assert site.failed() == []
 
 
 def test_a_mailing_that_changed_after_its_preview_is_shown_again(site, page):
@@ -157,15 +158,6 @@ def test_a_column_that_is_matched_to_a_dash_is_left_alone(site, page):
     assert site.sql("SELECT title, price FROM shop_products, shop_prices") == [("Dish", 5 * 10**6)]
 
 
-def test_an_empty_export_is_refused_at_its_form(site, page):
-    page.goto("/admin/export")
-    page.get_by_label("Orders").check()
-    page.get_by_label("From").fill("2020-01-01")
-    press(page, "Export")
-    shows(page, "nothing to export")
-    assert site.failed() == []
-
-
 def test_the_test_mail_says_when_the_environment_overrides_the_form(page, mailbox):
     page.goto("/admin/")
     follow(page, "Mail settings")
@@ -188,3 +180,35 @@ def test_a_person_is_suppressed_looked_up_and_forgotten(site, page):
     shows(page, "erased from: 2")
     expect(page.locator(".figures dd")).to_have_text("1")
     assert "a@example.com" not in str(site.sql("SELECT * FROM shop_mailing_recipients"))
+
+
+def test_a_suppliers_list_is_asked_about_once(site, page):
+    site.shop("import", "products", site.file("seed.csv", "ref,title\nA,Bowl\n"))
+
+    def preview(price):
+        page.goto("/admin/import")
+        page.get_by_role("radio", name="Prices").check()
+        page.get_by_label("File", exact=True).set_input_files(
+            site.file("list.csv", f"Artikel;Preis;Geld\nA;{price};USD\n")
+        )
+        press(page, "Preview")
+
+    preview("14,50")
+    page.get_by_label("ref", exact=True).select_option("Artikel")
+    page.get_by_label("price", exact=True).select_option("Preis")
+    page.get_by_label("USD", exact=True).check()
+    press(page, "Continue")
+    press(page, "Confirm the import")
+    shows(page, "saved as layout 1")
+    preview("15,00")
+    shows(page, "answers of layout 1")
+
+
+def test_a_draft_outlasts_going_back_and_enter_sends_its_test(site, page, mailbox):
+    compose(site, page)
+    follow(page, "Mail settings")
+    page.go_back()
+    page.get_by_label("Send a test to").fill("staff@example.com")
+    page.keyboard.press("Enter")
+    shows(page, "The test mail was accepted")
+    assert mailbox.recipients == ["staff@example.com"]

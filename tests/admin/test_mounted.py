@@ -43,7 +43,11 @@ def upload(text, name="file.csv"):
 
 
 def routes_of(site):
-    rules = [rule for rule in site.app.url_map.iter_rules() if not rule.endpoint.endswith("static")]
+    rules = [
+        rule
+        for rule in site.app.url_map.iter_rules()
+        if not rule.endpoint.endswith(("static", "unsubscribe"))
+    ]
     assert len(rules) > 20
     paths = [re.sub("<.*?>", "1", re.sub("<any.*?>", "csv", rule.rule)) for rule in rules]
     methods = ["POST" if "POST" in rule.methods else "GET" for rule in rules]

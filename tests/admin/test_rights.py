@@ -22,11 +22,15 @@ TABLE = {
     ("export", "view"): "GET /export, POST /export, GET /export/job/1, GET /export/job/1/download",
     ("import", "view update"): """
         GET /import, GET /import/template/1.csv, GET /import/job/1, GET /import/job/1/refused""",
-    ("import", "update"): "POST /import, GET /import/job/1/matching, POST /import/job/1/confirm",
+    ("import", "update"): """
+        POST /import, GET /import/job/1/matching, POST /import/job/1/confirm,
+        POST /import/layouts/1/forget""",
     ("mailing", "view"): "GET /mailings",
     ("mailing", "view update"): "GET /mailings/1",
     ("mailing", "view update delete"): "GET /mailings/people, POST /mailings/people",
-    ("mailing", "update"): "GET /mailings/new, POST /mailings/new, POST /mailings/people/suppress",
+    ("mailing", "update"): """
+        GET /mailings/new, POST /mailings/new, POST /mailings/people/suppress,
+        POST /mailings/1/resume""",
     ("mailing", "update delete"): "POST /mailings/1/cancel",
     ("mailing", "delete"): "POST /mailings/people/forget",
     ("settings", "view"): "GET /configuration/mail, GET /configuration/modules",

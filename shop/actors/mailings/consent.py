@@ -105,14 +105,7 @@ def judge(table: Table, used: Collection[int]) -> Consent:
                 doubted.append(index)
         elif is_few and NO in states and (YES in states or None not in states):
             deciders.append(Decider(header, index, _state_in))
-        elif (
-            is_few
-            and (
-                (states - {None} and len(seen) > 1 and None in states)
-                or set(map(_truth_in, seen)) == {YES, NO}
-            )
-            and index not in used
-        ):
+        elif is_few and index not in used and _may_decide(seen, states):
             doubted.append(index)
     causes = sorted(
         table.headers[i]
@@ -132,6 +125,11 @@ def judge(table: Table, used: Collection[int]) -> Consent:
     return Consent(
         deciders, list(_question(table, {index: values[index] for index in doubted})), causes
     )
+
+
+def _may_decide(seen: set[str], states: set[str | None]) -> bool:
+    """It has yes and no alone, or states of which we know only some."""
+    return set(map(_truth_in, seen)) == {YES, NO} or (None in states and len(states) > 1)
 
 
 def _few_values_by_column(table: Table) -> dict[int, set[str]]:

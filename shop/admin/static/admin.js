@@ -6,10 +6,6 @@ const ticked = (within) => all("[name=ids]:checked", within).map((box) => box.va
 let isLeaving = false;
 let isPressing = false;
 
-// Going back loads the page afresh. With its old mark, the same form is known as a repeat.
-const cameBack = performance.getEntriesByType("navigation")[0]?.type === "back_forward";
-const oldMark = cameBack && history.state?.once;
-
 document.addEventListener("submit", (event) => {
   const form = event.target;
   const question = event.submitter?.dataset.confirm;
@@ -19,16 +15,20 @@ document.addEventListener("submit", (event) => {
     return event.preventDefault();
   }
   isLeaving = true;
-  if (form.elements.once) {
-    form.elements.once.value = oldMark || form.elements.once.value;
-    history.replaceState({ once: form.elements.once.value }, "");
-  }
 });
 window.addEventListener("pageshow", () => (isLeaving = false));
 document.addEventListener("pointerdown", () => (isPressing = true));
 for (const name of ["pointerup", "pointercancel"]) {
   document.addEventListener(name, () => (isPressing = false));
 }
+
+// Enter would press the form's first button.
+document.addEventListener("keydown", (event) => {
+  const button = event.key === "Enter" && all("[data-enter-in]").find((each) => each.dataset.enterIn === event.target.id);
+  if (!button) return;
+  event.preventDefault();
+  button.click();
+});
 
 document.addEventListener("change", ({ target }) => {
   if (!target.matches("[data-select-all]")) return;

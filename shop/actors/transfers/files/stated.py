@@ -20,10 +20,11 @@ Stated = tuple[frozenset[str], str]
 def currency_questions(table: Table, columns: Columns) -> Iterator[Question]:
     prices = [name for name in columns.money if name in table.positions]
     has_a_column = _currency_columns(columns) & table.positions.keys()
-    if not prices or has_a_column or speaks_of_currency(table.answers, columns):
+    lacks_one = any(group[0] in columns.money for group in columns.missing(table.positions, {}))
+    if not (prices or lacks_one) or has_a_column or speaks_of_currency(table.answers, columns):
         return
     home = {columns.home_currency} if columns.home_currency else set()
-    ours = table.currencies_of_header(prices[0]) or home
+    ours = (prices and table.currencies_of_header(prices[0])) or home
     # An import that names no currency of its own is asked only about a column of codes.
     stated = _stated(table, columns) if ours else _in_columns(table)
     if others := [(codes, text) for codes, text in stated if not codes & ours]:
