@@ -39,10 +39,10 @@ def bench_site(backend, **settings):
 
 
 def memory_until_exit(process):
-    """The resident megabytes of that command's worker, twenty times a second."""
+    """The resident megabytes of that command or its worker, twenty times a second."""
     samples = []
     while process.poll() is None:
-        for worker in with_children(process)[1:]:
+        for worker in with_children(process)[-1:]:
             with suppress(psutil.NoSuchProcess):
                 samples.append(worker.memory_info().rss / 2**20)
         time.sleep(0.05)

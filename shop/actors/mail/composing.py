@@ -27,6 +27,16 @@ class _HeaderClasses(HeaderRegistry):
     def __getitem__(self, name: str) -> type[BaseHeader]:
         return _header_class(name.lower())
 
+    def __call__(self, name: str, value: Any) -> BaseHeader:
+        is_short = type(value) is str and len(value) < 1000
+        return _parsed_header(name, value) if is_short else super().__call__(name, value)
+
+
+@lru_cache(maxsize=64)
+def _parsed_header(name: str, value: str) -> BaseHeader:
+    """Python parses a header again at each look, and most are the same for a whole mailing."""
+    return _header_class(name.lower())(name, value)
+
 
 @lru_cache(maxsize=256)
 def _header_class(name: str) -> type[BaseHeader]:

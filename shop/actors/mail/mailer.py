@@ -4,6 +4,7 @@ import hashlib
 import ipaddress
 import re
 from dataclasses import dataclass, field
+from functools import lru_cache
 from urllib.parse import SplitResult, parse_qsl, unquote, urlsplit
 
 from shop.config import flag, positive_number
@@ -51,6 +52,7 @@ class Mailer:
             return self.host == "localhost"
 
 
+@lru_cache(maxsize=8)
 def parse_mailer(text: str, variable: str) -> Mailer:
     try:
         return _parse(urlsplit(text.strip()))
