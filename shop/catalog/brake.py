@@ -18,7 +18,11 @@ def note_leaps(session: Session, rows: Iterable[Row]) -> None:
     for row in rows:
         if (old := row.old) and not row.refusal:
             price, stock = row.values.get("price"), row.values.get("stock")
-            if price is not None and (was := old["price"]) and not was / 2 < price < was * 2:
+            if (
+                price is not None
+                and (was := old["price"])
+                and not (was < price + price and price < was + was)
+            ):
                 repriced.add((old["id"], row.values["currency"]))
             if stock is not None and stock <= 0 < old["stock"]:
                 emptied.add(old["id"])

@@ -60,7 +60,13 @@ def _stated(table: Table, columns: Columns) -> Iterator[Stated]:
     header = table.header
     prices = [index for name, index in table.positions.items() if name in columns.money]
     shown = [each for index in prices for each in sorted(header.sheet.formats(index))]
-    near = [*(header.typed[index] for index in prices), *(f"({each})" for each in shown)]
+    # Loading every currency's names takes a moment, which our own word for a price is spared.
+    plain = {key for name in columns.money for key in columns.keys_of(name)}
+    typed = (header.typed[index] for index in prices)
+    near = [
+        each for each in typed if header_key(each) not in plain or not each.isascii() or "$" in each
+    ]
+    near += [f"({each})" for each in shown]
     for text in (*header.titles, *near):
         yield from ((codes, f'"{text[:80]}"') for codes in mentions_in(text, is_near=True))
     # Beside `Price (EUR)`, a `Price (USD)` is simply another price.

@@ -10,7 +10,7 @@ from functools import cache, lru_cache
 from typing import Any, NamedTuple
 
 from shop.actors.transfers.files.cells import without_accents
-from shop.actors.transfers.files.currencies import CODES_THAT_ARE_WORDS, currencies_in
+from shop.actors.transfers.files.currencies import CODES_THAT_ARE_WORDS, currencies_in, is_code
 
 _WORD = re.compile(r"[^\W\d_]+\.?|\S")
 
@@ -75,7 +75,7 @@ def _meaning(word: str, text: str, is_near: bool) -> set[str]:
     is_a_sign = len(bare) == 1 and unicodedata.category(bare) == "Sc"
     if len(bare) == 3 and bare.isascii() and (bare.isupper() or is_near or "_" in text):
         is_a_word = bare.lower() in CODES_THAT_ARE_WORDS and f"({bare.upper()})" not in text
-        if not is_a_word and bare.upper() in _known().codes:
+        if not is_a_word and is_code(bare.upper()) and bare.upper() in _known().codes:
             return {bare.upper()}
     if not (is_a_sign or (is_near and bare.isalpha())):
         return set()
