@@ -44,7 +44,8 @@ def test_a_host_that_leaves_the_catalog_out_gets_none_of_its_tables(make_site):
 
 def plan_of(connection, sql, values=()):
     explain = "EXPLAIN QUERY PLAN" if connection.dialect.name == "sqlite" else "EXPLAIN"
-    return str(connection.exec_driver_sql(f"{explain} {sql}", values).all())
+    # As tuples, since a row's own text is cut short.
+    return str(list(map(tuple, connection.exec_driver_sql(f"{explain} {sql}", values))))
 
 
 def test_the_claim_and_the_poll_stay_on_their_index_with_no_sort(sql_site):
