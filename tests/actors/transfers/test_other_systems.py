@@ -124,7 +124,11 @@ HONOURED = [
     ),
     ("prices a.xml", '<i><sku>BOWL</sku><price>20</price><currency code="USD"/></i>', USD),
     ("products a.csv", "sku,name\nBOWL,Therma™ bowl\n", {"BOWL Therma™ bowl 7 7 EUR"}),
-    ("products a.csv", "sku,name\nBOWL,Théière\n".encode("cp1252"), {"BOWL Théière 7 7 EUR"}),
+    (
+        "products a.csv",
+        "sku,name\nBOWL,Théière émaillée\n".encode("cp1252"),
+        {"BOWL Théière émaillée 7 7 EUR"},
+    ),
     (
         "products a.csv",
         "sku,name,x\n" + f"JUG,Old,{'x' * 900}\n" * 400 + "BOWL,Thé,\n",
