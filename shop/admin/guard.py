@@ -106,7 +106,7 @@ def _admit() -> Any:
             return redirect(
                 url_for(
                     "login",
-                    next=request.script_root + request.path if request.method == "GET" else None,
+                    next=_own_address() if request.method == "GET" else None,
                 )
             )
         return _hosts_login() if mount.current_admin else abort(403)
@@ -119,6 +119,10 @@ def _admit() -> Any:
     request.max_form_memory_size = 2**23
     require_token()
     return None
+
+
+def _own_address() -> str:
+    return request.script_root + request.full_path.removesuffix("?")
 
 
 def _hosts_login() -> Any:

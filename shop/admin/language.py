@@ -1,9 +1,7 @@
 """English and French. A host's own Flask-Babel chooses the language, and is otherwise untouched."""
 
 from functools import cache
-from gettext import GNUTranslations, NullTranslations
 from importlib.resources import files
-from io import BytesIO
 
 from flask import current_app, request
 
@@ -34,23 +32,21 @@ def language() -> str:
 
 
 @cache
-def _catalog(code: str) -> NullTranslations:
-    """Compiled in memory, so that there is no build step.
+def _catalog(code: str) -> dict[str, str]:
+    """English has one too, which gives the page's controls in place of commands and flags."""
+    from babel.messages import pofile
 
-    English has one too, which gives the page's controls in place of commands and flags.
-    """
-    from babel.messages import mofile, pofile
-
-    compiled = BytesIO()
     with (files("shop.admin") / "translations" / f"{code}.po").open("rb") as source:
-        mofile.write_mo(compiled, pofile.read_po(source))
-    compiled.seek(0)
-    return GNUTranslations(compiled)
+        entries = pofile.read_po(source)
+    return {str(each.id): str(each.string) for each in entries if each.id and each.string}
+
+
+def translations() -> dict[str, str]:
+    return _catalog(language())
 
 
 def translate(text: str) -> str:
-    # For an empty text, gettext gives the catalog's header.
-    return text and _catalog(language()).gettext(text)
+    return translations().get(text, text)
 
 
 def in_page_words(text: str | None) -> str:

@@ -34,12 +34,16 @@ _PARTS = ("text", "html", "unsubscribe_url", "sender")
 # The same mailing to the same list, within this long, is someone who went back and clicked again.
 _A_REPEAT_WITHIN = 600
 _NOTHING_YET: dict[str, Any] = {"upload": None, "preview": None, "reading": None, "questions": {}}
+# Each of a mailing's counts, with the states of the recipients that it counts.
 _VIEWS = {
-    "problems": (records.FAILED, records.INVALID),
-    "bounced": (records.BOUNCED,),
+    "failed": (records.FAILED,),
+    "invalid": (records.INVALID,),
     "sent": (records.SENT,),
+    "bounced": (records.BOUNCED,),
     "waiting": (records.PENDING, records.QUEUED),
-    "left-out": (records.SUPPRESSED, records.DECLINED, records.CANCELLED),
+    "suppressed": (records.SUPPRESSED,),
+    "declined": (records.DECLINED,),
+    "cancelled": (records.CANCELLED,),
 }
 
 
@@ -151,13 +155,7 @@ def mailing(mailing_id: int) -> str:
     found, page = records.find_mailing(mailing_id) or abort(404), Page.asked_for(50)
     view = request.args.get("show", "")
     if view not in _VIEWS:
-        view = (
-            "problems"
-            if found.failed or found.invalid
-            else "bounced"
-            if found.bounced and not found.sent
-            else "sent"
-        )
+        view = next((each for each in _VIEWS if getattr(found, each)), "sent")
     return render(
         "mailing.html",
         mailing=found,
@@ -175,7 +173,7 @@ def cancel_mailing(mailing_id: int) -> Any:
     audit("cancelled mailing %d", mailing_id)
     if records.required_mailing(mailing_id).waiting:
         tell(
-            _("It is cancelled. A few mails are on their way already, and may still arrive."),
+            _("You cancelled it. A few mails were on their way already, and may still arrive."),
             "warning",
         )
     else:

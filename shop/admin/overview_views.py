@@ -6,28 +6,28 @@ from typing import Any
 
 from flask import request
 
-from shop.admin.failed_views import failed_section, place
+from shop.admin.advice import advice_on
+from shop.admin.failed_views import failed_section
 from shop.admin.guard import JOBS_PATH, JOBS_RESOURCE, audit, back_to, route, the_admin
-from shop.admin.language import _, in_page_words, translate
+from shop.admin.language import _
 from shop.admin.pages import render, tell
 from shop.admin.transfer_views import recent
 from shop.brokers.sql.counting import count_up_to
 from shop.errors import Unavailable
-from shop.failed.listing import COUNT_CAP, Selection, count_failed
+from shop.failed.listing import COUNT_CAP
 from shop.health.doctor import examine
-from shop.health.findings import WARNING, WORDINGS, Finding
 from shop.health.statistics import recent_activity
 from shop.health.stats import gather_stats
 from shop.host.controls import pause_queue
 from shop.host.runtime import current_runtime
-from shop.records.listing import count_kept
+from shop.jobs.outcomes import DONE, FAILED
+from shop.records.filters import JobFilter
+from shop.records.listing import count_jobs_in
 from shop.schedule.runs import Result, run_by_name
 from shop.schedule.status import statuses
 from shop.schedule.tasks import tasks_of
 
 _TASK_TIMEOUT = 10
-# For the doctor's exit code these are notes, since cron leaves such gaps. A person should look.
-_NOBODY_WORKS = ("idle-queue", "no-scheduler")
 _FIRST_PAGES = {
     "background_jobs": (JOBS_RESOURCE, "view"),
     "import_form": ("import", "view", "update"),
@@ -54,21 +54,24 @@ def background_jobs() -> str:
     names = [each.queue.name for each in stats.queues]
     with runtime.database.read() as connection:
         activity = recent_activity(connection, 24)
-        kept = {name: count_kept(connection, name, COUNT_CAP) for name in names}
+
+    def count(state: str) -> dict[str, int]:
+        return {
+            name: count_jobs_in(runtime, JobFilter(state, queue=name), COUNT_CAP) for name in names
+        }
+
     try:
-        failed = {name: count_failed(runtime, Selection(queue=name), COUNT_CAP) for name in names}
-        section = failed_section(runtime)
+        failed, section = count(FAILED), failed_section(runtime, size=10)
     except Unavailable:
         # A finding says that their own database is down.
         failed, section = {}, None
-    findings = [_shown(each) for each in examine(runtime, stats=stats, most_jobs=50)]
     return render(
         "jobs.html",
         stats=stats,
-        kept=kept,
+        kept=count(DONE),
         failed_in=failed,
         failed=section,
-        findings=sorted(findings, key=lambda each: -each[0]),
+        findings=list(map(advice_on, examine(runtime, stats=stats, most_jobs=50))),
         activity=activity,
         tasks=statuses(runtime),
         declared_tasks=tasks_of(runtime),
@@ -77,24 +80,15 @@ def background_jobs() -> str:
     )
 
 
-def _shown(finding: Finding) -> tuple[int, str, str]:
-    facts = {
-        name: in_page_words(str(value)) if name == "cause" else value
-        for name, value in finding.facts.items()
-    }
-    problem, remedy = (translate(text) % facts for text in WORDINGS[finding.check])
-    return WARNING if finding.check in _NOBODY_WORKS else finding.level, problem, remedy
-
-
 @route("POST", f"{JOBS_PATH}/pause", JOBS_RESOURCE, "update")
 def pause() -> Any:
     queue, paused = request.form["queue"], request.form.get("paused") == "1"
     pause_queue(current_runtime(), queue, paused)
     audit("%s the queue %s", "paused" if paused else "resumed", queue)
     if paused:
-        tell(_("The queue %(queue)s is paused.", queue=queue))
+        tell(_("You paused the queue %(queue)s.", queue=queue))
     else:
-        tell(_("The queue %(queue)s is resumed.", queue=queue))
+        tell(_("You resumed the queue %(queue)s.", queue=queue))
     return back_to("background_jobs")
 
 
@@ -108,9 +102,19 @@ def run_task() -> Any:
     result = run.result() if wait([run], _TASK_TIMEOUT).done else None
     audit("ran the task %s", name)
     if result is Result.DONE:
-        tell(_("The task %(task)s is done.", task=name), at="tasks")
+        tell(_("You ran the task %(task)s, and it succeeded.", task=name), at="tasks")
     elif result is Result.FAILED:
-        tell(_("The recurring task %(task)s failed.", task=name), "critical", "tasks")
+        tell(_("You ran the task %(task)s, and it failed.", task=name), "critical", "tasks")
+    elif result is Result.SKIPPED:
+        tell(
+            _("The task %(task)s was running already, and was not started again.", task=name),
+            "warning",
+            "tasks",
+        )
     else:
-        tell(_("The task %(task)s is still running.", task=name), "warning", "tasks")
-    return back_to("background_jobs", **place(), _anchor="tasks")
+        tell(
+            _("You started the task %(task)s. Its row shows how it goes.", task=name),
+            "busy",
+            "tasks",
+        )
+    return back_to("background_jobs", _anchor="tasks")

@@ -11,6 +11,7 @@ from flask import current_app, request, session, url_for
 from jinja2 import Environment, PackageLoader, StrictUndefined
 from markupsafe import Markup, escape
 
+from shop.admin.filters import SEARCH_DEPTH, filters_given
 from shop.admin.language import LANGUAGES, in_page_words, language, translate
 from shop.failed.listing import COUNT_CAP
 from shop.host.runtime import current_runtime
@@ -24,7 +25,10 @@ _MAIL_TAGS = _PLAIN_TAGS | {"blockquote", "div", "h1", "h2", "h3", "hr", "table"
 
 
 def tell(text: str, tone: str = "good", at: str = "") -> None:
-    """Show this on the next page, at the top or in that section. Good, warning or critical."""
+    """Show this on the next page, at the top or in that section. Good, warning or critical.
+
+    Say what the click has done, and not how things stand: the page under it goes on changing.
+    """
     session[_NOTICES] = [*pending_notices()[-3:], [tone, text[:700], at]]
 
 
@@ -67,6 +71,7 @@ def render(template: str, problem: Exception | str | None = None, **context: Any
         "has_login": current_app.extensions[MOUNT].has_login,
         "problem": problem and in_page_words(str(problem)),
         "bad_field": getattr(problem, "field", None),
+        "filters": filters_given() if request.method == "GET" else {},
         "once": secrets.token_urlsafe(12),
         "zone": str(current_runtime().config.timezone),
     }
@@ -128,6 +133,10 @@ def _environment() -> Environment:
             return f"{number(round(seconds, 1))} s"
         return dates.format_timedelta(timedelta(seconds=seconds), threshold=1.5, locale=language())
 
+    def ago(when: datetime) -> str:
+        since = min(when - datetime.now(UTC), -timedelta(seconds=1))
+        return dates.format_timedelta(since, threshold=1.5, add_direction=True, locale=language())
+
     environment = Environment(
         loader=PackageLoader("shop.admin"),
         autoescape=True,
@@ -143,6 +152,7 @@ def _environment() -> Environment:
         csrf_token=generate_csrf,
         languages=LANGUAGES,
         count_cap=COUNT_CAP,
+        search_depth=SEARCH_DEPTH,
     )
     environment.filters.update(
         cleaned=cleaned,
@@ -155,6 +165,8 @@ def _environment() -> Environment:
         number=number,
         capped=lambda count: f"{number(COUNT_CAP)}+" if count > COUNT_CAP else number(count),
         duration=duration,
+        ago=ago,
+        percent=lambda share: numbers.format_percent(share, locale=language()),
         reason=in_page_words,
         day=lambda text: dates.format_date(date.fromisoformat(text), locale=language()),
     )

@@ -143,7 +143,7 @@ def login() -> Any:
     login_user(_User(admin))
     log.info("Administrator %r (id %r) logged in.", admin.name, admin.id)
     wanted = request.args.get("next", "")
-    is_ours = re.fullmatch(r"(/[\w-]+)+/?", wanted, re.ASCII)
+    is_ours = re.fullmatch(r"(/[\w-]+)+/?(\?[!-~]*)?", wanted, re.ASCII)
     return redirect(wanted if is_ours else url_for("shop_admin.home"))
 
 

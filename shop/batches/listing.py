@@ -6,61 +6,71 @@ from typing import Any
 
 import sqlalchemy as sa
 
-from shop.batches.block import Batch
-from shop.db.dialects import count_some
-from shop.db.tables import batches, failed_jobs, jobs
+from shop.brokers.codec import actor_named_in
+from shop.db.dialects import Bytes, as_bytes
+from shop.db.tables import batches, jobs
 from shop.host.runtime import Runtime
-from shop.records.finding import reading_jobs
+from shop.jobs.outcomes import CANCELLED, DONE, FAILED
+from shop.records.filters import JobFilter
+from shop.records.finding import IN_STATE, JobRecord, find_job, reading_jobs
+from shop.records.listing import count_jobs_in
+from shop.records.searching import Search
 
 _b = batches.c
 
 
-@dataclass(frozen=True, kw_only=True)
-class ListedBatch(Batch):
+@dataclass(frozen=True)
+class ListedBatch:
+    id: str
+    name: str | None
+    state: str
     began_at: datetime
     actors: list[str]
-    # The id of its `then` job, while that is among the failed jobs.
-    failed_then: str | None
+    # Of its jobs, by state. Those in the queue are counted up to a cap.
+    counts: dict[str, int]
+    # The actor of the job that follows it, until that is sent. Then that job, while it is known.
+    then_actor: str | None
+    then: JobRecord | None
 
 
 def recent_batches(
-    runtime: Runtime, most: int, skip: int, cap: int, only: str | None = None
+    runtime: Runtime,
+    most: int,
+    skip: int,
+    cap: int,
+    only: str | None = None,
+    search: Search | None = None,
 ) -> list[ListedBatch]:
-    """Their queued jobs are counted up to `cap`."""
     shown = [each for each in _b if each.name != "then_body"]
-    query = sa.select(*shown).order_by(_b.id.desc()).limit(most).offset(skip)
+    head = sa.func.substr(as_bytes(_b.then_body), 1, 1000, type_=Bytes).label("then_head")
+    query = sa.select(*shown, head).order_by(_b.id.desc()).limit(most).offset(skip)
     with reading_jobs(runtime) as connection:
+        if search:
+            floor = search.floor(connection, _b.id, []) or ""
+            query = query.where(_b.id > floor, search.condition([_b.id], [_b.name]))
         rows = connection.execute(query.filter_by(id=only) if only else query).all()
-        failed = _failed_among(runtime, [row.then_id for row in rows if row.then_id])
-        return [_listed(connection, row, cap, failed) for row in rows]
+        actors = {row.id: _actors_of(connection, row) for row in rows}
+    return [_listed(runtime, row, actors[row.id], cap) for row in rows]
 
 
-def _failed_among(runtime: Runtime, job_ids: list[str]) -> set[str]:
-    failed: set[str] = set()
-    for database in runtime.failed_job_databases if job_ids else ():
-        with database.read() as connection:
-            column = failed_jobs.c.job_id
-            failed.update(connection.scalars(sa.select(column).where(column.in_(job_ids))))
-    return failed
+def _actors_of(connection: sa.Connection, row: Any) -> list[str]:
+    """A batch notes them only as its block ends."""
+    queued = sa.select(jobs.c.actor).filter_by(batch_id=row.id).limit(50)
+    return sorted(set(row.actors.split() if row.actors else connection.scalars(queued)))
 
 
-def _listed(connection: sa.Connection, row: Any, cap: int, failed: set[str]) -> ListedBatch:
-    ended = (row.done, row.failed, row.cancelled)
-    queued = sa.select(jobs.c.batch_id).filter_by(batch_id=row.id)
-    # A batch notes its actors as its block ends.
-    actors = (
-        row.actors.split()
-        if row.actors
-        else connection.scalars(queued.with_only_columns(jobs.c.actor).limit(50))
-    )
+def _listed(runtime: Runtime, row: Any, actors: list[str], cap: int) -> ListedBatch:
+    counts = {
+        state: count_jobs_in(runtime, JobFilter(state, batch=row.id), cap) for state in IN_STATE
+    }
     return ListedBatch(
         row.id,
-        row.state,
-        sum(ended) + count_some(connection, queued, cap),
-        *ended,
         row.name,
+        row.state,
         # Its id begins with that time, in milliseconds.
-        began_at=datetime.fromtimestamp(int(row.id[:13].replace("-", ""), 16) / 1000, UTC),
-        actors=sorted(set(actors)),
-        failed_then=row.then_id if row.then_id in failed else None,
+        datetime.fromtimestamp(int(row.id[:13].replace("-", ""), 16) / 1000, UTC),
+        actors,
+        counts | {DONE: row.done, FAILED: row.failed, CANCELLED: row.cancelled},
+        then_actor=row.then_head and actor_named_in(row.then_head),
+        then=row.then_id and find_job(row.then_id),
     )

@@ -18,8 +18,6 @@ TAKE_BYTES = 8 * 2**20
 
 # How the `origin` of a replayed job begins.
 REPLAY_PREFIX = "replay-"
-# Comes after that prefix if a page will show the replay's outcome, which must then be recorded.
-WATCHED = "watched-"
 
 # As they are stored. Normal is 0, so that one look in the index finds any job of the others.
 NORMAL, HIGH, LOW = 0, 1, 2

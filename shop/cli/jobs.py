@@ -17,8 +17,9 @@ from shop.jobs.values import as_json
 from shop.limits.waits import waits_for
 from shop.records import finding
 from shop.records.cancelling import cancel_by_ids, make_due
+from shop.records.filters import JobFilter
 from shop.records.finding import JobRecord, find_job, plain_id
-from shop.records.listing import JobFilter, count_in_brokers, list_jobs, matching_rows
+from shop.records.listing import count_in_brokers, list_jobs, matching_rows
 
 _NOT_FOUND = (
     "That does not say whether it ran. It may have gone through Redis or RabbitMQ, or have ended "
@@ -39,7 +40,7 @@ def _job_id(text: str) -> str:
 
 def _filters(command: Callable[..., None]) -> Callable[..., None]:
     for option in (
-        click.option("--search", metavar="TEXT", help="In the id, actor, description or reason."),
+        options.search_option,
         click.option("--queue", help="Only this queue's jobs."),
         click.option("--actor", help="Only this actor's jobs."),
         click.option("--state", type=click.Choice(STATES, case_sensitive=False)),
@@ -85,7 +86,7 @@ def _mention_brokers(wanted: JobFilter, what: str) -> None:
 def list_them(most: int, output_format: str, **filters: Any) -> None:
     """List queued and failed jobs, and the ended ones that are kept."""
     wanted = JobFilter(**filters)
-    found = list_jobs(the_shop(), wanted, most + 1)
+    found = list_jobs(the_shop(), wanted, most + 1).jobs
     rows = [_fields(job, output_format == "text") for job in found[:most]]
     if output_format == "text":
         columns = (

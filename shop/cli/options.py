@@ -7,6 +7,8 @@ from typing import Any, TypeVar
 
 import click
 
+from shop.records.searching import Search
+
 F = TypeVar("F", bound=Callable[..., Any])
 
 EXISTING_FILE = click.Path(exists=True, dir_okay=False, path_type=Path)
@@ -27,6 +29,14 @@ def format_option(*more: str) -> Callable[[F], F]:
     return click.option(
         "--format", "output_format", type=choices, default="text", help="How to print it."
     )
+
+
+search_option = click.option(
+    "--search",
+    metavar="TEXT",
+    callback=lambda _context, _option, text: Search(text) if text and text.strip() else None,
+    help="In the description, the reason, the actor, or the id of the job or its batch.",
+)
 
 
 def column_pairs(

@@ -29,6 +29,7 @@ def list_tasks(verbose: int, output_format: str) -> None:
             "last_run": task.last_run and task.last_run.astimezone(task.zone),
             "result": task.result,
             "next_run": task.next_run and task.next_run.astimezone(task.zone),
+            "late": task.is_late,
             "reason": task.reason,
         }
         | ({"exception": task.exception} if verbose > 1 else {})

@@ -14,7 +14,7 @@ CORE = "core"
 FAILED = "failed"
 
 # The newest file in each folder of migrations/. A test keeps the two in step.
-REVISIONS = {CORE: "0017", FAILED: "0007"}
+REVISIONS = {CORE: "0018", FAILED: "0008"}
 
 
 def version_table(history: str) -> str:

@@ -119,6 +119,8 @@ job_records = _table(
     sa.Column("started_at", Moment),
     # JSON, for an `on_failure` job: the failure that it was sent for.
     sa.Column("failure", LongText),
+    # Shared by the jobs that one click has replayed.
+    sa.Column("replay_id", JobId),
     # The rest is set when it ends, and `ended_at` only if it is kept.
     sa.Column("state", sa.String(16)),
     sa.Column("attempts", sa.Integer),
@@ -129,6 +131,8 @@ job_records = _table(
     sa.Index("shop_job_records_state", "state", "queue", "ended_at"),
     sa.Index("shop_job_records_actor", "actor", "state", "ended_at"),
     sa.Index("shop_job_records_expiry", "expires_at"),
+    sa.Index("shop_job_records_batch_id", "batch_id", **only_where_set("batch_id")),
+    sa.Index("shop_job_records_replay_id", "replay_id", **only_where_set("replay_id")),
 )
 
 # For `unique_for`: the job that last started with each key.
@@ -208,6 +212,12 @@ failed_jobs = _table(
     sa.Column("handled", sa.SmallInteger),
     _required("priority", sa.SmallInteger, "0"),
     sa.Column("expires_at", Moment),
+    # The replay after which it has failed again.
+    sa.Column("replay_id", JobId),
+    # The dotted name of its exception's class.
+    sa.Column("error", Name),
+    sa.Index("shop_failed_jobs_batch_id", "batch_id"),
+    sa.Index("shop_failed_jobs_replay_id", "replay_id"),
     sa.Index("shop_failed_jobs_job_id", "job_id"),
     sa.Index("shop_failed_jobs_origin", "origin", unique=True),
     sa.Index("shop_failed_jobs_queue", "queue", "id"),

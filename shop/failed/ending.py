@@ -5,13 +5,13 @@ from collections.abc import Sequence
 from contextlib import suppress
 from typing import Any
 
-from sqlalchemy import Connection
+from sqlalchemy import Connection, select
 
 from shop.brokers.claims import Claim
 from shop.brokers.codec import new_id, readdressed
 from shop.db.dialects import insert_missing
 from shop.db.large_bodies import insert_with_body
-from shop.db.tables import failed_jobs
+from shop.db.tables import failed_jobs, job_records
 from shop.errors import InvalidJob, Unreadable
 from shop.failed.store import row_of
 from shop.host import registry
@@ -38,6 +38,9 @@ def store_failures(runtime: Runtime, connection: Connection, endings: Sequence[E
                 "priority": claim.priority,
                 "expires_at": claim.expires_at,
             }
+            if claim.is_replay:
+                replay = select(job_records.c.replay_id).filter_by(job_id=claim.job_id)
+                row["replay_id"] = connection.scalar(replay)
             statement = insert_missing(connection, failed_jobs)
             insert_with_body(connection, statement, row | row_of(outcome.failure))
 

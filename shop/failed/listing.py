@@ -15,7 +15,7 @@ from shop.host import registry
 from shop.host.runtime import Runtime
 from shop.jobs.reading import read_again
 from shop.jobs.reasons import UNREADABLE_PREFIX
-from shop.records.searching import matching
+from shop.records.searching import Search
 from shop.texts import with_wording
 
 # Pages count this far, and say "more than" beyond it.
@@ -37,22 +37,41 @@ class Selection:
     queue: str | None = None
     actor: str | None = None
     cause: str | None = None
-    search: str | None = None
+    search: Search | None = None
     # The highest id to include: the page, or what had failed when a command started.
     up_to: int | None = None
+    # The highest to leave out.
+    after: int | None = None
+    batch: str | None = None
+    replay: str | None = None
+    # Seconds since 1970.
+    since: float | None = None
 
     def conditions(self) -> list[Any]:
         exact = {_c.queue: self.queue, _c.actor: self.actor, _c.cause: self.cause}
+        exact |= {_c.batch_id: self.batch, _c.replay_id: self.replay}
         found: list[Any] = [column == storable(text, 200) for column, text in exact.items() if text]
         if self.ids is not None:
             found.append(_c.id.in_([each for each in self.ids if 0 < each < 2**63]))
         if self.up_to is not None:
             found.append(_c.id <= max(0, min(self.up_to, 2**62)))
+        if self.after is not None:
+            found.append(_c.id > max(0, min(self.after, 2**62)))
+        if self.since:
+            found.append(_c.failed_at >= self.since)
         if self.search:
-            found.append(
-                matching(self.search, _c.job_id, _c.description, _c.reason, _c.actor, number=_c.id)
-            )
+            texts = (_c.description, _c.reason, _c.actor)
+            found.append(self.search.condition((_c.job_id, _c.batch_id), texts, _c.id))
         return found
+
+
+def within_reach(runtime: Runtime, selection: Selection) -> Selection:
+    """With `after` set, if there are more failed jobs than its search may read."""
+    if not selection.search:
+        return selection
+    others = replace(selection, search=None).conditions()
+    with runtime.failure_database.read() as connection:
+        return replace(selection, after=selection.search.floor(connection, _c.id, others))
 
 
 @dataclass(frozen=True)
@@ -69,6 +88,8 @@ class FailedRow:
     job_id: str
     # Its `on_failure` job was sent.
     handled: bool
+    # The dotted name of its exception's class.
+    error: str | None
 
 
 def list_failed(runtime: Runtime, selection: Selection, most: int) -> list[FailedRow]:
@@ -79,7 +100,9 @@ def list_failed(runtime: Runtime, selection: Selection, most: int) -> list[Faile
 def _newest(
     runtime: Runtime, connection: sa.Connection, conditions: list[Any], most: int
 ) -> list[FailedRow]:
-    query = _SHOWN.add_columns(_small_body, _c.job_id, _c.handled, _c.wordings).where(*conditions)
+    query = _SHOWN.add_columns(_small_body, _c.job_id, _c.handled, _c.wordings, _c.error).where(
+        *conditions
+    )
     return [
         FailedRow(
             row.id,
@@ -93,6 +116,7 @@ def _newest(
             replayable=_is_replayable(runtime, connection, row),
             job_id=row.job_id,
             handled=was_handled(runtime, row),
+            error=row.error,
         )
         for row in connection.execute(query.order_by(_c.id.desc()).limit(most)).all()
     ]

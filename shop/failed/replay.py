@@ -5,6 +5,7 @@ import hashlib
 import logging
 from collections import Counter
 from contextlib import nullcontext
+from functools import partial
 from typing import Any
 
 import sqlalchemy as sa
@@ -49,17 +50,18 @@ class Replay(enum.Enum):
 
 
 def replay_jobs(
-    runtime: Runtime, selection: Selection, mark: str = "", include_handled: bool = False
+    runtime: Runtime,
+    selection: Selection,
+    mark: str = "",
+    include_handled: bool = False,
+    replay_id: str | None = None,
 ) -> Counter[Replay]:
-    """`mark` goes into each job's origin."""
+    """`mark` goes into each job's origin. By `replay_id` they can be found afterwards."""
     outcomes: Counter[Replay] = Counter()
     for ids in chunks_of(runtime, selection):
-        queued, to_run = runtime.database.atomically(
-            lambda connection, ids=ids: _queue_again(
-                runtime, connection, ids, mark, include_handled
-            )  # type: ignore[misc]
-        )
-        outcomes += queued + Counter(_run_again(runtime, number, mark) for number in to_run)
+        queue = partial(_queue_again, runtime, ids, mark, include_handled, replay_id)
+        queued, to_run = runtime.database.atomically(queue)
+        outcomes += queued + Counter(_run_again(runtime, number, replay_id) for number in to_run)
     if selection.ids is not None:
         outcomes[Replay.GONE] += len(set(selection.ids)) - outcomes.total()
     return +outcomes
@@ -72,6 +74,7 @@ def _locked_row(connection: sa.Connection, number: int) -> Any:
         _c.failed_at,
         _c.batch_id,
         _c.actor,
+        _c.description,
         _c.reason,
         _c.handled,
         _c.priority,
@@ -81,7 +84,12 @@ def _locked_row(connection: sa.Connection, number: int) -> Any:
 
 
 def _queue_again(
-    runtime: Runtime, target: sa.Connection, ids: list[int], mark: str, include_handled: bool
+    runtime: Runtime,
+    ids: list[int],
+    mark: str,
+    include_handled: bool,
+    replay_id: str | None,
+    target: sa.Connection,
 ) -> tuple[Counter[Replay], list[int]]:
     """Move the jobs to the SQL table, whatever the broker, so that no outage can lose one."""
     outcomes: Counter[Replay] = Counter()
@@ -116,6 +124,7 @@ def _queue_again(
                 REPLAY_PREFIX + mark + digest[:32],
                 body=body,
                 batch_id=row.batch_id,
+                description=row.description if job.declared.describe else None,
                 has_record=1,
                 priority=row.priority,
                 expires_at=row.expires_at,
@@ -123,7 +132,7 @@ def _queue_again(
             )
             if is_new:
                 mark_subject(target, job.actor, body, WAITING, "")
-                checkpoints.note_replayed(target, job.id)
+                checkpoints.note_replayed(target, _names_of(job), replay_id)
             if is_new and row.batch_id:
                 rows.count(target, row.batch_id, Counter({FAILED: -1}))
             moved.append(number)
@@ -134,13 +143,17 @@ def _queue_again(
     return outcomes, to_run
 
 
+def _names_of(job: AllowedJob) -> dict[str, str]:
+    return {"job_id": job.id, "queue": job.queue, "actor": job.actor}
+
+
 def _lane_if_known(runtime: Runtime, job: AllowedJob) -> dict[str, Any]:
     """Arguments that could not be loaded now give no key. The worker then finds the lane."""
     has_no_lane = job.call is None or job.declared.flow_in(runtime) is None
     return {} if has_no_lane else lane_columns(runtime, job)
 
 
-def _run_again(runtime: Runtime, number: int, mark: str) -> Replay:
+def _run_again(runtime: Runtime, number: int, replay_id: str | None) -> Replay:
     """The row stays until the job has succeeded. A lease keeps a second replay off it."""
     database, terms = runtime.failure_database, runtime.lease_terms
     lease = lease_on(database, number, terms)
@@ -152,9 +165,11 @@ def _run_again(runtime: Runtime, number: int, mark: str) -> Replay:
         with database.read() as connection:
             queue, body = connection.execute(sa.select(*_JOB).where(_c.id == number)).one()
         job = read_again(runtime, queue, body)
+        with runtime.queues.database.write() as connection:
+            checkpoints.note_replayed(connection, _names_of(job), replay_id)
         with heartbeat(lease.renew, terms.renew_every):
-            if failure := _run_from_its_cursor(runtime, job, body, mark):
-                changes = {**row_of(failure), "attempts": _c.attempts + 1}
+            if failure := _run_from_its_cursor(runtime, job, body):
+                changes = {**row_of(failure), "attempts": _c.attempts + 1, "replay_id": replay_id}
                 if job.declared.on_failure:
                     changes["handled"] = 1
         has_succeeded = failure is None
@@ -165,12 +180,8 @@ def _run_again(runtime: Runtime, number: int, mark: str) -> Replay:
     return Replay.DONE if has_succeeded else Replay.FAILED_AGAIN
 
 
-def _run_from_its_cursor(
-    runtime: Runtime, job: AllowedJob, body: bytes, mark: str
-) -> Failure | None:
-    claim = Claim(
-        body, new_token(), origin=REPLAY_PREFIX + mark, queued_at=runtime.database.clock()
-    )
+def _run_from_its_cursor(runtime: Runtime, job: AllowedJob, body: bytes) -> Failure | None:
+    claim = Claim(body, new_token(), origin=REPLAY_PREFIX, queued_at=runtime.database.clock())
     tracker = StoredTracker(runtime, job, claim, WorkerState(runtime.switch_cache))
     tracker.resume()
     try:

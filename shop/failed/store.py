@@ -6,20 +6,29 @@ import re
 from shop.db.database import Database
 from shop.db.dialects import now, storable
 from shop.db.leases import LeaseTerms, RowLease
-from shop.db.tables import failed_jobs
+from shop.db.tables import NAME_LENGTH, failed_jobs
 from shop.jobs.outcomes import Failure
 from shop.jobs.reasons import EXCEPTION_BYTES, REASON_LENGTH
 from shop.texts import wordings_of
 
 # A server's status code is part of a cause. The same number as an order's is not.
 _STATUS = re.compile(r"(?i)\b(?:answered|returned|http|smtp|status|code|error)\W{1,3}([45]\d\d)\b")
+# Addresses, ids and quoted values differ from one victim of an outage to the next.
+_PARTICULAR = re.compile(r'\S*@\S*|"[^"]*"|(?<!\S)\S*\d\S*')
+
+
+def common_part_of(reason: str) -> str:
+    """What holds for every job that has failed of the same cause."""
+    status = "".join(_STATUS.findall(reason)[:1])
+    return _PARTICULAR.sub(
+        lambda found: found[0] if found[0].strip(".,:;()") == status else "…", reason
+    )
 
 
 def row_of(failure: Failure) -> dict[str, object]:
     reason = storable(failure.reason, REASON_LENGTH)
     description = storable(failure.description, 1000) or failure.actor
-    # Addresses, ids and quoted values differ from one victim of an outage to the next.
-    gist = re.sub(r"\S*@\S*|\"[^\"]*\"|(?<!\S)\S*\d\S*", "", reason)
+    gist = _PARTICULAR.sub("", reason)
     gist += "".join(_STATUS.findall(reason)[:1])
     exception = storable(failure.exception, EXCEPTION_BYTES).encode()[:EXCEPTION_BYTES]
     return {
@@ -32,6 +41,7 @@ def row_of(failure: Failure) -> dict[str, object]:
         "cause": hashlib.sha256(repr((failure.actor, failure.kind, gist)).encode()).hexdigest()[
             :32
         ],
+        "error": failure.error and storable(failure.error, NAME_LENGTH),
         "subject": failure.subject,
         "failed_at": now(),
     }

@@ -18,7 +18,7 @@ from shop.brokers.dsn import SCHEDULER
 from shop.brokers.sql.counting import stored_bodies
 from shop.db import tables
 from shop.db.deadlines import waiting_at_most
-from shop.db.dialects import now, read_clock
+from shop.db.dialects import read_clock
 from shop.db.tables import jobs, tasks
 from shop.errors import Locked, Refused, SchemaError, ShopError, Unavailable, Unreadable
 from shop.failed.listing import COUNT_CAP
@@ -34,11 +34,11 @@ from shop.health.servers import (
 from shop.health.setup import current_setup
 from shop.health.stats import Stats, gather_stats
 from shop.host import registry, switches
-from shop.host.presence import was_served
+from shop.host.presence import absence_from
 from shop.host.runtime import Runtime
 from shop.jobs.reading import check_arguments, read_job
 from shop.limits.waits import blockages
-from shop.schedule.status import note_tasks
+from shop.schedule.status import note_tasks, scheduler_has_stopped
 from shop.schedule.tasks import PURGES, tasks_of
 
 ALERT_URLS = "SHOP_ALERT_URLS"
@@ -69,7 +69,7 @@ def examine(
                     note_tasks(runtime)
                 stats = stats or gather_stats(runtime, failed_cap=COUNT_CAP)
                 found += incidents(runtime, stats, seconds)
-                found += _queues(runtime, stats, seconds)
+                found += _queues(runtime, stats, seconds, found)
                 found += left_by_dramatiq(runtime, stats)
                 found += _scheduler(runtime, seconds)
                 found += _holds(runtime)
@@ -111,14 +111,17 @@ def _surroundings(runtime: Runtime) -> Iterator[Finding]:
                 yield critical("settings", cause=str(error))
 
 
-def _queues(runtime: Runtime, stats: Stats, max_wait: float) -> Iterator[Finding]:
+def _queues(
+    runtime: Runtime, stats: Stats, max_wait: float, found: list[Finding]
+) -> Iterator[Finding]:
+    unserved = [each.facts["queue"] for each in found if each.check == "unserved"]
     for counted in stats.queues:
         name = counted.queue.name
         if counted.paused:
             yield warning("paused", queue=name)
-        elif counted.queue.kind != "sync":
+        elif counted.queue.kind != "sync" and name not in unserved:
             with runtime.database.read() as connection:
-                if not was_served(connection, name, within=max_wait):
+                if absence_from(connection, name).is_too_long(max_wait):
                     yield note("idle-queue", queue=name)
     for name, count in stats.strays.items():
         if count:
@@ -130,10 +133,7 @@ def _scheduler(runtime: Runtime, max_wait: float) -> Iterator[Finding]:
     with runtime.database.read() as connection:
         any_task = select(tasks.c.name).where(tasks.c.name.not_in(PURGES)).limit(1)
         has_started = connection.scalar(any_task) is not None
-        has_run = connection.scalar(any_task.where(tasks.c.last_run_at > now() - max_wait))
-        has_stopped = was_served(connection, SCHEDULER, 7 * 86400) and not (
-            has_run or was_served(connection, SCHEDULER, max_wait)
-        )
+        has_stopped = scheduler_has_stopped(connection, max_wait)
     if (has_stopped or not has_started) and any(
         task.trigger and task.name not in PURGES for task in tasks_of(runtime).values()
     ):
@@ -174,7 +174,7 @@ def _workers(runtime: Runtime, stats: Stats) -> Iterator[Finding]:
         # One that serves no queue is on its way out.
         if not worker.queues:
             continue
-        name, (threads, pool, _) = worker.name, worker.report
+        name, threads, pool = worker.name, worker.report.threads, worker.report.pool
         if pool is not None and pool < threads and worker.queues != SCHEDULER:
             yield warning("small-pool", worker=name, threads=threads, pool=pool)
         pairs = [

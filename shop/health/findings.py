@@ -52,8 +52,7 @@ WORDINGS = {
         "The queue %(queue)s is paused.", "Resume it here, or run `shop resume %(queue)s`."
     ),
     "unserved": Wording(
-        "Jobs have waited on the queue %(queue)s for over %(seconds)s seconds, "
-        "and no worker serves it.",
+        "Jobs are waiting on the queue %(queue)s, and no worker serves it.",
         "Start one with `shop consume %(queue)s`, or check supervisord or the crontab.",
     ),
     "behind": Wording(
@@ -127,7 +126,7 @@ WORDINGS = {
         "Start one with `shop consume scheduler`.",
     ),
     "task-late": Wording(
-        "The recurring task %(task)s is over ten minutes late.",
+        "The recurring task %(task)s is late.",
         "Check that `shop consume scheduler` or `shop schedule run` is running.",
     ),
     "task-differs": Wording(

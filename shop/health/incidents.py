@@ -18,11 +18,10 @@ from shop.health.servers import brokers
 from shop.health.statistics import read_measures
 from shop.health.stats import Stats
 from shop.host import registry
-from shop.host.presence import crashes_in_a_row, was_served
+from shop.host.presence import RESTART_WITHIN, absence_from, crashes_in_a_row
 from shop.host.runtime import Runtime
 from shop.schedule.status import statuses
 
-_LATE_TASK = 600
 _LONG_JOB = 3600
 # A job is unusual at this many times its actor's longest success, once there have been enough.
 _UNUSUAL_TIMES, _UNUSUAL_AFTER, _ENOUGH_RUNS = 5, 60, 5
@@ -55,7 +54,7 @@ def incidents(runtime: Runtime, stats: Stats, max_wait: float) -> Iterator[Findi
     for task in statuses(runtime):
         if task.reason:
             yield warning("task-failed", task=task.name)
-        if task.seconds_late > _LATE_TASK:
+        if task.is_late:
             yield warning("task-slow" if task.result == "running" else "task-late", task=task.name)
         if task.other_schedule:
             yield warning("task-differs", task=task.name, theirs=task.other_schedule)
@@ -64,16 +63,18 @@ def incidents(runtime: Runtime, stats: Stats, max_wait: float) -> Iterator[Findi
 def _stalled_queues(runtime: Runtime, stats: Stats, seconds: float) -> Iterator[Finding]:
     for counted in stats.queues:
         name, age = counted.queue.name, counted.counts.oldest_seconds
-        if counted.paused or not counted.counts.waiting or (age is not None and age <= seconds):
+        if counted.paused or not counted.counts.waiting:
             continue
-        if age is None:
-            with runtime.database.read() as connection:
-                if was_served(connection, name, within=seconds):
-                    continue
+        with runtime.database.read() as connection:
+            absence = absence_from(connection, name)
+        # RabbitMQ does not say how long a job has waited.
+        waited = absence.seconds if age is None else age
+        if absence.is_too_long(seconds) and waited > min(seconds, RESTART_WITHIN):
+            yield critical("unserved", queue=name)
+            continue
+        if waited <= seconds:
+            continue
         facts = {"queue": name, "seconds": f"{seconds:g}"}
-        if not counted.workers:
-            yield critical("unserved", **facts)
-            continue
         with runtime.database.read() as connection:
             long_ago = read_clock(connection) - seconds
             oldest = oldest_over_limit(connection, counted.queue.row_name)

@@ -1,18 +1,24 @@
-"""What a job that is due is waiting for."""
+"""What a job is waiting for."""
 
 from collections.abc import Iterator
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import sqlalchemy as sa
 
-from shop.brokers.sql.table import BEHIND, OVER_LIMIT, READY
+from shop.brokers.claims import RANKS, Line
+from shop.brokers.sql.polling import due_lines
+from shop.brokers.sql.table import BEHIND, INDEX, OVER_LIMIT, READY
+from shop.db.dialects import count_some, now, on_index
 from shop.db.tables import jobs, key_holders
-from shop.host import switches
+from shop.host import registry, switches
+from shop.host.presence import absence_from
 from shop.host.runtime import Runtime
+from shop.jobs.outcomes import DELAYED, RUNNING
 from shop.limits import blocking
-from shop.records.finding import find_job, reading_jobs
+from shop.records.finding import IN_STATE, find_job, reading_jobs
 from shop.texts import Text
 
+_MOST_AHEAD = 1000
 _c, _h = jobs.c, key_holders.c
 
 
@@ -24,25 +30,71 @@ class Blockage(NamedTuple):
 
 
 def waits_for(runtime: Runtime, job_id: str) -> str | None:
+    """None if it is not waiting or delayed. The first of these reasons that applies."""
     with reading_jobs(runtime) as connection:
         turn = blocking.holder_of(_c.order_key), blocking.first_in_order(connection, _c.order_key)
-        query = sa.select(_c.state, _c.lane, _c.actor, _c.limit_key, *turn).where(
-            _c.job_id == job_id, _c.state <= READY
-        )
-        if (row := connection.execute(query).first()) is None:
+        columns = (_c.id, _c.queue, _c.state, _c.lane, _c.actor, _c.limit_key, _c.priority)
+        is_delayed = IN_STATE[DELAYED].label("is_delayed")
+        query = sa.select(*columns, _c.available_at, is_delayed, *turn)
+        unstarted = query.where(_c.job_id == job_id, ~IN_STATE[RUNNING])
+        if (row := connection.execute(unstarted).first()) is None:
             return None
-        state, lane, actor, key, holder, head = row
-        earlier = holder or connection.scalar(sa.select(_c.job_id).where(_c.id == head))
-        is_held = switches.time_of(connection, switches.HOLD, lane or actor) is not None
-        key_is_held = switches.time_of(connection, switches.KEY_HOLD, key or "") is not None
-    if earlier not in (None, job_id) and (job := find_job(earlier)):
-        text = Text("The {} job {}, which comes first with the same key", job.state, job.id)
-        return Text("{}, to be replayed or removed." if job.state == "failed" else "{}.", text)
-    if key_is_held:
+        holder, head = row[-2:]
+        earlier: Any = holder or connection.scalar(sa.select(_c.job_id).where(_c.id == head))
+        queue = runtime.queues_by_row_name().get(row.queue)
+        name = queue.name if queue else row.queue
+        if switches.time_of(connection, switches.PAUSED, name) is not None:
+            return Text("The end of the pause of the queue {}.", name)
+        if earlier in (None, job_id):
+            return _hold_or_limit(connection, row) or _turn(runtime, connection, row, name)
+    if not (job := find_job(earlier)):
+        return "An earlier job with the same key."
+    text = Text("The {} job {}, which comes first with the same key", job.state, job.id)
+    return Text("{}, to be replayed or removed." if job.state == "failed" else "{}.", text)
+
+
+def _hold_or_limit(connection: sa.Connection, row: Any) -> str | None:
+    if switches.time_of(connection, switches.KEY_HOLD, row.limit_key or "") is not None:
         return "The end of a hold on its key."
-    if state == OVER_LIMIT:
+    if row.state == OVER_LIMIT:
         return "Its key's concurrency or rate limit."
-    return "The end of a hold on its actor." if is_held else None
+    if switches.time_of(connection, switches.HOLD, row.lane or row.actor) is not None:
+        return "The end of a hold on its actor."
+    return None
+
+
+def _turn(runtime: Runtime, connection: sa.Connection, row: Any, queue: str) -> str:
+    if row.is_delayed:
+        return "Its time."
+    if absence_from(connection, queue).seconds:
+        return Text("A worker for the queue {}. None is running right now.", queue)
+    if row.state > READY:
+        return "Another worker, as its own has died."
+    known = registry.actors.named(row.actor)
+    flow = known and known.value.flow_in(runtime)
+    is_limited = bool(flow and (flow.rate or flow.concurrency))
+    ahead = _count_ahead(connection, row, only_its_lane=is_limited)
+    count = f"{_MOST_AHEAD}+" if ahead > _MOST_AHEAD else ahead
+    if is_limited:
+        return Text("Its actor's concurrency or rate limit. Jobs ahead of it: {}.", count)
+    return Text("A free worker. Jobs ahead of it: {}.", count)
+
+
+def _count_ahead(connection: sa.Connection, row: Any, only_its_lane: bool) -> int:
+    """Lanes take turns, so another lane's jobs are ahead only if their priority is higher."""
+    ahead = 0
+    for line, _ in list(due_lines(connection, row.queue)):
+        if line == Line(row.lane, row.priority):
+            is_before = sa.tuple_(_c.available_at, _c.id) < sa.tuple_(row.available_at, row.id)
+        elif RANKS[line.priority] < RANKS[row.priority]:
+            is_before = sa.true()
+        else:
+            continue
+        if line.lane == row.lane or not only_its_lane:
+            due = sa.select(_c.id).filter_by(queue=row.queue, state=READY, **line._asdict())
+            due = on_index(due.where(_c.available_at <= now(), is_before), jobs, INDEX)
+            ahead += count_some(connection, due, _MOST_AHEAD)
+    return ahead
 
 
 def blockages(runtime: Runtime, connection: sa.Connection) -> Iterator[Blockage]:

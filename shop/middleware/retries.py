@@ -85,6 +85,9 @@ class Retries(Middleware):
             text, delivery, count, summary_of(error), wait, **log_details(self._config, error)
         )
         entry = tracker.entry_of_failure("failed", shown_reason(error), full_exception(error))
+        if delivery.claim.origin and not delivery.claim.is_replay and job.declared.describe:
+            # No `send` wrote the row of a job from a broker, and the search needs this.
+            changes["description"] = job.description
         return retry(wait, entry, **changes | {"attempts": count})
 
 

@@ -96,8 +96,10 @@ def note_trying_since(connection: sa.Connection, names: dict[str, str], since: f
         _change(connection, names["job_id"], trying_since=since)
 
 
-def note_replayed(connection: sa.Connection, job_id: str) -> None:
-    _change(connection, job_id, trying_since=None, fresh_starts=0, first_resumed_at=None)
+def note_replayed(connection: sa.Connection, names: dict[str, str], replay_id: str | None) -> None:
+    afresh = {"trying_since": None, "fresh_starts": 0, "first_resumed_at": None}
+    if not _create(connection, names, replay_id=replay_id):
+        _change(connection, names["job_id"], replay_id=replay_id, **afresh)
 
 
 def _change(connection: sa.Connection, job_id: str, **values: Any) -> None:

@@ -11,7 +11,7 @@ from typing import TYPE_CHECKING, Any
 
 from sqlalchemy import Connection
 
-from shop.brokers.claims import REPLAY_PREFIX, WATCHED, Claim
+from shop.brokers.claims import Claim
 from shop.brokers.sql import table
 from shop.brokers.sql.history import KEPT_BY_DEFAULT
 from shop.db.after_commit import after_commit
@@ -35,7 +35,8 @@ if TYPE_CHECKING:
 
 log = logging.getLogger("shop.worker")
 
-_WATCHED_FOR = 3600
+# A page shows what became of the jobs that it has replayed, whatever else the shop keeps.
+_REPLAYS_KEPT_FOR = 3600
 # A cursor may differ at each run though the job gets nowhere, as an API's scroll token does. So
 # it has the job's counts start afresh only this often, and for this long.
 _MOST_FRESH_STARTS, _FRESH_STARTS_FOR = 20, 7 * 86400
@@ -192,8 +193,6 @@ class StoredTracker(Tracker):
         # The block of `shop.batch()` that the job is in, and those that this run has ended.
         self.open_batch: OpenBatch | None = None
         self.closed_batches: set[str] = set()
-        if claim.origin and claim.origin.startswith(REPLAY_PREFIX + WATCHED):
-            self.keep = max(self.keep, _WATCHED_FOR)
 
     @property
     def job_id(self) -> str:
@@ -231,6 +230,8 @@ class StoredTracker(Tracker):
         self.has_record, self.had_ended = True, record.state is not None
         self._cursor = self._cursor_at_start = record.cursor_value
         self.batch_id = self.batch_id or record.batch_id
+        if record.replay_id:
+            self.keep = max(self.keep, _REPLAYS_KEPT_FOR)
         self.failure = record.failure and JobFailure(*json.loads(record.failure))
         if claim.crashes > sum(each.started_at is None for each in history_from(record.history)):
             self._unwritten = (Attempt(None, None, "crashed"),)

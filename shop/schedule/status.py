@@ -1,21 +1,26 @@
 """What became of each task's last run, and when the next is due."""
 
+import math
 from dataclasses import dataclass
 from datetime import UTC, datetime, tzinfo
 from typing import Any
 
 import sqlalchemy as sa
 
+from shop.brokers.dsn import SCHEDULER
 from shop.db.dialects import now, read_clock
 from shop.db.tables import tasks
 from shop.host import switches
+from shop.host.presence import RESTART_WITHIN, absence_from
 from shop.host.runtime import Runtime
 from shop.schedule.runs import INTERRUPTED, next_time_of, signature_of
-from shop.schedule.tasks import Task, tasks_of
+from shop.schedule.tasks import PURGES, Task, tasks_of
 from shop.texts import with_wording
 
 _c = tasks.c
 _FAILURE_KEPT = 31 * 86400
+# A crontab may call `shop schedule run` only every few minutes.
+_LATE_AFTER = 600
 
 
 @dataclass(frozen=True)
@@ -27,7 +32,7 @@ class TaskStatus:
     result: str | None
     reason: str | None
     next_run: datetime | None
-    seconds_late: float
+    is_late: bool
     exception: str | None
     # The schedule that a scheduler last gave it, if that is not this process's.
     other_schedule: str | None
@@ -46,6 +51,15 @@ def note_tasks(runtime: Runtime) -> None:
                 switches.set_switch(connection, switches.TASK_SEEN, name, True)
 
 
+def scheduler_has_stopped(connection: sa.Connection, max_wait: float) -> bool:
+    """`shop schedule run` may have taken over. It leaves no sign of life but the tasks' rows."""
+    absence = absence_from(connection, SCHEDULER)
+    if absence.seconds == math.inf or not absence.is_too_long(max_wait):
+        return False
+    has_run = _c.last_run_at > now() - min(max_wait, absence.seconds)
+    return not connection.scalar(sa.select(_c.name).where(_c.name.not_in(PURGES), has_run).limit(1))
+
+
 def statuses(runtime: Runtime) -> list[TaskStatus]:
     """Failures first."""
     known = tasks_of(runtime)
@@ -53,14 +67,18 @@ def statuses(runtime: Runtime) -> list[TaskStatus]:
         moment = read_clock(connection)
         rows = {row.name: row for row in connection.execute(sa.select(tasks))}
         first_seen = switches.times_of(connection, switches.TASK_SEEN)
+        has_stopped = scheduler_has_stopped(connection, _LATE_AFTER)
+    allowed = RESTART_WITHIN if has_stopped else _LATE_AFTER
     found = [
-        _status(task, rows.get(name), moment, first_seen.get(name, moment))
+        _status(task, rows.get(name), moment, first_seen.get(name, moment), allowed)
         for name, task in known.items()
     ]
     return sorted(found, key=lambda status: status.reason is None)
 
 
-def _status(task: Task, row: sa.Row[Any] | None, moment: float, first_seen: float) -> TaskStatus:
+def _status(
+    task: Task, row: sa.Row[Any] | None, moment: float, first_seen: float, allowed: float
+) -> TaskStatus:
     enrolled = row is not None and row.schedule == signature_of(task)
     next_at = None
     if task.trigger:
@@ -77,7 +95,7 @@ def _status(task: Task, row: sa.Row[Any] | None, moment: float, first_seen: floa
             None,
             None,
             _date(next_at),
-            late,
+            late > allowed,
             None,
             differs,
             task.zone,
@@ -94,7 +112,7 @@ def _status(task: Task, row: sa.Row[Any] | None, moment: float, first_seen: floa
         "running" if running else "failed" if reason else "done" if not row.failed_at else None,
         reason,
         _date(next_at),
-        moment - (next_at or moment),
+        moment - (next_at or moment) > allowed,
         row.exception if reason else None,
         differs,
         task.zone,

@@ -107,7 +107,7 @@ class Monitor:
         switches = self._runtime.switch_cache.refresh()
         self._buffer.pause(switches.paused)
         if switches.restart_at and switches.restart_at != self._known_restart:
-            self._stop.on_request("a restart was requested")
+            self._stop.on_request("a restart was requested", for_good=False)
 
     def _free_what_is_stuck(self) -> None:
         if self._buffer.queues and self._info.queues and not self._buffer.closed:
@@ -150,7 +150,11 @@ class Monitor:
             if (each := thread.current) and each.job and moment - each.started_at > _REPORTED_AFTER
         ]
         running.sort(key=lambda job: -job.seconds)
-        return presence.WorkerReport(len(self._threads), self._pool, running[:_MOST_REPORTED])
+        stop = self._stop
+        as_planned = bool(stop.reason) and not (stop.is_for_good or stop.exit_code)
+        return presence.WorkerReport(
+            len(self._threads), self._pool, running[:_MOST_REPORTED], as_planned
+        )
 
     def _forward(self) -> None:
         forward_failed_jobs(self._runtime)

@@ -34,6 +34,8 @@ class Stop:
         self.exit_code = 0
         # At a mere limit, a scheduler goes on starting tasks while one of them still runs.
         self.is_at_a_limit = True
+        # A signal has stopped it, so no other worker is to be expected.
+        self.is_for_good = False
         self.cut_at = math.inf
         self.changed = threading.Event()
         self._buffer = buffer
@@ -49,9 +51,10 @@ class Stop:
         self.exit_code = self.exit_code or exit_code
         self.at_a_limit(reason)
 
-    def on_request(self, reason: str, within: float = math.inf) -> None:
+    def on_request(self, reason: str, within: float = math.inf, for_good: bool = True) -> None:
         """Takes no lock: in a signal's handler, the interrupted code could be holding it."""
         self.is_at_a_limit = False
+        self.is_for_good |= for_good
         self.cut_at = min(self.cut_at, time.monotonic() + min(self._timeout, within))
         self.reason = self.reason or reason
         self._buffer.closed = True

@@ -13,12 +13,19 @@ def office(make_site, mailbox):
     return site
 
 
-@pytest.fixture
-def open_page():
-    """A page's `questions` are those that it has asked. Each was answered with yes."""
+@pytest.fixture(scope="module")
+def browser():
+    """Not for the session, as Playwright's event loop would be in the way of other tests."""
     if not (chromium := shutil.which("chromium") or shutil.which("chromium-browser")):
         pytest.skip("no chromium on PATH")
     expect.set_options(timeout=30_000)
+    with sync_playwright() as playwright:
+        yield playwright.chromium.launch(executable_path=chromium)
+
+
+@pytest.fixture
+def open_page(browser):
+    """A page's `questions` are those that it has asked. Each was answered with yes."""
     problems = []
 
     def open_at(address, **options):
@@ -29,7 +36,7 @@ def open_page():
         page.on("console", lambda line: "Security Policy" in line.text and problems.append(line))
         return page
 
-    with sync_playwright() as playwright:
-        browser = playwright.chromium.launch(executable_path=chromium)
-        yield open_at
+    yield open_at
+    for context in browser.contexts:
+        context.close()
     assert problems == []

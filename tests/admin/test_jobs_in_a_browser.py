@@ -1,15 +1,24 @@
 """The pages of jobs, in Chromium: on their own, in a host's app, and behind a TLS proxy."""
 
-import threading
-from contextlib import contextmanager
+import socket
 
 import pytest
 from playwright.sync_api import expect
 from werkzeug.middleware.http_proxy import ProxyMiddleware
-from werkzeug.serving import make_server
 
-import shop
-from tests.admin.browsing import JOBS, PASSWORD, follow, log_in, press, serve, shows
+from tests.admin.browsing import (
+    JOBS,
+    PASSWORD,
+    fail_jobs,
+    follow,
+    log_in,
+    mounted,
+    press,
+    search,
+    serve,
+    serving,
+    shows,
+)
 from tests.support import steered
 from tests.support.jobs import SECRET, work
 
@@ -19,50 +28,48 @@ CONTROLS = """new Set([...document.querySelectorAll(
 )].filter(each => each.checkVisibility()))"""
 
 
-@contextmanager
-def serving(app, tls=None):
-    server = make_server("127.0.0.1", 0, app, threaded=True, ssl_context=tls)
-    threading.Thread(target=server.serve_forever, daemon=True).start()
-    try:
-        yield f"{'https' if tls else 'http'}://127.0.0.1:{server.port}"
-    finally:
-        server.shutdown()
-
-
 @pytest.fixture
 def page(office, open_page):
     log_in(page := open_page(serve(office)))
     return page
 
 
-def fail_jobs(site, *keys):
-    work.send_many((key, "refuse", "Déjà expédiée.") for key in keys)
-    site.drain("--threads", "1")
-
-
-def test_jobs_are_followed_and_steered_in_a_hosts_app(any_site, open_page):
-    any_site.configure(current_admin=lambda: shop.Admin(1, "root", is_super=True))
-    steered.total.send_with_options(args=(7, SECRET, 1), delay=3_600_000)
-    reminder = steered.remind.send_with_options(args=(1,), delay=3_600_000)
-    steered.report_progress.send()
-    any_site.ready_worker()
-    with serving(any_site.app) as address:
+def test_jobs_are_followed_and_steered_in_a_hosts_app_with_default_settings(any_site, open_page):
+    site = any_site
+    with mounted(site) as address:
         page = open_page(address)
+        work.send_many((f"bowl {n}", "refuse", f"The ERP refused order {n}.") for n in range(12))
+        steered.in_turn.send(1, 1, "refuse")
+        site.drain()
+        steered.total.send_with_options(args=(7, SECRET), delay=3_600_000)
+        reminder = work.send_with_options(args=("reminder",), delay=3_600_000)
+        steered.report_progress.send()
+        site.ready_worker()
+
         page.goto(f"{JOBS}/jobs?state=running")
         shows(page, "3 of 10")
-        follow(page, "Delayed")
+        follow(page, steered.report_progress.actor_name)
+        shows(page, f"{socket.gethostname()}:")
+        search(page, "order 7 total")
         follow(page, "Total of order 7")
         shows(page, "Its time.")
         press(page, "Run now")
         expect(page.locator("h2 .badge")).to_have_text("Done")
-        shows(page, "The till is shut.")
         assert SECRET not in page.content()
 
-        page.goto(f"{JOBS}/job/{reminder.message_id}")
+        search(page, reminder.message_id)
         press(page, "Cancel the job")
         expect(page.locator("h2 .badge")).to_have_text("Cancelled")
-        follow(page, "Workers")
-        shows(page, "report_progress")
+
+        follow(page, "Overview")
+        follow(page, "By cause")
+        follow(page, "The ERP refused order …")
+        site.file("mended", "")
+        press(page, "Replay all")
+        shows(page, "Done 12")
+        assert [job["actor"] for job in site.failed()] == [steered.in_turn.actor_name]
+        follow(page, "Done 12")
+        expect(page.locator("#list .badge")).to_have_text(["Done"] * 12)
         follow(page, "Actors")
         shows(page, steered.total.actor_name)
 
@@ -92,13 +99,13 @@ def test_a_shop_with_no_worker_does_not_read_as_healthy(page):
 def test_a_page_keeps_itself_current_with_its_selection_and_its_typing(office, page):
     fail_jobs(office, "first")
     page.get_by_role("checkbox", name="Work on first").check()
-    page.get_by_label("Search").fill("half a wo")
+    page.get_by_role("searchbox").fill("half a wo")
     fail_jobs(office, "second")
 
     shows(page, "Work on second")
     expect(page.get_by_role("checkbox", name="Work on first")).to_be_checked()
-    expect(page.get_by_label("Search")).to_have_value("half a wo")
-    expect(page.get_by_label("Search")).to_be_focused()
+    expect(page.get_by_role("searchbox")).to_have_value("half a wo")
+    expect(page.get_by_role("searchbox")).to_be_focused()
 
     page.get_by_role("checkbox", name="Work on second").focus()
     fail_jobs(office, "third")
@@ -108,19 +115,20 @@ def test_a_page_keeps_itself_current_with_its_selection_and_its_typing(office, p
 
 def test_a_bulk_replay_asks_keeps_the_filter_and_shows_what_became_of_it(office, page):
     fail_jobs(office, "bowl 1", "bowl 2", "cup")
-    page.get_by_label("Search").fill("DEJA bowl")
-    press(page, "Filter")
+    page.goto(f"{JOBS}/jobs?state=failed")
+    search(page, "DEJA bowl")
     page.get_by_label("Select all").check()
     press(page, "Replay the selection")
     office.file("mended", "")
     office.drain()
 
     assert page.questions == ["Run them again? Jobs: 2."]
-    expect(page.get_by_label("Search")).to_have_value("DEJA bowl")
-    expect(page.locator("#replayed .badge")).to_have_text(["Done", "Done"])
+    expect(page.get_by_role("searchbox")).to_have_value("DEJA bowl")
+    expect(page.locator("#replayed a")).to_have_text(["Done 2", "Failed again 0", "Waiting 0"])
 
 
 def test_a_second_click_on_filter_asks_the_server_again(page):
+    follow(page, "Jobs")
     for _ in range(2):
         with page.expect_request(lambda request: request.is_navigation_request()):
             press(page, "Filter")
@@ -128,13 +136,19 @@ def test_a_second_click_on_filter_asks_the_server_again(page):
 
 def test_a_task_says_what_it_does_before_it_runs(page):
     page.get_by_role("row", name="failed-jobs-purge").get_by_role("button").click()
-    shows(page, "failed-jobs-purge is done")
+    shows(page, "failed-jobs-purge, and it succeeded")
     assert "Deletes the jobs that failed over 30 days ago." in page.questions[0]
 
 
-def test_a_live_page_goes_to_the_login_when_its_session_ends(office, page):
+def test_a_live_page_goes_to_the_login_when_its_session_ends_and_then_comes_back(office, page):
+    page.goto(address := f"{JOBS}/jobs?state=failed&queue=async")
     office.sql("DELETE FROM shop_sessions")
-    expect(page.get_by_label("Password")).to_be_visible()
+    for password in ("wrong", PASSWORD):
+        expect(page.get_by_role("link", name="Français")).to_be_visible()
+        page.get_by_label("Password").fill(password)
+        page.get_by_label("Name").fill("root")
+        press(page, "Log in")
+    page.wait_for_url(lambda url: url.endswith(address))
 
 
 @pytest.mark.parametrize(

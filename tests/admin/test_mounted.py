@@ -135,14 +135,14 @@ def test_a_batch_is_listed_and_cancelled(site, visitor):
     action = re.search(
         r'action="([^"]*batch[^"]*cancel[^"]*)"', visitor.get(f"{JOBS}/batches").text
     )
-    assert "The batch is cancelled" in visitor.post(action[1]).text
+    assert "You cancelled the batch" in visitor.post(action[1]).text
     assert shop.find_batch(batch.id).state == "cancelled"
 
 
 def test_the_buttons_pause_a_queue_run_a_task_and_turn_a_module_off(site, visitor):
     visitor.post(f"{JOBS}/pause", queue="async", paused=1)
     assert site.stats()["paused"]
-    assert "tick is done" in visitor.post(f"{JOBS}/run-task", task="tick").text
+    assert "tick, and it succeeded" in visitor.post(f"{JOBS}/run-task", task="tick").text
     assert visitor.post(f"{JOBS}/run-task", task="nope").status_code == 400
     visitor.post("/admin/configuration/modules", module="shop.catalog", on=0)
     assert "No module that is on" in visitor.get("/admin/export").text
@@ -243,7 +243,7 @@ def test_a_batch_shows_its_name_its_actors_and_that_its_then_has_failed(site, vi
     site.drain()
     page = visitor.get(f"{JOBS}/batches").text
     assert "&lt;Spring&gt; prices" in page and "steered.charge" in page
-    assert "follows it has failed" in page and "badge good" not in page
+    assert "Its last step failed" in page and "badge good" not in page
     assert shop.find_batch(batch.id).name == "<Spring> prices"
     page = visitor.get(f"{JOBS}/job/{job_id}").text
     assert "Low" in page and "Ended at" in page

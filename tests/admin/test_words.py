@@ -83,7 +83,7 @@ def test_no_reason_loses_its_wording_in_an_f_string():
 @pytest.mark.parametrize("language", ["en", "fr"])
 def test_no_reason_names_a_flag_or_a_value_that_it_lacks(language):
     for wording in wordings():
-        shown = _catalog(language).gettext(wording)
+        shown = _catalog(language).get(wording, wording)
         assert " --" not in shown
         if count := sum(name is not None for _, name, *_ in string.Formatter().parse(wording)):
             assert shown.format(*["7"] * count)
@@ -92,7 +92,7 @@ def test_no_reason_names_a_flag_or_a_value_that_it_lacks(language):
 def test_a_stored_reason_is_translated_around_its_values():
     made = Text("The {} {} {}.", "price", "is not a number", Text("is not a number"))
     english, stored = "".join(made), wordings_of(pickle.loads(pickle.dumps(made)))
-    french = with_wording(english, stored).translated(_catalog("fr").gettext)
+    french = with_wording(english, stored).translated(_catalog("fr").get)
     assert french == "La valeur is not a number de price n’est pas un nombre."
 
 

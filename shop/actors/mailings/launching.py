@@ -38,7 +38,7 @@ from shop.actors.transfers.layouts import layouts_of, remember
 from shop.db.dialects import insert_row, now
 from shop.db.tables import mailing_recipients, mailings
 from shop.errors import Refused
-from shop.host.presence import was_served
+from shop.host.presence import absence_from
 from shop.host.runtime import Runtime, current_runtime
 from shop.host.transactions import transaction
 from shop.sending.actors import start_time
@@ -133,7 +133,7 @@ def preview_mailing(
 
 def lacks_a_worker(runtime: Runtime) -> bool:
     with runtime.database.read() as connection:
-        return runtime.is_queued(QUEUE) and not was_served(connection, QUEUE, within=600)
+        return runtime.is_queued(QUEUE) and absence_from(connection, QUEUE).is_too_long(600)
 
 
 @contextmanager

@@ -16,7 +16,12 @@ document.addEventListener("submit", (event) => {
   }
   isLeaving = true;
 });
-window.addEventListener("pageshow", () => (isLeaving = false));
+// After Back the browser may bring back the old mark, and a click would then count as a repeat.
+window.addEventListener("pageshow", () => {
+  isLeaving = false;
+  const mark = crypto.getRandomValues(new Uint32Array(4)).join("-");
+  for (const each of all("[name=once]")) each.value = mark;
+});
 document.addEventListener("pointerdown", () => (isPressing = true));
 for (const name of ["pointerup", "pointercancel"]) {
   document.addEventListener(name, () => (isPressing = false));
@@ -52,7 +57,9 @@ function update(shown, fresh) {
   const controls = "a, button, input:not([type=hidden])";
   const nameOf = (each) => [each.tagName, each.name, each.value, each.getAttribute("href"), each.form?.getAttribute("action"), each.getAttribute("formaction")].join();
   const focused = shown.contains(document.activeElement) && nameOf(document.activeElement);
+  const opened = all("details[open]", shown).map((each) => each.textContent);
   shown.replaceChildren(...fresh.childNodes);
+  for (const each of all("details", shown)) each.open ||= opened.includes(each.textContent);
   for (const id of chosen) boxes.get(id).checked = true;
   if (focused) all(controls, shown).find((each) => nameOf(each) === focused)?.focus({ preventScroll: true });
 }

@@ -8,7 +8,7 @@ import sqlalchemy as sa
 from shop.brokers.claims import RANKS, QueueCounts
 from shop.brokers.sql.polling import due_lines
 from shop.brokers.sql.table import BEHIND, INDEX, OVER_LIMIT, READY, UNSTARTED
-from shop.db.dialects import as_bytes, count_some, distinct_values, on_index, read_clock
+from shop.db.dialects import as_bytes, count_some, distinct_values, now, on_index, read_clock
 from shop.db.tables import jobs
 
 _c = jobs.c
@@ -17,7 +17,7 @@ _c = jobs.c
 def count_jobs(connection: sa.Connection) -> dict[str, QueueCounts]:
     moment = read_clock(connection)
     unheld = _c.state <= READY
-    waiting = unheld & (_c.available_at <= moment)
+    waiting = unheld & (_c.available_at <= now())
     query = sa.select(
         _c.queue,
         sa.func.count(),
@@ -27,7 +27,7 @@ def count_jobs(connection: sa.Connection) -> dict[str, QueueCounts]:
         sa.func.min(sa.case((waiting & (_c.state != BEHIND), _c.available_at))),
     ).group_by(_c.queue)
     counts = {
-        name: QueueCounts(due, free - due, total - free, moment - oldest if oldest else 0)
+        name: QueueCounts(due, free - due, total - free, max(0, moment - oldest) if oldest else 0)
         for name, total, free, due, oldest in connection.execute(query)
     }
     # A dead worker's jobs are waiting, even if no worker is left to say so.
@@ -44,7 +44,8 @@ def count_jobs(connection: sa.Connection) -> dict[str, QueueCounts]:
 
 def count_up_to(connection: sa.Connection, cap: int) -> dict[str, QueueCounts]:
     """As `count_jobs`, but each count stops soon after `cap`, so a million take no longer."""
-    moment = read_clock(connection)
+    # Each statement's own time, or a job that is sent meanwhile would count as delayed.
+    moment = now()
 
     def count(*conditions: Any) -> int:
         some = on_index(sa.select(_c.state).where(*conditions), jobs, INDEX)
