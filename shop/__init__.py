@@ -1,74 +1,47 @@
-"""Background jobs for Python web shops. Importing this opens nothing and reads no setting."""
+"""Background jobs for Python web shops. Importing this opens nothing and reads no setting.
+
+Each name is loaded when it is first used. `__init__.pyi` has them for type checkers.
+"""
 
 from importlib import import_module
-from types import ModuleType
+from typing import Any
 
-from shop import mail, transfers
-from shop import purge as _purge  # noqa: F401 (declares the built-in tasks)
-from shop import steps as _steps  # noqa: F401 (lists what happens when a job ends)
-from shop.actors.forget.erasing import forget
-from shop.actors.notify import notify
-from shop.admin.rights import Admin
-from shop.batches.block import Batch, batch, cancel_batch, find_batch
-from shop.errors import RetryLater, ShopError, Snooze, UnrecoverableError, UserFacingError
-from shop.extension import Shop
-from shop.host.controls import clear_cache, stop_workers
-from shop.host.events import Event, dispatch, has_listeners, listen
-from shop.host.own_tables import include_name
-from shop.host.registry import command, on_cache_clear, on_reset
-from shop.host.settings import set_setting, setting
-from shop.host.tracing import Tracing
-from shop.host.transactions import transaction
-from shop.jobs.job import Job, current_job
-from shop.records.cancelling import cancel_job
-from shop.records.finding import JobRecord, find_job
-from shop.schedule.tasks import recurring
-from shop.sending.actors import actor
-from shop.worker.sql_broker import SqlBroker
+# At once, as it must see the host's writes that come before the first send.
+import_module("shop.host.other_sessions")
 
-__all__ = [
-    "Admin",
-    "Batch",
-    "Event",
-    "Job",
-    "JobRecord",
-    "RetryLater",
-    "Shop",
-    "ShopError",
-    "Snooze",
-    "SqlBroker",
-    "Tracing",
-    "UnrecoverableError",
-    "UserFacingError",
-    "actor",
-    "batch",
-    "cancel_batch",
-    "cancel_job",
-    "clear_cache",
-    "command",
-    "current_job",
-    "dispatch",
-    "find_batch",
-    "find_job",
-    "forget",
-    "has_listeners",
-    "include_name",
-    "listen",
-    "mail",
-    "notify",
-    "on_cache_clear",
-    "on_reset",
-    "recurring",
-    "set_setting",
-    "setting",
-    "stop_workers",
-    "transaction",
-    "transfers",
-]
+_NAMES = {
+    "actors.forget.erasing": "forget",
+    "actors.notify": "notify",
+    "admin.rights": "Admin",
+    "batches.block": "Batch batch cancel_batch find_batch",
+    "errors": "RetryLater ShopError Snooze UnrecoverableError UserFacingError",
+    "extension": "Shop",
+    "host.controls": "clear_cache stop_workers",
+    "host.events": "Event dispatch has_listeners listen",
+    "host.own_tables": "include_name",
+    "host.registry": "command on_cache_clear on_reset",
+    "host.settings": "set_setting setting",
+    "host.tracing": "Tracing",
+    "host.transactions": "transaction",
+    "jobs.job": "Job current_job",
+    "records.cancelling": "cancel_job",
+    "records.finding": "JobRecord find_job",
+    "schedule.tasks": "recurring",
+    "sending.actors": "actor",
+    "worker.sql_broker": "SqlBroker",
+}
+_HOMES = {name: home for home, names in _NAMES.items() for name in names.split()}
+__all__ = sorted([*_HOMES, "mail", "transfers"])
 
 
-def __getattr__(name: str) -> ModuleType:
-    # On demand: a host may leave the catalog out, and only tests have pytest.
-    if name in ("catalog", "testing"):
+def __getattr__(name: str) -> Any:
+    if name in ("catalog", "mail", "testing", "transfers"):
         return import_module(f"shop.{name}")
-    raise AttributeError(f"module 'shop' has no attribute {name!r}")
+    if name not in _HOMES:
+        raise AttributeError(f"module 'shop' has no attribute {name!r}")
+    value = globals()[name] = getattr(import_module(f"shop.{_HOMES[name]}"), name)
+    return value
+
+
+def __dir__() -> list[str]:
+    return sorted({*globals(), *__all__})

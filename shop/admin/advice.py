@@ -4,8 +4,10 @@ from typing import Any, NamedTuple
 
 from flask import url_for
 
-from shop.admin.guard import JOBS_RESOURCE, blueprint, the_admin
+from shop.admin.guard import the_admin
+from shop.admin.host_routes import BLUEPRINT
 from shop.admin.language import _, in_page_words, translate
+from shop.admin.routes import JOBS_RESOURCE
 from shop.health.findings import WORDINGS, Finding
 
 
@@ -65,4 +67,4 @@ def _jobs_it_is_about(facts: dict[str, Any]) -> str | None:
 
 
 def _page(endpoint: str, **values: Any) -> str:
-    return url_for(f"{blueprint.name}.{endpoint}", **values)
+    return url_for(f"{BLUEPRINT}.{endpoint}", **values)

@@ -6,7 +6,7 @@ from typing import Any
 from flask import request
 
 from shop.admin.filters import failed_selection, filters_given
-from shop.admin.guard import JOBS_PATH, JOBS_RESOURCE, audit, back_to, route
+from shop.admin.guard import audit, back_to
 from shop.admin.language import _, in_page_words
 from shop.admin.pages import Page, tell
 from shop.brokers.codec import new_id
@@ -110,7 +110,6 @@ def replay_and_tell(selection: Selection, include_handled: bool, at: str = "") -
     return replay_id if acted or outcomes[Replay.FAILED_AGAIN] else None
 
 
-@route("POST", f"{JOBS_PATH}/failed/replay", JOBS_RESOURCE, "update")
 def replay_failed() -> Any:
     selection = _selection()
     # One job's own button has asked about that job.
@@ -120,7 +119,6 @@ def replay_failed() -> Any:
     )
 
 
-@route("POST", f"{JOBS_PATH}/failed/delete", JOBS_RESOURCE, "delete")
 def delete_failed() -> Any:
     if selection := _selection():
         count = removal.remove(current_runtime(), selection)

@@ -1,28 +1,25 @@
-"""The blueprint, and what every one of its requests goes through. It denies by default."""
+"""What every request of the back office goes through. It denies by default."""
 
 import logging
 from collections.abc import Callable
-from dataclasses import dataclass
-from functools import partial, wraps
-from typing import Any, TypeVar
+from functools import partial
+from typing import Any
 
-from flask import Blueprint, Response, abort, current_app, redirect, request, url_for
-from sqlalchemy.exc import DBAPIError
+from flask import Response, abort, current_app, redirect, request, url_for
 from werkzeug.exceptions import HTTPException
 
 from shop.actors.transfers.files.archives import MAX_UPLOAD
-from shop.admin.host_routes import BLUEPRINT, IS_SECOND, SECOND_PREFIX, HostRoutes
+from shop.admin.host_routes import BLUEPRINT, MOUNT
 from shop.admin.language import COOKIE, _, chosen_language, in_page_words
 from shop.admin.once import act_once, form_identity
-from shop.admin.pages import ADMIN_KEY, MOUNT, render
+from shop.admin.pages import ADMIN_KEY, render
 from shop.admin.rights import Admin
+from shop.admin.routes import may_use
 from shop.errors import Refused, ShopError, summary_of
 from shop.host.runtime import current_runtime
 
-F = TypeVar("F", bound=Callable[..., Any])
 log = logging.getLogger("shop.admin")
 
-JOBS_RESOURCE, JOBS_PATH = "background-jobs", "/configuration/background-jobs"
 _HEADERS = {
     "Content-Security-Policy": (
         "default-src 'none'; style-src 'self'; script-src 'self'; img-src 'self'; "
@@ -32,42 +29,11 @@ _HEADERS = {
     "Referrer-Policy": "same-origin",
 }
 
-blueprint = Blueprint(BLUEPRINT, __name__, static_folder="static", static_url_path="/shop-static")
-# For each endpoint, whether an administrator may use it.
-_rules: dict[str, Callable[[Admin], bool]] = {}
 
-
-@dataclass(frozen=True)
-class Mount:
-    current_admin: Callable[[], Admin | None] | None
-    host_routes: HostRoutes
-    has_login: bool = False
-
-
-def route(method: str, path: str, resource: str | None, *any_of: str) -> Callable[[F], F]:
-    """With no resource, any right at all will do."""
-
-    def declare(view: F) -> F:
-        def allows(admin: Admin) -> bool:
-            return (
-                admin.may(resource, *any_of) if resource else admin.is_super or bool(admin.grants)
-            )
-
-        @wraps(view)
-        def once(**values: Any) -> Any:
-            return act_once(form_identity(), partial(view, **values))
-
-        _rules[f"{blueprint.name}.{view.__name__}"] = allows
-        for prefix in ("", SECOND_PREFIX):
-            blueprint.add_url_rule(
-                prefix + path,
-                view_func=once if method == "POST" else view,
-                methods=[method],
-                defaults={IS_SECOND: bool(prefix)},
-            )
-        return view
-
-    return declare
+def call_view(view: Callable[..., Any], **values: Any) -> Any:
+    if request.method == "POST":
+        return act_once(form_identity(), partial(view, **values))
+    return view(**values)
 
 
 def the_admin() -> Admin:
@@ -81,25 +47,13 @@ def audit(action: str, *facts: object) -> None:
 
 
 def back_to(endpoint: str, **values: Any) -> Any:
-    return redirect(url_for(f"{blueprint.name}.{endpoint}", **values), 303)
+    return redirect(url_for(f"{BLUEPRINT}.{endpoint}", **values), 303)
 
 
-@blueprint.url_defaults
-def _choose_path(endpoint: str, values: dict[str, Any]) -> None:
-    if endpoint in _rules:
-        values[IS_SECOND] = current_app.extensions[MOUNT].host_routes.claims_a_page
-
-
-@blueprint.url_value_preprocessor
-def _drop_path_choice(_endpoint: str | None, values: dict[str, Any] | None) -> None:
-    (values or {}).pop(IS_SECOND, None)
-
-
-@blueprint.before_request
-def _admit() -> Any:
-    if request.endpoint == f"{blueprint.name}.static":
+def admit() -> Any:
+    if request.endpoint == f"{BLUEPRINT}.static":
         return None
-    mount: Mount = current_app.extensions[MOUNT]
+    mount = current_app.extensions[MOUNT]
     admin = mount.current_admin() if mount.current_admin else None
     if not isinstance(admin, Admin):
         if mount.has_login:
@@ -113,7 +67,7 @@ def _admit() -> Any:
     request.environ[ADMIN_KEY] = admin
     if not current_app.secret_key:
         raise ShopError("The back office needs a session. Set the app's SECRET_KEY.")
-    if not _rules.get(request.endpoint or "", lambda _admin: False)(admin):
+    if not may_use(admin, (request.endpoint or "").removeprefix(f"{BLUEPRINT}.")):
         abort(403)
     request.max_content_length = MAX_UPLOAD + 2**22
     request.max_form_memory_size = 2**23
@@ -147,11 +101,10 @@ def require_token() -> None:
             abort(400)
 
 
-@blueprint.after_request
 def protect(response: Response) -> Response:
     for name, value in _HEADERS.items():
         response.headers.setdefault(name, value)
-    if request.endpoint != f"{blueprint.name}.static":
+    if request.endpoint != f"{BLUEPRINT}.static":
         response.headers["Cache-Control"] = (
             "private, no-cache" if response.cache_control.private else "no-store"
         )
@@ -163,7 +116,6 @@ def protect(response: Response) -> Response:
     return response
 
 
-@blueprint.errorhandler(HTTPException)
 def explain_status(error: HTTPException) -> tuple[str, int]:
     texts = {
         400: _("This form has expired. Go back, reload the page and try again."),
@@ -175,8 +127,6 @@ def explain_status(error: HTTPException) -> tuple[str, int]:
     return render("error.html", status=status, text=texts.get(status, error.name)), status
 
 
-@blueprint.errorhandler(ShopError)
-@blueprint.errorhandler(DBAPIError)
 def explain_fault(error: Exception) -> tuple[str, int]:
     status = 400 if isinstance(error, Refused) else 503
     if status == 503:

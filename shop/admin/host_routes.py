@@ -14,6 +14,8 @@ from werkzeug.exceptions import HTTPException
 from werkzeug.routing import Map, Rule
 
 BLUEPRINT = "shop_admin"
+# Our key in the app's extensions.
+MOUNT = "shop.admin"
 SECOND_PREFIX = "/shop-jobs"
 # The default that tells a page's two rules apart.
 IS_SECOND = "_is_second"

@@ -8,7 +8,7 @@ from flask import request
 
 from shop.admin.failed_views import failed_section, progress_of, replay_and_tell, title_of_cause
 from shop.admin.filters import filters_given, job_filter
-from shop.admin.guard import JOBS_PATH, JOBS_RESOURCE, audit, back_to, route
+from shop.admin.guard import audit, back_to
 from shop.admin.language import _
 from shop.admin.pages import Page, render, tell
 from shop.batches import block
@@ -41,7 +41,6 @@ def _actor_names() -> list[str]:
     return sorted(current_runtime().modules.active(registry.actors))
 
 
-@route("GET", f"{JOBS_PATH}/jobs", JOBS_RESOURCE, "view")
 def job_list() -> Any:
     runtime, page, given = current_runtime(), Page.asked_for(), filters_given()
     if found := _page_of_the_id(given.get("search")):
@@ -92,7 +91,6 @@ def _title_of(cause: str | None) -> str | None:
     return title_of_cause(newest[0], len(newest)) if newest else None
 
 
-@route("GET", f"{JOBS_PATH}/job/<job_id>", JOBS_RESOURCE, "view")
 def job(job_id: str) -> Any:
     runtime = current_runtime()
     if (found := find_job(job_id)) is None:
@@ -123,13 +121,11 @@ def _failures_of(job_id: str) -> Selection:
     return Selection(numbers_of(current_runtime(), job_id))
 
 
-@route("POST", f"{JOBS_PATH}/job/<job_id>/replay", JOBS_RESOURCE, "update")
 def replay_job(job_id: str) -> Any:
     replay_and_tell(_failures_of(plain_id(job_id) or ""), include_handled=True)
     return back_to("job", job_id=job_id)
 
 
-@route("POST", f"{JOBS_PATH}/job/<job_id>/cancel", JOBS_RESOURCE, "update", "delete")
 def cancel_job(job_id: str) -> Any:
     runtime, found = current_runtime(), find_job(job_id)
     result = runtime.database.atomically(
@@ -147,7 +143,6 @@ def cancel_job(job_id: str) -> Any:
     return back_to("job", job_id=job_id)
 
 
-@route("POST", f"{JOBS_PATH}/job/<job_id>/run-now", JOBS_RESOURCE, "update")
 def run_job_now(job_id: str) -> Any:
     if current_runtime().database.atomically(partial(make_due, [plain_id(job_id) or ""])):
         audit("made the job %s due", plain_id(job_id))
@@ -157,14 +152,12 @@ def run_job_now(job_id: str) -> Any:
     return back_to("job", job_id=job_id)
 
 
-@route("GET", f"{JOBS_PATH}/batches", JOBS_RESOURCE, "view")
 def batch_list() -> str:
     page, only = Page.asked_for(), plain_id(request.args.get("id"))
     found = recent_batches(current_runtime(), page.most, page.skip, COUNT_CAP, only)
     return render("batches.html", page=page, batches=found)
 
 
-@route("POST", f"{JOBS_PATH}/batches/<batch_id>/cancel", JOBS_RESOURCE, "update", "delete")
 def cancel_batch(batch_id: str) -> Any:
     if block.cancel_batch(batch_id):
         audit("cancelled the batch %s", plain_id(batch_id))
@@ -174,7 +167,6 @@ def cancel_batch(batch_id: str) -> Any:
     return back_to("batch_list", id=batch_id)
 
 
-@route("GET", f"{JOBS_PATH}/actors", JOBS_RESOURCE, "view")
 def actors() -> str:
     asked = request.args.get("minutes", type=int)
     minutes, names = asked if asked in _SPANS else _SPANS[0], _actor_names()
@@ -197,7 +189,6 @@ def actors() -> str:
     )
 
 
-@route("GET", f"{JOBS_PATH}/workers", JOBS_RESOURCE, "view")
 def workers() -> str:
     runtime, only = current_runtime(), request.args.get("queue")
     with runtime.database.read() as connection:

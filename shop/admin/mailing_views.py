@@ -20,7 +20,7 @@ from shop.actors.mailings.launching import (
 )
 from shop.actors.mailings.templates import Templates
 from shop.actors.transfers.files.questions import Answers, OpenQuestions
-from shop.admin.guard import audit, back_to, route, the_admin
+from shop.admin.guard import audit, back_to, the_admin
 from shop.admin.language import _
 from shop.admin.once import act_once, digest_of
 from shop.admin.pages import Page, render, tell
@@ -47,7 +47,6 @@ _VIEWS = {
 }
 
 
-@route("GET", "/mailings", RESOURCE, "view")
 def mailings() -> str:
     page = Page.asked_for()
     return render(
@@ -55,7 +54,6 @@ def mailings() -> str:
     )
 
 
-@route("GET", "/mailings/new", RESOURCE, "update")
 def compose_mailing() -> str:
     earlier = records.templates_of(request.args.get("like", 0, type=int) % 2**63)
     if earlier and earlier.has_our_link:
@@ -65,7 +63,6 @@ def compose_mailing() -> str:
     )
 
 
-@route("POST", "/mailings/new", RESOURCE, "update")
 def submit_mailing() -> Any:
     form = request.form
     parts: dict[str, Any] = {name: form.get(name, "").strip() or None for name in _PARTS}
@@ -150,7 +147,6 @@ def _shown(message: EmailMessage) -> dict[str, str]:
     return {name.lower(): str(message[name]) for name in ("From", "To", "Subject")} | texts
 
 
-@route("GET", "/mailings/<int:mailing_id>", RESOURCE, "view", "update")
 def mailing(mailing_id: int) -> str:
     found, page = records.find_mailing(mailing_id) or abort(404), Page.asked_for(50)
     view = request.args.get("show", "")
@@ -167,7 +163,6 @@ def mailing(mailing_id: int) -> str:
     )
 
 
-@route("POST", "/mailings/<int:mailing_id>/cancel", RESOURCE, "update", "delete")
 def cancel_mailing(mailing_id: int) -> Any:
     count = records.cancel_mailing(mailing_id)
     audit("cancelled mailing %d", mailing_id)
@@ -183,7 +178,6 @@ def cancel_mailing(mailing_id: int) -> Any:
     )
 
 
-@route("POST", "/mailings/<int:mailing_id>/resume", RESOURCE, "update")
 def resume_mailing(mailing_id: int) -> Any:
     resuming.resume_mailing(mailing_id)
     audit("resumed mailing %d", mailing_id)

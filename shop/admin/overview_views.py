@@ -8,9 +8,10 @@ from flask import request
 
 from shop.admin.advice import advice_on
 from shop.admin.failed_views import failed_section
-from shop.admin.guard import JOBS_PATH, JOBS_RESOURCE, audit, back_to, route, the_admin
+from shop.admin.guard import audit, back_to, the_admin
 from shop.admin.language import _
 from shop.admin.pages import render, tell
+from shop.admin.routes import may_use
 from shop.admin.transfer_views import recent
 from shop.brokers.sql.counting import count_up_to
 from shop.errors import Unavailable
@@ -28,24 +29,22 @@ from shop.schedule.status import statuses
 from shop.schedule.tasks import tasks_of
 
 _TASK_TIMEOUT = 10
-_FIRST_PAGES = {
-    "background_jobs": (JOBS_RESOURCE, "view"),
-    "import_form": ("import", "view", "update"),
-    "export_form": ("export", "view"),
-    "mailings": ("mailing", "view"),
-    "compose_mailing": ("mailing", "update"),
-    "people": ("mailing", "delete"),
-    "mail_settings": ("settings", "view"),
-}
+_FIRST_PAGES = (
+    "background_jobs",
+    "import_form",
+    "export_form",
+    "mailings",
+    "compose_mailing",
+    "people",
+    "mail_settings",
+)
 
 
-@route("GET", "/", None)
 def home() -> Any:
-    allowed = [page for page, needs in _FIRST_PAGES.items() if the_admin().may(*needs)]
+    allowed = [page for page in _FIRST_PAGES if may_use(the_admin(), page)]
     return back_to(allowed[0]) if allowed else render("no_page.html")
 
 
-@route("GET", JOBS_PATH, JOBS_RESOURCE, "view")
 def background_jobs() -> str:
     runtime = current_runtime()
     stats = gather_stats(
@@ -80,7 +79,6 @@ def background_jobs() -> str:
     )
 
 
-@route("POST", f"{JOBS_PATH}/pause", JOBS_RESOURCE, "update")
 def pause() -> Any:
     queue, paused = request.form["queue"], request.form.get("paused") == "1"
     pause_queue(current_runtime(), queue, paused)
@@ -92,7 +90,6 @@ def pause() -> Any:
     return back_to("background_jobs")
 
 
-@route("POST", f"{JOBS_PATH}/run-task", JOBS_RESOURCE, "update")
 def run_task() -> Any:
     name = request.form["task"]
     # In a thread, so that a long task outlives the request instead of timing it out.

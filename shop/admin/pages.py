@@ -12,12 +12,13 @@ from jinja2 import Environment, PackageLoader, StrictUndefined
 from markupsafe import Markup, escape
 
 from shop.admin.filters import SEARCH_DEPTH, filters_given
+from shop.admin.host_routes import MOUNT
 from shop.admin.language import LANGUAGES, in_page_words, language, translate
 from shop.failed.listing import COUNT_CAP
 from shop.host.runtime import current_runtime
 
-# Keys of the request's environ, and of the app's extensions.
-ADMIN_KEY = MOUNT = "shop.admin"
+# A key of the request's environ.
+ADMIN_KEY = "shop.admin"
 # Not Flask's flashes, which a host's next page would show.
 _NOTICES = "shop_notices"
 _PLAIN_TAGS = {"a", "b", "br", "code", "em", "i", "li", "ol", "p", "strong", "u", "ul"}

@@ -7,14 +7,12 @@ from flask import abort, request
 from shop.actors.forget.erasing import forget_person
 from shop.actors.mail import suppression
 from shop.actors.mail.addresses import required_address
-from shop.admin.guard import audit, back_to, route, the_admin
+from shop.admin.guard import audit, back_to, the_admin
 from shop.admin.language import _
 from shop.admin.mailing_views import RESOURCE
 from shop.admin.pages import render, tell
 from shop.errors import Refused
 from shop.host.runtime import current_runtime
-
-_PATH = "/mailings/people"
 
 
 def _page(address: str = "", plan: Any = None, problem: Refused | None = None) -> str:
@@ -24,12 +22,10 @@ def _page(address: str = "", plan: Any = None, problem: Refused | None = None) -
     return render("people.html", problem, count=count, address=address, found=found, plan=plan)
 
 
-@route("GET", _PATH, RESOURCE, "view", "update", "delete")
 def people() -> str:
     return _page()
 
 
-@route("POST", _PATH, RESOURCE, "view", "update", "delete")
 def look_up_person() -> Any:
     try:
         address = required_address(request.form.get("address", ""))
@@ -42,7 +38,6 @@ def look_up_person() -> Any:
     return _page(address, forget_person(current_runtime(), address, dry_run=True))
 
 
-@route("POST", f"{_PATH}/suppress", RESOURCE, "update")
 def suppress_person() -> Any:
     address = request.form.get("address", "")
     if request.form.get("suppressed") == "1":
@@ -55,7 +50,6 @@ def suppress_person() -> Any:
     return back_to("people")
 
 
-@route("POST", f"{_PATH}/forget", RESOURCE, "delete")
 def forget() -> Any:
     result = forget_person(current_runtime(), request.form.get("address", ""), dry_run=False)
     audit("erased a person")

@@ -12,7 +12,7 @@ from shop.actors.mail import server_form, settings
 from shop.actors.mail.answers import MailDeferred
 from shop.actors.mail.delivery import send_test_mail
 from shop.actors.transfers.kinds import exports, imports
-from shop.admin.guard import audit, back_to, route
+from shop.admin.guard import audit, back_to
 from shop.admin.language import _
 from shop.admin.pages import render, tell
 from shop.db.dialects import count_some
@@ -23,8 +23,6 @@ from shop.host import registry
 from shop.host.controls import turn_module
 from shop.host.runtime import current_runtime
 from shop.schedule.tasks import declared_tasks
-
-RESOURCE = "settings"
 
 
 def _mail_page(values: Any, problem: Exception | None = None) -> str:
@@ -56,7 +54,6 @@ def tell_of_a_test(answer: str, for_mailing: bool = False) -> None:
         tell(_("The test mail was accepted. The server answered: %(answer)s", answer=answer))
 
 
-@route("GET", "/configuration/mail", RESOURCE, "view")
 def mail_settings() -> str:
     return _mail_page(replace(server_form.saved_server(current_runtime()), password=""))
 
@@ -69,7 +66,6 @@ def _typed() -> server_form.ServerForm:
     )
 
 
-@route("POST", "/configuration/mail", RESOURCE, "update")
 def save_mail_settings() -> Any:
     typed = _typed()
     try:
@@ -84,7 +80,6 @@ def save_mail_settings() -> Any:
     return back_to("mail_settings")
 
 
-@route("POST", "/configuration/mail/test", RESOURCE, "update")
 def test_mail() -> Any:
     saved, typed = replace(server_form.saved_server(current_runtime()), password=""), _typed()
     if "host" in request.form and typed != saved and not current_runtime().config.get(settings.DSN):
@@ -99,7 +94,6 @@ def test_mail() -> Any:
     return back_to("mail_settings")
 
 
-@route("GET", "/configuration/modules", RESOURCE, "view")
 def modules() -> str:
     known = current_runtime().modules
     known.load()
@@ -126,7 +120,6 @@ def modules() -> str:
     return render("modules.html", modules=shown)
 
 
-@route("POST", "/configuration/modules", RESOURCE, "update")
 def switch_module() -> Any:
     name, on = request.form["module"], request.form.get("on") == "1"
     turn_module(current_runtime(), name, on)

@@ -19,7 +19,7 @@ from shop.actors.transfers.files.writing import write_table
 from shop.actors.transfers.layouts import forget_layout, layouts_of, list_layouts
 from shop.actors.transfers.records import Transfer, find_transfer, recent_transfers
 from shop.actors.transfers.storage import EXPORT, IMPORT, keep
-from shop.admin.guard import audit, back_to, route, the_admin
+from shop.admin.guard import audit, back_to, the_admin
 from shop.admin.language import _
 from shop.admin.pages import Page, render, tell
 from shop.admin.throttle import admit
@@ -84,12 +84,10 @@ def _own(direction: str, transfer_id: int) -> Transfer:
     return transfer if admin.is_super or transfer.owner == str(admin.id) else abort(403)
 
 
-@route("GET", "/export", EXPORT, "view")
 def export_form() -> Any:
     return _form(EXPORT)
 
 
-@route("POST", "/export", EXPORT, "view")
 def launch_export() -> Any:
     runtime, form = current_runtime(), request.form
     kind, file_format, archive = (
@@ -124,24 +122,20 @@ def _record(draft: launching.Draft, **options: Any) -> int:
     return launching.record(draft, str(the_admin().id))
 
 
-@route("GET", "/export/job/<int:transfer_id>", EXPORT, "view")
 def export_job(transfer_id: int) -> str:
     return render("transfer.html", transfer=_own(EXPORT, transfer_id))
 
 
-@route("GET", "/export/job/<int:transfer_id>/download", EXPORT, "view")
 def download_export(transfer_id: int) -> Any:
     transfer = _own(EXPORT, transfer_id)
     audit("downloaded export %d", transfer_id)
     return download(transfer.file, transfer.file_name)
 
 
-@route("GET", "/import", IMPORT, "view", "update")
 def import_form() -> Any:
     return _form(IMPORT)
 
 
-@route("GET", "/import/template/<kind>.<any(csv,xlsx):file_format>", IMPORT, "view", "update")
 def import_template(kind: str, file_format: str) -> Any:
     declared = current_runtime().modules.active(kinds.imports).get(kind) or abort(404)
     others = {name for group in declared.columns.required for name in group[1:]}
@@ -157,7 +151,6 @@ def import_template(kind: str, file_format: str) -> Any:
         return send_file(BytesIO(file.read_bytes()), None, True, f"{kind}.{file_format}")
 
 
-@route("POST", "/import", IMPORT, "update")
 def launch_import() -> Any:
     runtime, form = current_runtime(), request.form
     kind, preview, is_matched = form.get("kind", ""), "preview" in form, "listed_for" in form
@@ -242,7 +235,6 @@ def _fits(kind: kinds.ImportKind, headers: Sequence[str]) -> bool:
     return not kind.columns.missing(kind.columns.match(headers, {}), {})
 
 
-@route("GET", "/import/job/<int:transfer_id>/matching", IMPORT, "update")
 def match_again(transfer_id: int) -> str:
     transfer = _own(IMPORT, transfer_id)
     kind = kinds.kind_named(current_runtime(), kinds.imports, transfer.kind)
@@ -251,7 +243,6 @@ def match_again(transfer_id: int) -> str:
     return _matching(kind, upload, reading, True, replaces=transfer_id)
 
 
-@route("POST", "/import/layouts/<int:layout_id>/forget", IMPORT, "update")
 def forget_a_layout(layout_id: int) -> Any:
     forget_layout(current_runtime(), layout_id)
     audit("forgot layout %d", layout_id)
@@ -259,18 +250,15 @@ def forget_a_layout(layout_id: int) -> Any:
     return back_to("import_form")
 
 
-@route("GET", "/import/job/<int:transfer_id>", IMPORT, "view", "update")
 def import_job(transfer_id: int) -> str:
     return render("transfer.html", transfer=_own(IMPORT, transfer_id))
 
 
-@route("GET", "/import/job/<int:transfer_id>/refused", IMPORT, "view", "update")
 def download_refusals(transfer_id: int) -> Any:
     file = _own(IMPORT, transfer_id).refusals
     return download(file, f"refused-rows-{transfer_id}{Path(file or '').suffix}")
 
 
-@route("POST", "/import/job/<int:transfer_id>/confirm", IMPORT, "update")
 def confirm_import(transfer_id: int) -> Any:
     preview = _own(IMPORT, transfer_id)
     try:

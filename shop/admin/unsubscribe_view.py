@@ -4,16 +4,14 @@ from email.utils import parseaddr
 from typing import Any
 from urllib.parse import urlsplit
 
-from flask import Flask, request, request_started
+from flask import request
 
 from shop.actors.mail.settings import default_sender
 from shop.actors.mail.suppression import UNSUBSCRIBED, suppress_keys
-from shop.actors.mailings.unsubscribing import key_in, unsubscribe_path
+from shop.actors.mailings.unsubscribing import key_in
 from shop.admin.pages import render
-from shop.config import Config
 from shop.host.runtime import current_runtime
 
-_ENDPOINT = "shop_unsubscribe"
 _HEADERS = {
     "Content-Security-Policy": "default-src 'none'; style-src 'unsafe-inline'; form-action 'self'",
     "Referrer-Policy": "no-referrer",
@@ -22,21 +20,9 @@ _HEADERS = {
 }
 
 
-def serve_unsubscribe_page(app: Flask, config: Config) -> None:
-    path = f"{unsubscribe_path(config)}/<token>"
-    app.add_url_rule(path, _ENDPOINT, unsubscribe, methods=["GET", "POST"])
-    request_started.connect(_exempt_from_csrf, app)
-
-
 def _name_of_the_shop() -> str:
     runtime = current_runtime()
     return parseaddr(default_sender(runtime))[0] or urlsplit(runtime.config.default_uri).netloc
-
-
-def _exempt_from_csrf(app: Flask, **_details: Any) -> None:
-    """A mail provider's one-click POST has no token. The host may add Flask-WTF after us."""
-    if request.endpoint == _ENDPOINT and "csrf" in app.extensions:
-        app.extensions["csrf"].exempt(unsubscribe)
 
 
 def unsubscribe(token: str) -> Any:

@@ -1,20 +1,5 @@
 """The `shop` command: parse, call, print."""
 
-from shop.cli import (  # noqa: F401
-    admin,
-    controls,
-    failed,
-    forget,
-    health,
-    jobs,
-    layouts,
-    mail,
-    mailings,
-    migrate,
-    schedule,
-    transfers,
-    worker,
-)
 from shop.cli.root import cli
 
 __all__ = ["cli", "main"]

@@ -1,6 +1,7 @@
 """The group of commands: which shop they act on, and how their errors are shown."""
 
 import time
+from importlib import import_module
 from typing import Any
 
 import click
@@ -13,6 +14,23 @@ from shop.host import registry
 from shop.host.runtime import EXTENSION, Runtime, runtime_for_a_command
 
 _RUNTIME, _LAUNCHED_AT = "shop.runtime", "shop.launched_at"
+# The files that add the commands. Only the one that is called is imported.
+_FILES = {
+    "admin": "admin serve",
+    "controls": "cache module pause resume setting stop-workers",
+    "failed": "failed",
+    "forget": "forget",
+    "health": "doctor stats",
+    "jobs": "jobs",
+    "layouts": "layout",
+    "mail": "mail",
+    "mailings": "mailing",
+    "migrate": "migrate",
+    "schedule": "schedule",
+    "transfers": "export import transfer",
+    "worker": "consume",
+}
+_FILE_OF = {name: file for file, names in _FILES.items() for name in names.split()}
 
 
 def the_shop() -> Runtime:
@@ -43,11 +61,14 @@ class _Root(click.Group):
 
     def list_commands(self, ctx: click.Context) -> list[str]:
         try:
-            return sorted({*self.commands, *self._of_modules(ctx)})
+            return sorted({*_FILE_OF, *self._of_modules(ctx)})
         except (ShopError, click.UsageError):
-            return sorted(self.commands)
+            return sorted(_FILE_OF)
 
     def get_command(self, ctx: click.Context, cmd_name: str) -> click.Command | None:
+        # For any other name all are needed, so that a typo gets its suggestion.
+        for file in [_FILE_OF[cmd_name]] if cmd_name in _FILE_OF else _FILES:
+            import_module(f"shop.cli.{file}")
         return self.commands.get(cmd_name) or self._of_modules(ctx).get(cmd_name)
 
     def invoke(self, ctx: click.Context) -> Any:

@@ -24,6 +24,8 @@ T = TypeVar("T")
 log = logging.getLogger("shop.modules")
 
 _CORE = "shop.actors"
+# They declare our own actors and tasks.
+_BUILT_IN = ("shop.mail", "shop.transfers", "shop.actors.notify", "shop.purge")
 _PLAIN_ACTOR = (
     "uses @dramatiq.actor, which binds to Dramatiq's global broker and gets none of the "
     "guarantees of shop-jobs. Decorate it with shop.actor."
@@ -60,6 +62,8 @@ class Modules:
             try:
                 if str(self._folder) not in sys.path:
                     sys.path.append(str(self._folder))
+                for name in _BUILT_IN:
+                    importlib.import_module(name)
                 for name in self.names:
                     for module in _import_package(name):
                         _warn_of_plain_actors(module)

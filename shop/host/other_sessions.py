@@ -10,13 +10,15 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 from contextvars import ContextVar
 from dataclasses import dataclass, field
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 from sqlalchemy import Connection, event
 from sqlalchemy.orm import Session, SessionTransaction
 
-from shop.db.database import Database
 from shop.errors import Refused
+
+if TYPE_CHECKING:
+    from shop.db.database import Database
 
 _WRITING = re.compile(r"\s*(insert|update|delete|replace|merge|call)\b", re.IGNORECASE)
 _ATTRIBUTE = "_shop_transaction"
@@ -47,7 +49,7 @@ class _Transaction:
 
 @dataclass
 class _Block:
-    database: Database
+    database: "Database"
     ours: Session
     intruders: set[Session] = field(default_factory=set)
 
@@ -71,7 +73,7 @@ def sessions_with_writes() -> list[Session]:
 
 
 @contextmanager
-def refusing_other_writers(database: Database, ours: Session) -> Iterator[None]:
+def refusing_other_writers(database: "Database", ours: Session) -> Iterator[None]:
     before, block = _changes_by_session(), _Block(database, ours)
     token = _block.set(block)
     try:

@@ -6,6 +6,7 @@ can forget a job's record, its keys, its batch or its `on_failure`.
 
 from collections import defaultdict
 from collections.abc import Callable, Sequence
+from importlib import import_module
 from typing import NamedTuple
 
 from sqlalchemy import Connection
@@ -38,15 +39,14 @@ class ClaimLost(Exception):
 
 
 Step = Callable[[Runtime, Connection, Sequence[Ending]], None]
-# Filled by `shop/steps.py` when `shop` is imported. To import the features here would be a circle.
-steps: list[Step] = []
 
 
 def end_jobs(runtime: Runtime, endings: Sequence[Ending], connection: Connection) -> None:
     _remember(runtime, connection, endings)
     _change_rows(connection, endings)
     if others := [each for each in endings if not each.is_plain]:
-        for step in steps:
+        # By its name, as the features that it lists import this file.
+        for step in import_module("shop.steps").STEPS:
             step(runtime, connection, others)
 
 

@@ -90,6 +90,8 @@ def cancel_locked(
 def _remove(
     runtime: Runtime, connection: sa.Connection, row_ids: Sequence[int], reason: str, *still: Any
 ) -> list[int]:
+    # What becomes of a job's record depends on its actor.
+    runtime.modules.load()
     removed: list[int] = []
     for start in range(0, len(row_ids), _AT_ONCE):
         wanted = sa.select(*_COLUMNS).where(_c.id.in_(row_ids[start : start + _AT_ONCE]), *still)

@@ -5,6 +5,14 @@ from importlib import import_module
 
 for name in (
     *("shop.cli", "shop.worker.consume", "shop.worker.process.logs", "shop.catalog"),
+    *(
+        "shop.mail",
+        "shop.actors.notify",
+        "shop.steps",
+        "shop.extension",
+        "shop.admin.mounting",
+        *("shop.cli.worker", "shop.cli.transfers", "shop.cli.admin", "tests.support.ledger"),
+    ),
     *("shop.brokers.redis", "shop.brokers.rabbitmq", "shop.schedule.triggers"),
     *(f"sqlalchemy.dialects.{each}" for each in ("sqlite", "postgresql", "mysql")),
     *("sqlalchemy.orm", "psycopg", "pymysql", "pytest", "alembic.command"),
