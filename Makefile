@@ -42,7 +42,7 @@ lint: .venv/.dev ## Run ruff, mypy and the import rules
 	$(BIN)/mypy
 	$(BIN)/lint-imports
 
-bench: .venv/.bench .venv/node_modules/graphile-worker ## Measure against the peers. ARGS= chooses the parts
+bench: .venv/.bench .venv/node_modules/graphile-worker .venv/oban ## Measure against the peers. ARGS= chooses the parts
 	$(BIN)/python -m benchmarks.bench $(ARGS)
 
 simulate: .venv/.dev ## Check the guarantees on drawn sequences. ARGS="postgresql --minutes 60"
@@ -69,6 +69,11 @@ $(BIN)/python:
 # An optional peer: without Node.js, its rows read "not measured".
 .venv/node_modules/graphile-worker: | $(BIN)/python
 	-npm install --silent --no-save --no-package-lock --prefix .venv graphile-worker
+
+# Another. It needs Python 3.12 or later, as OBAN_PYTHON.
+OBAN_PYTHON ?= $(PYTHON)
+.venv/oban: | $(BIN)/python
+	-$(OBAN_PYTHON) -m venv $@ && $@/bin/pip install --quiet oban uvloop "psycopg[binary]" || rm -rf $@
 
 .PRECIOUS: .venv/.%
 .venv/.%: pyproject.toml | $(BIN)/python

@@ -4,7 +4,7 @@ import argparse
 import sys
 from pathlib import Path
 
-from benchmarks import peer_parts, priority_parts, queue_parts, shop_parts
+from benchmarks import peer_parts, priority_parts, queue_parts, shop_parts, work_parts
 from benchmarks.chart import chart
 from benchmarks.harness import Figures
 from tests.support.servers import BACKENDS, is_running
@@ -15,12 +15,15 @@ PARTS = {
         peer_parts.speed,
         peer_parts.sends,
         peer_parts.latency,
-        peer_parts.real_work,
+        work_parts.real_work,
+        work_parts.checkpoints,
+        work_parts.checkout,
+        work_parts.scaling,
+        work_parts.loading,
         queue_parts.backlog,
         queue_parts.old_transaction,
         queue_parts.keys_and_batches,
         queue_parts.fast_paths,
-        queue_parts.scaling,
         queue_parts.idle,
         queue_parts.memory,
         queue_parts.rate_limit,
@@ -39,7 +42,7 @@ PARTS = {
 def main():
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("parts", nargs="*", help=f"any of {', '.join(PARTS)}; by default all")
-    parser.add_argument("--rounds", type=int, default=3)
+    parser.add_argument("--rounds", type=int, default=5)
     parser.add_argument("--chart", type=Path, help="where to write the chart of `speed`")
     options = parser.parse_args()
     parts = options.parts or list(PARTS)

@@ -6,6 +6,7 @@ from benchmarks.peer_parts import PEERS
 _PEERS = {
     "ours": "shop-jobs",
     "graphile": "Graphile Worker (Node.js)",
+    "oban": "Oban for Python",
     "pgqueuer": "PgQueuer",
     "pgqueuer-100": "PgQueuer, batches of 100",
 }

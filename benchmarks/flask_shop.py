@@ -17,6 +17,11 @@ class Item(db.Model):
     stock = db.Column(db.Integer)
 
 
+class Line(db.Model):
+    id = db.Column(db.Integer, primary_key=True)
+    order = db.Column(db.Integer)
+
+
 def restock(number):
     db.session.get(Item, number % ITEMS).stock += 1
     db.session.commit()

@@ -48,6 +48,11 @@ def nap(number: int) -> None:
     note("start", number, began=began)
 
 
+@shop.actor(in_order=["number"])
+def nap_in_order(number: int) -> None:
+    nap(number)
+
+
 @shop.actor
 def report_wait(sent_at: float) -> None:
     note("start", time.time() - sent_at)

@@ -25,6 +25,7 @@ PEERS = {
     "sqlite": {"messenger": FEW_JOBS, "huey": FEW_JOBS},
     "postgresql": {
         "graphile": MANY_JOBS,
+        "oban": JOBS,
         "pgqueuer-100": JOBS,
         "pgqueuer": JOBS,
         "messenger": FEW_JOBS,
@@ -41,6 +42,9 @@ def _program_of(peer):
         measure = "wait" if peer == "graphile-wait" else "drain"
         is_there = (ROOT / ".venv/node_modules/graphile-worker").exists()
         return is_there and ["node", "benchmarks/graphile.mjs", measure]
+    if peer == "oban":
+        python = ROOT / ".venv/oban/bin/python"
+        return python.exists() and [python, "-m", "benchmarks.oban_peer"]
     if peer == "messenger":
         return shutil.which("php") and ["php", "benchmarks/messenger.php"]
     return (peer != "dbos" or find_spec(peer)) and [sys.executable, "-m", "benchmarks.peers", peer]
@@ -57,7 +61,7 @@ def run_peer(peer, backend, count):
             return json.loads(subprocess.check_output([*program, url, str(count)], cwd=ROOT))
 
 
-def _add_peer(figures, measure, peer, backend, count):
+def add_peer(figures, measure, peer, backend, count):
     if rate := run_peer(peer, backend, count).get(measure):
         figures.add(measure, backend, peer, value=rate)
 
@@ -68,14 +72,26 @@ def speed(figures, rounds):
             count = MANY_JOBS if backend in DATABASES else JOBS
             jobs.nothing.send_many(numbers(count))
             figures.add("jobs", backend, "ours", value=drain_rate(site, count))
+        if backend == "postgresql":
+            with bench_site(backend) as site:
+                jobs.nothing.send_many(numbers(count))
+                figures.add(
+                    "jobs", backend, "no history", value=drain_rate(site, count, SHOP_KEEP_DAYS="0")
+                )
         for peer, count in PEERS[backend].items():
-            _add_peer(figures, "jobs", peer, backend, count)
+            add_peer(figures, "jobs", peer, backend, count)
 
     def against(backend, label, peer, target=None, on=None):
         ours, theirs = ("jobs", backend, "ours"), ("jobs", on or backend, peer)
         figures.row(f"Jobs/s, {NAMES[backend]}, against {label}", ours, theirs, target)
 
-    against("postgresql", "Graphile Worker, batching", "graphile", 0.6)
+    against("postgresql", "Oban for Python, 500 at once", "oban", 3)
+    figures.row(
+        "Jobs/s with no history, PostgreSQL, against Graphile Worker, batching",
+        ("jobs", "postgresql", "no history"),
+        ("jobs", "postgresql", "graphile"),
+        0.8,
+    )
     for backend in DATABASES:
         against(backend, "Messenger", "messenger", None if backend == "sqlite" else 8)
         against(backend, "Dramatiq on Redis", "dramatiq", 2, on="redis")
@@ -96,7 +112,7 @@ def sends(figures, rounds):
             figures.add("sends", backend, "ours", value=single)
             many = rate_of(JOBS, lambda: jobs.nothing.send_many(numbers(JOBS)))
             figures.add("send_many", backend, value=many)
-        _add_peer(figures, "sends", "messenger", backend, FEW_JOBS)
+        add_peer(figures, "sends", "messenger", backend, FEW_JOBS)
     for backend in DATABASES:
         theirs, name = ("sends", backend, "messenger"), NAMES[backend]
         figures.row(f"`send`/s, {name}, against Messenger", ("sends", backend, "ours"), theirs, 0.9)
@@ -137,34 +153,3 @@ def latency(figures, rounds):
             f"{label}, {NAMES[backend]}, against Graphile", ours, ("wait", "graphile"), under=most
         )
     figures.row(f"{label}, PostgreSQL, with every wake-up lost", ("wait", "polling"), under=150)
-
-
-def real_work(figures, rounds):
-    """Jobs that do more than nothing, on PostgreSQL."""
-    from benchmarks.flask_shop import update_a_row
-
-    host = {"SHOP_APP": "benchmarks.flask_shop", "SHOP_MODULES": "benchmarks.flask_shop"}
-    for _ in rounds:
-        for actor, count in ((jobs.nothing, JOBS), (jobs.kept, JOBS), (jobs.five_steps, FEW_JOBS)):
-            with bench_site("postgresql") as site:
-                actor.send_many(numbers(count))
-                figures.add("work", actor.fn.__name__, value=drain_rate(site, count))
-        _add_peer(figures, "jobs", "dbos", "postgresql", 500)
-        with bench_site("postgresql") as site:
-            site.configure(SHOP_MODULES=host["SHOP_MODULES"])
-            update_a_row.send_many(numbers(FEW_JOBS))
-            figures.add("work", "a row", value=drain_rate(site, FEW_JOBS, **host))
-        _add_peer(figures, "jobs", "bare-threads", "postgresql", FEW_JOBS)
-    figures.row("Jobs/s with `keep`, against without", ("work", "kept"), ("work", "nothing"), 0.5)
-    figures.row(
-        "Jobs/s with five checkpoints, against DBOS with five steps",
-        ("work", "five_steps"),
-        ("jobs", "postgresql", "dbos"),
-        3,
-    )
-    figures.row(
-        "Jobs/s that update a row through Flask-SQLAlchemy, against eight bare threads",
-        ("work", "a row"),
-        ("jobs", "postgresql", "bare-threads"),
-        0.85,
-    )

@@ -101,24 +101,6 @@ def keys_and_batches(figures, rounds):
     )
 
 
-def scaling(figures, rounds):
-    cases = [(backend, workers) for backend in DATABASES for workers in (1, 2, 4)]
-    for _ in rounds:
-        for backend, workers in cases:
-            with bench_site(backend) as site:
-                for _ in range(workers):
-                    site.ready_worker()
-                count = jobs.nap.send_many(numbers(640 * workers))
-                while len(runs := site.ledger()) < count:
-                    time.sleep(1)
-                seconds = max(run["at"] for run in runs) - min(run["began"] for run in runs)
-                figures.add("naps", backend, workers, value=count / seconds)
-                figures["ideal", workers] = [workers * 8 / 0.05]
-    for backend, workers in cases:
-        label = f"50 ms jobs/s, {NAMES[backend]}, {workers} worker(s), against the ideal"
-        figures.row(label, ("naps", backend, workers), ("ideal", workers), 0.9)
-
-
 def idle(figures, rounds):
     for _, backend in product(rounds, BACKENDS):
         with bench_site(backend) as site:
@@ -192,6 +174,7 @@ def fast_paths(figures, rounds):
     """Each function that has a fast twin, with the twin and without, on PostgreSQL."""
     cases = {
         "claim_in_one_trip": (jobs.nothing, JOBS),
+        "finish_in_one_trip": (jobs.nothing, JOBS),
         "lazy_context": (jobs.nothing, JOBS),
         "try_to_save": (jobs.five_steps, 1000),
     }

@@ -12,10 +12,13 @@ from sqlalchemy.orm import Session
 import shop
 from benchmarks import jobs
 from benchmarks.harness import NAMES, bench_site, memory_until_exit, numbers, seconds_for
+from shop.brokers.codec import new_id
 from shop.catalog import Combination, Product
 from shop.db.tables import failed_jobs
+from shop.failed.store import row_of
 from shop.jobs.outcomes import STATES, Failure
-from shop.records.listing import JobFilter, list_jobs
+from shop.records.filters import JobFilter
+from shop.records.listing import list_jobs
 from tests.support.mocks import smtp_server
 from tests.support.servers import DATABASES, free_port
 
@@ -187,7 +190,7 @@ def back_office(figures, rounds):
         **{f"{state} jobs": f"{first_page}/jobs?state={state}" for state in STATES},
         **{name: f"{first_page}/{name}" for name in ("actors", "workers", "batches")},
         "a job": f"{first_page}/job/JOB",
-        "a search with no match": f"{first_page}?search=absent",
+        "a search with no match": f"{first_page}/jobs?search=B-2042",
     }
     for backend in DATABASES:
         with bench_site(backend) as site:
@@ -207,6 +210,10 @@ def back_office(figures, rounds):
                     for _ in rounds:
                         seconds = statistics.median(seconds_for(get) for _ in range(5))
                         figures.add(name, backend, size, value=1000 * seconds)
+        searching = ("a search with no match", backend, "many")
+        figures.row(
+            f"ms for a search among a million jobs, {NAMES[backend]}", searching, under=1000
+        )
         for name in pages:
             label = f"ms for {name}, {NAMES[backend]}, a million jobs against a hundred"
             target = None if "search" in name else 3
@@ -215,9 +222,8 @@ def back_office(figures, rounds):
 
 def _add_failed_jobs(site, count):
     causes = [
-        Failure("async", "shop.mail.deliver", "A mail", f"Cause {name}").as_row()
-        for name in "abcde"
+        row_of(Failure("async", "shop.mail.deliver", "A mail", f"Cause {name}")) for name in "abcde"
     ]
-    common = {"attempts": 4, "body": b"{}" * 200, "failed_at": time.time()}
+    common = {"attempts": 4, "body": b"{}" * 200, "failed_at": time.time(), "job_id": new_id()}
     with site.runtime.database.write() as connection:
         connection.execute(sa.insert(failed_jobs), [causes[n % 5] | common for n in range(count)])

@@ -1,6 +1,7 @@
 """Work that waits for a caller's transaction, and is forgotten with it or with its savepoint."""
 
 from collections.abc import Callable
+from functools import partial
 from typing import Any
 
 from sqlalchemy import Connection, event
@@ -27,7 +28,7 @@ def after_transaction(owner: Session | Connection, callback: Callback) -> None:
 def _pending_in(owner: Session | Connection) -> "_Pending":
     pending: _Pending | None = getattr(owner, _ATTRIBUTE, None)
     if pending is None:
-        pending = _InSession(owner) if isinstance(owner, Session) else _InConnection(owner)
+        pending = _InSession() if isinstance(owner, Session) else _InConnection(owner)
         setattr(owner, _ATTRIBUTE, pending)
     if not owner.in_transaction():
         owner.begin()
@@ -67,15 +68,10 @@ class _Pending:
 
 
 class _InSession(_Pending):
-    def __init__(self, session: Session) -> None:
-        super().__init__()
-        self._committed = False
-        self._doomed = False
-        event.listen(session, "after_transaction_create", self._began)
-        event.listen(session, "after_commit", self._note_commit)
-        event.listen(session, "after_transaction_end", self._ended)
+    _committed = False
+    _doomed = False
 
-    def _began(self, _session: Session, transaction: SessionTransaction) -> None:
+    def began(self, _session: Session, transaction: SessionTransaction) -> None:
         if transaction.nested:
             self._savepoint_began()
 
@@ -86,10 +82,10 @@ class _InSession(_Pending):
             and is_doomed(session.connection())
         )
 
-    def _note_commit(self, _session: Session) -> None:
+    def committed(self, _session: Session) -> None:
         self._committed = not self._doomed
 
-    def _ended(self, _session: Session, transaction: SessionTransaction) -> None:
+    def ended(self, _session: Session, transaction: SessionTransaction) -> None:
         committed, self._committed = self._committed, False
         if transaction.nested:
             self._savepoint_ended(committed)
@@ -97,11 +93,20 @@ class _InSession(_Pending):
             call_all(self._take(committed))
 
 
-# On the class, since a host may send from a listener of this event, when none can be added to it.
-@event.listens_for(Session, "before_commit")
-def _before_commit(session: Session) -> None:
+def _pass_on(method: Callable[..., None], session: Session, *details: Any) -> None:
     if pending := getattr(session, _ATTRIBUTE, None):
-        pending.committing(session)
+        method(pending, session, *details)
+
+
+# On the class. To add them to a Session is slow, and is refused while it is calling its listeners.
+_LISTENERS: dict[str, Callable[..., None]] = {
+    "after_transaction_create": _InSession.began,
+    "before_commit": _InSession.committing,
+    "after_commit": _InSession.committed,
+    "after_transaction_end": _InSession.ended,
+}
+for _name, _method in _LISTENERS.items():
+    event.listen(Session, _name, partial(_pass_on, _method))
 
 
 class _InConnection(_Pending):

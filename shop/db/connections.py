@@ -31,7 +31,7 @@ _PING_WAIT = 5.0
 _TRUSTED_FOR = 1.0
 # Within this time a pool does not even look at its socket, as a busy job would pay for each look.
 _JUST_USED = 0.02
-_LAST_LENT = "shop.last_lent"
+_LAST_USED = "shop.last_used"
 _looked_after: WeakSet[sa.Engine] = WeakSet()
 
 
@@ -128,16 +128,21 @@ def replace_closed_connections(engine: sa.Engine) -> None:
     if engine.dialect.name != "sqlite" and engine not in _looked_after:
         _looked_after.add(engine)
         sa.event.listen(engine, "checkout", partial(_test_lent, engine.dialect))
+        sa.event.listen(engine, "checkin", _note_returned)
+
+
+def _note_returned(driver: Any, record: Any) -> None:
+    if driver is not None:
+        record.info[_LAST_USED] = time.monotonic()
 
 
 def _test_lent(dialect: sa.Dialect, driver: Any, record: Any, _proxy: Any) -> None:
-    moment = time.monotonic()
-    if _LAST_LENT not in record.info:
-        notice_a_vanished_server(driver)
-    last_lent, record.info[_LAST_LENT] = record.info.get(_LAST_LENT, moment), moment
+    if _LAST_USED not in record.info:
+        return notice_a_vanished_server(driver)
+    unused_for = time.monotonic() - record.info[_LAST_USED]
     try:
-        if moment - last_lent >= _JUST_USED:
-            ping_if_in_doubt(dialect, driver, moment - last_lent)
+        if unused_for >= _JUST_USED:
+            ping_if_in_doubt(dialect, driver, unused_for)
     except Exception as error:
         # What ended this one has ended the others, and each would cost a wait.
         raise InvalidatePoolError from error

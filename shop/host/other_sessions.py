@@ -12,7 +12,7 @@ from contextvars import ContextVar
 from dataclasses import dataclass, field
 from typing import TYPE_CHECKING, Any
 
-from sqlalchemy import Connection, event
+from sqlalchemy import Connection, Engine, event
 from sqlalchemy.orm import Session, SessionTransaction
 
 from shop.errors import Refused
@@ -108,15 +108,15 @@ def _note_end(session: Session, transaction: SessionTransaction) -> None:
 @event.listens_for(Session, "after_begin")
 def _watch(session: Session, _transaction: SessionTransaction, connection: Connection) -> None:
     """On the connection, which also sees what passes the Session by."""
-    if not hasattr(connection, _ATTRIBUTE):
-        event.listen(connection, "before_cursor_execute", _note_statement)
     setattr(connection, _ATTRIBUTE, getattr(session, _ATTRIBUTE, None))
 
 
+# On the class, as to add a listener to each connection would cost more than its statements do.
+@event.listens_for(Engine, "before_cursor_execute")
 def _note_statement(
     connection: Connection, _cursor: Any, sql: str, _values: Any, context: Any, _many: bool
 ) -> None:
-    begun: _Transaction | None = getattr(connection, _ATTRIBUTE)
+    begun: _Transaction | None = getattr(connection, _ATTRIBUTE, None)
     if not (begun and (getattr(context, "is_crud", False) or _WRITING.match(sql))):
         return
     block, session = _block.get(), begun.session()

@@ -18,18 +18,22 @@ _TIMEOUT = _FRESH_HOLD = 2.0
 class SwitchCache:
     def __init__(self, database: Database) -> None:
         self._database = database
-        self._switches = Switches()
+        self.last_read = Switches()
         self._stale_at = 0.0
         # A worker refreshes from one thread, so that its jobs never wait for this.
         self.refreshed_elsewhere = False
         self._fresh_holds: dict[str, float] = {}
 
+    @property
+    def is_stale(self) -> bool:
+        return not (self.refreshed_elsewhere or time.monotonic() < self._stale_at)
+
     def current(self, on: Connection | None = None) -> Switches:
         """`on` is a caller's connection, to be asked in place of one of ours."""
-        if not (self.refreshed_elsewhere or time.monotonic() < self._stale_at):
+        if self.is_stale:
             started = time.monotonic()
             if on:
-                self._switches = switches_from(on.execute(ALL_SWITCHES).all())
+                self.last_read = switches_from(on.execute(ALL_SWITCHES).all())
             # An in-memory database has a single connection, and the caller may be using it.
             elif not self._database.is_in_memory:
                 # Without tables nothing is off. In an outage the last answer stands.
@@ -37,7 +41,7 @@ class SwitchCache:
                     self.refresh()
             waited = time.monotonic() - started
             self._stale_at = started + (FRESH_FOR if waited < 1 else waited + 30)
-        return self._switches
+        return self.last_read
 
     def note_hold(self, name: str, seconds: float) -> None:
         """A hold counts here at once, for the moment until it is written and read back."""
@@ -50,5 +54,5 @@ class SwitchCache:
         return bool(holds) and any(time.monotonic() < holds.get(each or "", 0) for each in names)
 
     def refresh(self) -> Switches:
-        self._switches = read_switches(self._database)
-        return self._switches
+        self.last_read = read_switches(self._database)
+        return self.last_read

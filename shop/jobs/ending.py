@@ -13,6 +13,7 @@ from sqlalchemy import Connection
 
 from shop.brokers.claims import Claim
 from shop.brokers.sql import history, table
+from shop.db.database import Database
 from shop.host.runtime import Runtime
 from shop.jobs.outcomes import RELEASED, REMEMBERED, SUCCESS, WAITING, Outcome
 
@@ -48,6 +49,20 @@ def end_jobs(runtime: Runtime, endings: Sequence[Ending], connection: Connection
         # By its name, as the features that it lists import this file.
         for step in import_module("shop.steps").STEPS:
             step(runtime, connection, others)
+
+
+def end_plain_successes(
+    runtime: Runtime, database: Database, endings: Sequence[Ending]
+) -> list[Ending]:
+    """The usual case, in one statement where the database can. Gives those that it has left."""
+    if not all(each.is_plain and each.outcome is not RELEASED for each in endings):
+        return list(endings)
+    done = [
+        (claim, started_at, ended_at) if outcome is REMEMBERED else (claim, 0.0, 0.0)
+        for claim, outcome, started_at, ended_at in endings
+    ]
+    gone = history.finish_in_one_trip(database, done, runtime.checked_queues.values())
+    return [each for each in endings if (each.claim.row_id, each.claim.token) not in gone]
 
 
 def _remember(runtime: Runtime, connection: Connection, endings: Sequence[Ending]) -> None:

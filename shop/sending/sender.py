@@ -78,6 +78,8 @@ class Sender:
         runtime = self._runtime
         if not (self._owner and self._queued) or runtime.queues.database.is_sqlite:
             return None
+        if not runtime.switch_cache.is_stale:
+            return runtime.switch_cache.last_read
         with waiting_at_most(_TIMEOUT), joining(runtime.database, self._owner) as connection:
             return runtime.switch_cache.current(on=connection)
 

@@ -16,7 +16,7 @@ from shop.brokers.sql import table
 from shop.db.database import SHORT_LOCK_WAIT, Database
 from shop.host.runtime import Runtime
 from shop.jobs.delivery import Delivery
-from shop.jobs.ending import ClaimLost, Ending, end_jobs
+from shop.jobs.ending import ClaimLost, Ending, end_jobs, end_plain_successes
 from shop.jobs.outcomes import RELEASED
 
 log = logging.getLogger("shop.worker")
@@ -27,6 +27,8 @@ def settle(runtime: Runtime, database: Database, deliveries: Sequence[Delivery])
     endings = [
         Ending(each.claim, each.outcome, each.started_at, each.ended_at) for each in deliveries
     ]
+    if not (endings := end_plain_successes(runtime, database, endings)):
+        return []
     has_a_batch = any(may_touch_a_batch(each) for each in endings if not each.is_plain)
     if not has_a_batch:
         # Usually this worker still holds every job. If not, the rows are locked and sorted below.
@@ -42,8 +44,9 @@ def settle(runtime: Runtime, database: Database, deliveries: Sequence[Delivery])
         return held, later
 
     held, later = database.atomically(end_those_that_can, SHORT_LOCK_WAIT)
+    lost = {each.claim for each in endings} - held - later
     for each in deliveries:
-        if not (each.claim in held or each.claim in later or each.is_tried_apart):
+        if each.claim in lost and not each.is_tried_apart:
             give_up(each)
     return [each for each in deliveries if each.claim in later]
 
