@@ -19,7 +19,7 @@ from dotenv import dotenv_values
 
 from shop.errors import ConfigurationError
 
-VERSION = "0.2.0"
+VERSION = "0.3.0"
 ENVIRONMENTS = ("dev", "test", "prod")
 CATALOG = "shop.catalog"
 

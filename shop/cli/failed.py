@@ -80,7 +80,7 @@ def show(
     selection = Selection(None if job_id is None else _numbers([job_id]), **filters)
     rows = [asdict(job) for job in listing.list_failed(runtime, selection, most)]
     for row in rows:
-        del row["cause"]
+        del row["cause"], row["error"]
     if job_id is None:
         print_list(rows, output_format, "No failed job.")
         if len(rows) == most and (total := listing.count_failed(runtime, selection)) > most:
