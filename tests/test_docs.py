@@ -14,8 +14,9 @@ def python_of(page):
 
 def run_the_code_of(page, site):
     names = [site.file(re.match(r"# (\w+\.py)\n", code)[1], code).name for code in python_of(page)]
-    has_tests = names[-1].startswith("test_")
-    site.python(*["-m", "pytest"] * has_tests, names[-1]).finish()
+    if names[-1].startswith("test_"):
+        return site.python("-m", "pytest", names[-1]).finish()
+    site.warm_python("-c", f"import {', '.join(name[:-3] for name in names)}").finish()
 
 
 @pytest.mark.parametrize("page", sorted(filter(python_of, PAGES)), ids=lambda page: page.name)

@@ -3,8 +3,8 @@
 import pytest
 
 from tests.support import releases
-from tests.support.site import ROOT, open_site
-from tests.test_docs import python_of, run_the_code_of
+from tests.support.site import open_site
+from tests.test_docs import PAGES, python_of, run_the_code_of
 
 
 def test_each_program_that_has_changed_since_still_runs(tmp_path):
@@ -14,14 +14,10 @@ def test_each_program_that_has_changed_since_still_runs(tmp_path):
         pytest.skip(f"git does not have the commit {releases.SECOND}")
     pages = [*filter(python_of, [*old.glob("*.md"), *old.glob("docs/*.md")])]
     assert len(pages) > 10
+    today = {code for page in PAGES for code in python_of(page)}
     for page in pages:
-        today = ROOT / page.relative_to(old)
         # Getting started in any case, so that this test never runs nothing.
-        if (
-            page.stem == "getting-started"
-            or not today.exists()
-            or python_of(today) != python_of(page)
-        ):
+        if page.stem == "getting-started" or not today.issuperset(python_of(page)):
             (folder := tmp_path / page.stem).mkdir()
             with open_site(folder, "none") as site:
                 run_the_code_of(page, site)

@@ -66,7 +66,7 @@ def test_a_server_whose_key_has_changed_gets_no_password(catalog, sftp):
 
 
 def test_an_unchanged_feed_is_skipped_and_its_outage_is_retried(catalog, web):
-    catalog.declare(python_of(ROOT / "docs/file-urls.md")[0], SHOP_MODULES="shop.catalog,host")
+    catalog.declare(python_of(ROOT / "docs/imports.md")[0], SHOP_MODULES="shop.catalog,host")
     shop.set_setting("feed_url", f"http://{web.address}/feed?key=secret")
     web.page, web.answers = STOCK, [503, 503]
     catalog.command("schedule", "run", "host.pull_stock").finish()
