@@ -94,7 +94,7 @@ def download(file: Stored | None, name: str) -> Any:
     abort(404)
 
 
-def answers_in_the_form(**more: Any) -> Answers:
+def answers_in_the_form() -> Answers:
     form = request.form
     columns = {
         name.removeprefix("column-"): header or LEFT_OUT
@@ -105,7 +105,7 @@ def answers_in_the_form(**more: Any) -> Answers:
         name: form.get(name, "").strip(" ") or None
         for name in ("decimal", "encoding", "currency", "separator")
     }
-    answers = Answers(columns, header_row=form.get("header_row", type=int), **typed, **more)
+    answers = Answers(columns, header_row=form.get("header_row", type=int), **typed)
     # Those choices were among other headers.
     if form.get("listed_for") not in (None, reading_key(form.get("kind", ""), answers)):
         return replace(answers, columns={})

@@ -2,8 +2,7 @@
 
 import pytest
 
-from tests.support import releases
-from tests.support.servers import DATABASES, scratch_database
+from tests.support.servers import DATABASES
 
 HOST = """
 from datetime import datetime, timedelta
@@ -35,20 +34,6 @@ def refund(order: int): ...
 def ship(order: int):
     raise ConnectionError
 """
-
-
-@pytest.fixture(scope="module")
-def second_release(tmp_path_factory):
-    folder = releases.unpack(releases.SECOND, tmp_path_factory.mktemp("release"))
-    return folder or pytest.skip(f"git does not have the commit {releases.SECOND}")
-
-
-@pytest.fixture
-def site(sql_site):
-    with scratch_database(sql_site.backend, sql_site.folder) as unmigrated:
-        sql_site.configure(DATABASE_URL=unmigrated)
-        yield sql_site
-        sql_site.close_shop()
 
 
 AS_IT_WAS = '{"actor_name": name, "queue_name": "other"}'

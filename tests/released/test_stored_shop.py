@@ -6,8 +6,6 @@ from shop.health.statistics import recent_activity
 from shop.mail import find_mailing
 from shop.transfers import find_transfer
 from tests.actors.transfers.helpers import stocks
-from tests.support import releases
-from tests.support.servers import scratch_database
 from tests.support.site import wait_until
 
 LEAVE_WORK_BEHIND = """
@@ -19,23 +17,6 @@ unique.send_many([("unique",), ("unique",)])
 shop.mail.start_mailing(["a@example.com", "b@example.com"], subject="News", text="Hello")
 shop.transfers.start_import("products", "products.csv")
 """
-
-
-@pytest.fixture(scope="module")
-def first_release(tmp_path_factory):
-    folder = releases.unpack(releases.FIRST, tmp_path_factory.mktemp("release"))
-    return folder or pytest.skip(f"git does not have the commit {releases.FIRST}")
-
-
-@pytest.fixture
-def site(sql_site, mailbox):
-    with scratch_database(sql_site.backend, sql_site.folder) as unmigrated:
-        sql_site.configure(DATABASE_URL=unmigrated, MAILER_DSN=f"smtp://{mailbox.address}")
-        sql_site.configure(SHOP_MODULES="shop.catalog,tests.support.jobs")
-        yield sql_site
-        for process in sql_site.processes:
-            process.kill()
-        sql_site.close_shop()
 
 
 @pytest.fixture

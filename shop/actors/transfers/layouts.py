@@ -1,7 +1,6 @@
 """Remembering the answers for a file, by its kind and its set of headers."""
 
 import json
-from collections.abc import Collection
 from dataclasses import replace
 from datetime import UTC, datetime
 from typing import Any
@@ -54,7 +53,7 @@ def remember(connection: sa.Connection, kind: str, layout: dict[str, str]) -> in
     return int(connection.execute(sa.select(_c.id).filter_by(**which)).scalar_one())
 
 
-def list_layouts(runtime: Runtime, kinds: Collection[str] | None = None) -> list[dict[str, Any]]:
+def list_layouts(runtime: Runtime) -> list[dict[str, Any]]:
     with runtime.database.read() as connection:
         rows = connection.execute(sa.select(layouts).order_by(_c.id.desc())).all()
     return [
@@ -64,7 +63,6 @@ def list_layouts(runtime: Runtime, kinds: Collection[str] | None = None) -> list
             "saved_at": datetime.fromtimestamp(row.saved_at, UTC),
         }
         for row in rows
-        if kinds is None or row.kind in kinds
     ]
 
 

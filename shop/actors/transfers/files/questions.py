@@ -6,6 +6,7 @@ from dataclasses import asdict, dataclass, field, replace
 from typing import Any, NamedTuple
 
 from shop.actors.transfers.files.currencies import is_code
+from shop.actors.transfers.files.headers import LEFT_OUT
 from shop.actors.transfers.files.sheets import separator_named
 from shop.errors import Refused
 from shop.texts import joined
@@ -43,7 +44,7 @@ class Answers:
         kept = {
             name: each
             for name, each in others.columns.items()
-            if each not in self.columns.values() or each == "-"
+            if each not in self.columns.values() or each == LEFT_OUT
         }
         return replace(replace(others, **self.given()), columns={**kept, **self.columns})
 

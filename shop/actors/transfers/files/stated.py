@@ -5,7 +5,7 @@ from dataclasses import replace
 from itertools import islice
 
 from shop.actors.transfers.files.currencies import CODES_THAT_ARE_WORDS, is_code
-from shop.actors.transfers.files.headers import Columns, header_key
+from shop.actors.transfers.files.headers import LEFT_OUT, Columns, header_key
 from shop.actors.transfers.files.questions import Answers, Question
 from shop.actors.transfers.files.sheets import cell_at
 from shop.actors.transfers.files.table import Table
@@ -47,7 +47,9 @@ def speaks_of_currency(answers: Answers, columns: Columns) -> bool:
 def without_currency_answers(answers: Answers, columns: Columns) -> Answers:
     names = _currency_columns(columns)
     kept = {
-        name: each for name, each in answers.columns.items() if name not in names or each != "-"
+        name: each
+        for name, each in answers.columns.items()
+        if name not in names or each != LEFT_OUT
     }
     return replace(answers, currency=None, columns=kept)
 
