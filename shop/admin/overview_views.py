@@ -12,7 +12,7 @@ from shop.admin.guard import audit, back_to, the_admin
 from shop.admin.language import _
 from shop.admin.pages import render, tell
 from shop.admin.routes import may_use
-from shop.admin.transfer_views import recent
+from shop.admin.transfers import recent
 from shop.brokers.sql.counting import count_up_to
 from shop.errors import Unavailable
 from shop.failed.listing import COUNT_CAP

@@ -42,13 +42,13 @@ ROUTES = {
         "actors": Route("GET", f"{_JOBS}/actors", "view"),
         "workers": Route("GET", f"{_JOBS}/workers", "view"),
     },
-    ("transfer_views", "export"): {
+    ("export_views", "export"): {
         "export_form": Route("GET", "/export", "view"),
         "launch_export": Route("POST", "/export", "view"),
         "export_job": Route("GET", "/export/job/<int:transfer_id>", "view"),
         "download_export": Route("GET", "/export/job/<int:transfer_id>/download", "view"),
     },
-    ("transfer_views", "import"): {
+    ("import_views", "import"): {
         "import_form": Route("GET", "/import", "view update"),
         "launch_import": Route("POST", "/import", "update"),
         "import_template": Route(

@@ -174,6 +174,23 @@ def upsert(
         connection.execute(statement.on_conflict_do_update(index_elements=key, set_=changes or row))
 
 
+def upsert_rows(
+    connection: sa.Connection, table: sa.Table, rows: Sequence[Mapping[str, Any]]
+) -> None:
+    """They all have the same columns, and plain values."""
+    statement = _own_insert(connection.dialect.name, table)
+    if connection.dialect.name in MYSQL:
+        statement = statement.on_duplicate_key_update(
+            {name: statement.inserted[name] for name in rows[0]}
+        )
+    else:
+        changes = {name: statement.excluded[name] for name in rows[0]}
+        statement = statement.on_conflict_do_update(
+            index_elements=list(table.primary_key), set_=changes
+        )
+    connection.execute(statement, rows)
+
+
 def _own_insert(dialect: str, table: sa.Table) -> Any:
     name = "mysql" if dialect in MYSQL else dialect
     return import_module(f"sqlalchemy.dialects.{name}").insert(table)

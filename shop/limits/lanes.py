@@ -26,6 +26,8 @@ from shop.limits.rekeying import Rekeying, rekey_some
 _UNDER_WAY = 0.04
 _CLOCK_GRAIN = 0.002
 _LOOK_AGAIN_AFTER = 0.3
+# For a lane that another worker is claiming from.
+_LONGEST_BACK_OFF = 0.32
 # A job that this release cannot read fails in its turn, and then holds its key as any other does.
 _UNKNOWN = Flow(in_order=True)
 
@@ -37,6 +39,7 @@ class LaneLimits:
         self._flows: dict[str, Flow] = {}
         self._closed_until: dict[str, float] = {}
         self._is_held: dict[str, bool] = {}
+        self._back_off: dict[str, float] = {}
         self._blocked: deque[tuple[float, set[str], set[str]]] = deque()
         self._unreported: dict[Delivery, Rate] = {}
 
@@ -67,7 +70,8 @@ class LaneLimits:
             actor = known.value if known else _actor_in(connection, queue, line)
             names = [flow.budget] if flow.budget else sorted(actor.names if actor else [lane])
             if not all(lock(connection, name) for name in names):
-                return Admission([], AGAIN_SOON)
+                return Admission([], self._longer_back_off(lane))
+            self._back_off.pop(lane, None)
             if actor and (keying := rekey_some(runtime, connection, actor)) != Rekeying.FINISHED:
                 return None if keying == Rekeying.LEASED else Admission([], AGAIN_SOON)
             found = claim_lane(
@@ -86,6 +90,12 @@ class LaneLimits:
                 (time.monotonic() + _LOOK_AGAIN_AFTER, choice.behind, choice.over_limit)
             )
         return claims
+
+    def _longer_back_off(self, lane: str) -> float:
+        """Many workers that all kept trying would take the processor from the one with the lock."""
+        seconds = self._back_off.get(lane, AGAIN_SOON)
+        self._back_off[lane] = min(_LONGEST_BACK_OFF, seconds * 2)
+        return seconds
 
     def look_again_at_blocked_keys(self) -> None:
         """The job that they waited for may have been settled in the same moment."""

@@ -13,7 +13,7 @@ import sqlalchemy as sa
 from shop.brokers.codec import actor_named_in, job_id_in
 from shop.brokers.sql import inserting
 from shop.db.bulk import insert_rows
-from shop.db.dialects import now, read_clock, upsert
+from shop.db.dialects import now, read_clock, upsert_rows
 from shop.db.tables import job_records
 from shop.host import registry
 from shop.host.runtime import Runtime
@@ -54,7 +54,8 @@ def write_records(_runtime: Runtime, connection: sa.Connection, endings: Sequenc
     if not entries:
         return
     moment = read_clock(connection)
-    new: dict[tuple[str, ...], list[dict[str, Any]]] = {}
+    # By whether they may exist already, and by their columns.
+    alike: dict[tuple[bool, tuple[str, ...]], list[dict[str, Any]]] = {}
     unwanted = []
     # Read here and not when the job began, or what was erased meanwhile would be written back.
     added_to = [each.job_id for each in entries if each.exists and each.is_added_to]
@@ -67,12 +68,13 @@ def write_records(_runtime: Runtime, connection: sa.Connection, endings: Sequenc
             row["history"] = history_text([*earlier, *entry.attempts])
         if row is None:
             unwanted.append(entry.job_id)
-        elif entry.exists:
-            upsert(connection, job_records, row)
         else:
-            new.setdefault(tuple(row), []).append(row)
-    for rows in new.values():
-        insert_rows(connection, job_records, rows, skip_duplicates=True)
+            alike.setdefault((entry.exists, tuple(row)), []).append(row)
+    for (may_exist, _), rows in alike.items():
+        if may_exist:
+            upsert_rows(connection, job_records, rows)
+        else:
+            insert_rows(connection, job_records, rows, skip_duplicates=True)
     if unwanted:
         connection.execute(sa.delete(job_records).where(_c.job_id.in_(unwanted)))
 

@@ -1,9 +1,8 @@
-"""Launching imports and exports, and following them."""
+"""Launching an import, matching its columns, and following it."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Sequence
 from contextlib import suppress
 from dataclasses import replace
-from datetime import datetime
 from io import BytesIO
 from pathlib import Path
 from tempfile import TemporaryDirectory
@@ -16,13 +15,12 @@ from shop.actors.transfers import kinds, launching
 from shop.actors.transfers.files.questions import Answers, OpenQuestions, Question, Reading
 from shop.actors.transfers.files.reading import open_table
 from shop.actors.transfers.files.writing import write_table
-from shop.actors.transfers.layouts import forget_layout, layouts_of, list_layouts
-from shop.actors.transfers.records import Transfer, find_transfer, recent_transfers
-from shop.actors.transfers.storage import EXPORT, IMPORT, keep
+from shop.actors.transfers.layouts import forget_layout, layouts_of
+from shop.actors.transfers.storage import IMPORT, keep
 from shop.admin.guard import audit, back_to, the_admin
 from shop.admin.language import _
-from shop.admin.pages import Page, render, tell
-from shop.admin.throttle import admit
+from shop.admin.pages import render, tell
+from shop.admin.transfers import TooMany, count_launch, form_page, own_transfer, record_launch
 from shop.admin.uploads import (
     AS_FOUND,
     Upload,
@@ -35,105 +33,9 @@ from shop.admin.uploads import (
 from shop.errors import Refused
 from shop.host.runtime import current_runtime
 
-_FORMATS = ("csv", "xlsx", "json", "xml")
-_ARCHIVES = {"": "", "zip": ".zip", "tar": ".tar", "gzip": ".gz", "bzip2": ".bz2"}
-_LAUNCHES, _LAUNCH_SECONDS = 10, 600
-
-
-class _TooMany(Refused):
-    pass
-
-
-def _count_launch() -> None:
-    if not admit(
-        current_runtime().database, f"transfers {the_admin().id}", _LAUNCHES, _LAUNCH_SECONDS
-    ):
-        raise _TooMany(
-            _("You have launched 10 imports and exports. The next can start within 10 minutes.")
-        )
-
-
-def recent(direction: str, most: int, skip: int = 0) -> list[Transfer]:
-    admin = the_admin()
-    return recent_transfers(direction, None if admin.is_super else str(admin.id), most, skip)
-
-
-def _form(
-    direction: str, problem: Refused | None = None, upload: Upload | None = None
-) -> tuple[str, int]:
-    register: Any = kinds.imports if direction == IMPORT else kinds.exports
-    page = Page.asked_for(10)
-    html = render(
-        f"{direction}.html",
-        problem,
-        kinds=current_runtime().modules.active(register),
-        formats=_FORMATS,
-        archives=_ARCHIVES,
-        page=page,
-        recent=recent(direction, page.most, page.skip),
-        upload=upload,
-        layouts=list_layouts(current_runtime()) if direction == IMPORT else (),
-    )
-    return html, 429 if isinstance(problem, _TooMany) else 422 if problem else 200
-
-
-def _own(direction: str, transfer_id: int) -> Transfer:
-    transfer, admin = find_transfer(transfer_id), the_admin()
-    if transfer is None or transfer.direction != direction:
-        abort(404)
-    return transfer if admin.is_super or transfer.owner == str(admin.id) else abort(403)
-
-
-def export_form() -> Any:
-    return _form(EXPORT)
-
-
-def launch_export() -> Any:
-    runtime, form = current_runtime(), request.form
-    kind, file_format, archive = (
-        form.get("kind", ""),
-        form.get("format", "csv"),
-        form.get("archive", ""),
-    )
-    try:
-        if file_format not in _FORMATS or archive not in _ARCHIVES:
-            raise Refused(_("Choose a format and an archive from the lists."))
-        name = f"{kind}.{file_format}{_ARCHIVES[archive]}"
-        draft = launching.draft_export(
-            runtime, kind, name, form.get("from"), form.get("to"), "semicolons" in form
-        )
-        draft["file_name"] = name.replace(kind, f"{kind}-{_span_of(draft['options'])}", 1)
-        _count_launch()
-    except Refused as problem:
-        return _form(EXPORT, problem)
-    transfer_id = _record(draft)
-    audit("launched export %d, of %s", transfer_id, kind)
-    return back_to("export_job", transfer_id=transfer_id)
-
-
-def _span_of(options: Mapping[str, Any]) -> str:
-    if options["from"] or options["to"]:
-        return f"{options['from'] or 'start'}-to-{options['to'] or 'now'}-times-in-utc"
-    return str(datetime.now(current_runtime().config.timezone).date())
-
-
-def _record(draft: launching.Draft, **options: Any) -> int:
-    draft["options"] |= options | {"by": the_admin().name}
-    return launching.record(draft, str(the_admin().id))
-
-
-def export_job(transfer_id: int) -> str:
-    return render("transfer.html", transfer=_own(EXPORT, transfer_id))
-
-
-def download_export(transfer_id: int) -> Any:
-    transfer = _own(EXPORT, transfer_id)
-    audit("downloaded export %d", transfer_id)
-    return download(transfer.file, transfer.file_name)
-
 
 def import_form() -> Any:
-    return _form(IMPORT)
+    return form_page(IMPORT)
 
 
 def import_template(kind: str, file_format: str) -> Any:
@@ -161,23 +63,23 @@ def launch_import() -> Any:
         # The matching screen shows every answer, a layout's too.
         layouts = () if is_matched else layouts_of(runtime, kind)
         draft = launching.draft_import(runtime, kind, upload.file, upload.name, answers, layouts)
-        _count_launch()
+        count_launch()
     except OpenQuestions as asked:
         assert upload
         return _matching(declared, upload, asked.reading, preview, asked.questions)
     except Refused as problem:
         if upload and is_matched and (shown := _reading_of(declared, upload)):
             return _matching(declared, upload, shown, preview, problem=problem), 422
-        if upload and problem.field is None and not isinstance(problem, _TooMany):
+        if upload and problem.field is None and not isinstance(problem, TooMany):
             upload.discard()
             upload = None
-        return _form(
-            IMPORT, problem if isinstance(problem, _TooMany) else problem.about("file"), upload
+        return form_page(
+            IMPORT, problem if isinstance(problem, TooMany) else problem.about("file"), upload
         )
     draft["path"] = keep(runtime, upload.copy() if form.get("ticket") else upload.file)
     if earlier := form.get("replaces", type=int):
-        launching.withdraw(_own(IMPORT, earlier))
-    transfer_id = _record(draft, dry_run=preview, to_confirm=preview)
+        launching.withdraw(own_transfer(IMPORT, earlier))
+    transfer_id = record_launch(draft, dry_run=preview, to_confirm=preview)
     audit("launched import %d, of %s%s", transfer_id, kind, ", as a preview" if preview else "")
     return back_to("import_job", transfer_id=transfer_id)
 
@@ -236,7 +138,7 @@ def _fits(kind: kinds.ImportKind, headers: Sequence[str]) -> bool:
 
 
 def match_again(transfer_id: int) -> str:
-    transfer = _own(IMPORT, transfer_id)
+    transfer = own_transfer(IMPORT, transfer_id)
     kind = kinds.kind_named(current_runtime(), kinds.imports, transfer.kind)
     upload = upload_of(transfer.file or abort(404), transfer.file_name)
     reading = _reading_of(kind, upload, Answers(**transfer.options["read"])) or abort(404)
@@ -251,22 +153,22 @@ def forget_a_layout(layout_id: int) -> Any:
 
 
 def import_job(transfer_id: int) -> str:
-    return render("transfer.html", transfer=_own(IMPORT, transfer_id))
+    return render("transfer.html", transfer=own_transfer(IMPORT, transfer_id))
 
 
 def download_refusals(transfer_id: int) -> Any:
-    file = _own(IMPORT, transfer_id).refusals
+    file = own_transfer(IMPORT, transfer_id).refusals
     return download(file, f"refused-rows-{transfer_id}{Path(file or '').suffix}")
 
 
 def confirm_import(transfer_id: int) -> Any:
-    preview = _own(IMPORT, transfer_id)
+    preview = own_transfer(IMPORT, transfer_id)
     try:
         confirmed = preview.options.get("confirmed_as") or launching.confirm_preview(
             preview, the_admin().name
         )
         audit("confirmed preview %d as import %d", transfer_id, confirmed)
     except Refused:
-        if not (confirmed := _own(IMPORT, transfer_id).options.get("confirmed_as")):
+        if not (confirmed := own_transfer(IMPORT, transfer_id).options.get("confirmed_as")):
             tell(_("This file was used already, or has expired. Upload it again."), "warning")
     return back_to("import_job", transfer_id=confirmed or transfer_id)
