@@ -2,6 +2,7 @@
 
 import json
 import time
+from functools import partial
 from itertools import product
 
 import shop
@@ -65,9 +66,8 @@ def checkout(figures, rounds):
         place_orders(with_a_job)
         for _ in rounds:
             for follow in (with_a_row, with_a_job):
-                figures.add(
-                    follow.__name__, value=rate_of(_CHECKOUTS, lambda: place_orders(follow))
-                )  # noqa: B023
+                rate = rate_of(_CHECKOUTS, partial(place_orders, follow))
+                figures.add(follow.__name__, value=rate)
         hosted.discard(app.extensions["shop"])
         forget_shops()
     label = "Checkouts/s that send a job, against those that insert a second row"
