@@ -70,3 +70,10 @@ def search(page, text):
     page.get_by_role("searchbox").fill(text)
     with page.expect_navigation():
         page.keyboard.press("Enter")
+
+
+def preview_import(site, page, content):
+    page.goto("/admin/import")
+    page.get_by_label("Products").check()
+    page.get_by_label("File", exact=True).set_input_files(site.file("new.csv", content))
+    press(page, "Preview")

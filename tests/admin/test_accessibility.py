@@ -3,7 +3,7 @@
 from axe_playwright_python.sync_playwright import Axe
 
 import shop
-from tests.admin.browsing import JOBS, fail_jobs, log_in, press, serve
+from tests.admin.browsing import JOBS, fail_jobs, log_in, press, preview_import, serve
 from tests.support.jobs import work
 
 
@@ -23,8 +23,6 @@ def serious_faults(page):
 def test_no_page_has_a_serious_fault_in_light_or_dark(office, open_page):
     with shop.batch(then=work.message("then", "refuse"), name="Spring prices"):
         work.send("a")
-    products = office.file("products.csv", "ref,title\nA,Bowl\nB,\n")
-    shop.transfers.start_import("products", products, dry_run=True)
     template = office.file("news.txt", "Hello")
     people = office.file("list.csv", "email\na@example.com\nnobody\n")
     office.shop("mailing", "send", people, "--subject", "News", "--template", template)
@@ -42,6 +40,8 @@ def test_no_page_has_a_serious_fault_in_light_or_dark(office, open_page):
     press(page, "Replay the selection")
     page.wait_for_url("**replayed=*")
     faults += serious_faults(page)
+    preview_import(office, page, "ref,title\nA,Bowl\nB,\n")
+    page.wait_for_url("**/import/job/1*")
     office.shop("resume", "async")
     office.drain()
     of_jobs = (

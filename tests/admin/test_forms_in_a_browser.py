@@ -6,7 +6,7 @@ import pytest
 from playwright.sync_api import expect
 
 import shop
-from tests.admin.browsing import follow, log_in, press, serve, shows
+from tests.admin.browsing import follow, log_in, press, preview_import, serve, shows
 from tests.support.site import wait_until
 
 
@@ -27,13 +27,6 @@ def compose(site, page, people="email\na@example.com\n"):
     page.get_by_label("Recipients").set_input_files(site.file("list.csv", people))
     page.get_by_label("Subject").fill("News")
     page.get_by_label("Text").fill("Hello")
-    press(page, "Preview")
-
-
-def preview_import(site, page, content):
-    page.goto("/admin/import")
-    page.get_by_label("Products").check()
-    page.get_by_label("File", exact=True).set_input_files(site.file("new.csv", content))
     press(page, "Preview")
 
 
@@ -137,7 +130,7 @@ def test_a_mailing_with_no_mail_sent_is_not_green(site, page, mailbox):
     mailbox.answers = {"a@example.com": ["552 Mailbox full"]}
     compose(site, page)
     press(page, "Launch the mailing")
-    expect(page.locator("h2 .badge.critical")).to_have_text("Failed")
+    expect(page.locator(".heading .badge.critical")).to_have_text("Failed")
 
 
 def test_an_import_with_every_row_refused_is_not_green(site, page):
