@@ -3,6 +3,7 @@
 import re
 from collections.abc import Iterator, Mapping, Sequence
 from decimal import ROUND_HALF_UP, Decimal
+from functools import lru_cache
 from importlib import import_module
 from typing import Any, TypeVar
 
@@ -100,8 +101,11 @@ def storable(text: str, limit: int) -> str:
     return text if clean == text else clean
 
 
+_CLOCK = sa.select(now())
+
+
 def read_clock(connection: sa.Connection) -> float:
-    return float(connection.execute(sa.select(now())).scalar_one())
+    return float(connection.execute(_CLOCK).scalar_one())
 
 
 class as_bytes(FunctionElement[bytes]):
@@ -220,24 +224,31 @@ def count_some(connection: sa.Connection, rows: _Select, cap: int) -> int:
     return connection.execute(sa.select(sa.func.count()).select_from(some)).scalar_one()
 
 
-def first_by_id(connection: sa.Connection, query: _Select, column: Any, value: Any) -> _Select:
+def first_by_id(dialect: str, query: _Select, column: Any, value: Any) -> _Select:
     """The first row with that value, from an index on the column and the id."""
     row_id = column.table.c.id
-    if connection.dialect.name != "postgresql":
+    if dialect != "postgresql":
         return query.where(column == value).order_by(row_id).limit(1)
     # Given an equality, PostgreSQL may walk the ids instead, and so the whole table.
     return query.where(column.between(value, value)).order_by(column, row_id).limit(1)
 
 
-def listed(connection: sa.Connection, values: Sequence[str]) -> sa.FromClause:
-    """A table of up to 500 texts, in the column `value`."""
-    if connection.dialect.name == "postgresql":
-        array = sa.cast(list(values), sa.ARRAY(sa.Text))
-        return sa.select(sa.func.unnest(array).label("value")).subquery()
-    names = [f"v{number}" for number in range(len(values))]
-    rows = sa.text(" UNION ALL ".join(f"SELECT :{name} AS value" for name in names))
-    bound = rows.bindparams(**dict(zip(names, values, strict=True)))
-    return bound.columns(sa.column("value", sa.String)).subquery()
+def listed(dialect: str, texts: Sequence[str]) -> tuple[sa.FromClause, dict[str, Any]]:
+    """A table of up to 500 texts, in the column `value`, and the parameters that fill it."""
+    if dialect == "postgresql":
+        return _UNNESTED, {"texts": list(texts)}
+    return _union_of(len(texts)), {f"text{number}": each for number, each in enumerate(texts)}
+
+
+_UNNESTED = sa.select(
+    sa.func.unnest(sa.cast(sa.bindparam("texts"), sa.ARRAY(sa.Text))).label("value")
+).subquery()
+
+
+@lru_cache(maxsize=50)
+def _union_of(count: int) -> sa.FromClause:
+    rows = " UNION ALL ".join(f"SELECT :text{number} AS value" for number in range(count))
+    return sa.text(rows).columns(sa.column("value", sa.String)).subquery()
 
 
 def greater(first: Any, second: Any) -> Any:

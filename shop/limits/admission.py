@@ -24,6 +24,9 @@ from shop.limits.ordering import Choice, choose_by_key
 _LATEST_START = 2.0
 AGAIN_SOON = 0.01
 
+_LANE = sa.select(lanes.c.name).where(lanes.c.name == sa.bindparam("lane"))
+_LOCK = _LANE.with_for_update(skip_locked=True)
+
 
 class Admission(NamedTuple):
     claims: list[Claim]
@@ -50,7 +53,6 @@ def claim_lane(
     held_until = switches.time_of(connection, switches.HOLD, lane)
     if held_until is not None and held_until > moment:
         return Admission([], min(held_until - moment, 1), is_held=True)
-    in_lane = (jobs.c.queue == row_name, jobs.c.lane == lane, jobs.c.priority == line.priority)
     # When a hold's time is up, one job finds out whether it can end.
     concurrency = 1 if held_until is not None else None if flow.per_key else flow.concurrency
     if concurrency:
@@ -63,12 +65,7 @@ def claim_lane(
             return Admission([], first_free_in)
     choice = among = None
     if flow.in_order or flow.per_key:
-        due = (
-            *in_lane,
-            jobs.c.state == table.READY,
-            jobs.c.available_at.between(not_before, moment),
-        )
-        choice = choose_by_key(connection, due, flow, limit, moment)
+        choice = choose_by_key(connection, row_name, line, flow, limit, not_before, moment)
         among = [row.id for row in choice.rows]
     claims = table.claim_due(connection, row_name, limit, terms, line, not_before, among=among)
     for claim in claims if held_until is not None else ():
@@ -124,11 +121,10 @@ def report_starts(connection: sa.Connection, counted: Sequence[tuple[Claim, floa
 
 
 def lock(connection: sa.Connection, name: str) -> bool:
-    row = sa.select(lanes.c.name).where(lanes.c.name == name)
     # Never waiting: a worker frozen on this lock must not freeze the other workers' queues.
-    if connection.scalar(row.with_for_update(skip_locked=True)) is not None:
+    if connection.scalar(_LOCK, {"lane": name}) is not None:
         return True
-    if connection.scalar(row) is not None:
+    if connection.scalar(_LANE, {"lane": name}) is not None:
         return False
     return connection.execute(insert_missing(connection, lanes).values(name=name)).rowcount == 1
 

@@ -6,7 +6,7 @@ can be blocked just as its key is freed: the worker that blocked it looks again,
 sweep finds the rest. To wake a job too early is harmless, as it is only blocked again.
 """
 
-from collections.abc import Collection, Iterator, Sequence
+from collections.abc import Collection, Iterable, Iterator, Sequence
 from functools import lru_cache
 from typing import Any
 
@@ -14,7 +14,7 @@ import sqlalchemy as sa
 
 from shop.brokers.sql.table import BEHIND, OVER_LIMIT, READY, RUNNING
 from shop.db.bulk import insert_rows
-from shop.db.dialects import first_by_id, greater, listed, now, on_index, update_by_id
+from shop.db.dialects import among_ids, first_by_id, greater, listed, now, on_index, update_by_id
 from shop.db.tables import jobs, key_holders, starts, switches
 from shop.host.switches import KEY_HOLD
 
@@ -29,8 +29,8 @@ UNUSED_KEY_HOLDS = (
 )
 
 
-def first_in_order(connection: sa.Connection, key: Any) -> Any:
-    query = first_by_id(connection, sa.select(_o.id), _o.order_key, key)
+def first_in_order(dialect: str, key: Any) -> Any:
+    query = first_by_id(dialect, sa.select(_o.id), _o.order_key, key)
     return on_index(query, _other, "shop_jobs_order_key").scalar_subquery()
 
 
@@ -45,30 +45,38 @@ def _first_over_limit(key: Any, count: int = 1) -> sa.Select[Any]:
     )
 
 
-def move(connection: sa.Connection, row_ids: Sequence[int], was: int, **changes: Any) -> None:
+def changing(**changes: Any) -> sa.Update:
+    return update_by_id(jobs).where(among_ids(_c.id, "ids")).values(changes)
+
+
+PUT_BEHIND, PUT_OVER_LIMIT = changing(state=BEHIND), changing(state=OVER_LIMIT)
+# At the back of the queue, so that keys take turns.
+_WAKE = changing(state=READY, available_at=greater(_c.available_at, now()))
+_wanted = sa.select(_c.id).where(among_ids(_c.id, "ids"), _c.state == sa.bindparam("was"))
+_LOCK = on_index(_wanted.with_for_update(skip_locked=True), jobs, "PRIMARY")
+_of_the_jobs = _h.job_id.in_(sa.bindparam("job_ids", expanding=True))
+_HELD_KEYS = sa.select(_h.order_key).where(_of_the_jobs)
+_LET_GO = sa.delete(key_holders).where(
+    _h.order_key.in_(sa.bindparam("keys", expanding=True)), _of_the_jobs
+)
+
+
+def move(connection: sa.Connection, row_ids: Sequence[int], was: int, change: sa.Update) -> None:
     """Those that are locked are left, for the next claim or the sweep."""
-    if not row_ids:
-        return
-    wanted = sa.select(_c.id).where(_c.id.in_(_literal(row_ids)), _c.state == was)
-    locked = on_index(wanted.with_for_update(skip_locked=True), jobs, "PRIMARY")
-    if ours := list(connection.scalars(locked)):
-        connection.execute(update_by_id(jobs).where(_c.id.in_(_literal(ours))).values(changes))
+    if row_ids and (ours := list(connection.scalars(_LOCK, {"ids": row_ids, "was": was}))):
+        connection.execute(change, {"ids": ours})
 
 
-def _literal(row_ids: Sequence[int]) -> Any:
-    return sa.bindparam(None, list(row_ids), expanding=True, literal_execute=True)
+def _wake(connection: sa.Connection, row_ids: Iterable[int | None], was: int) -> None:
+    move(connection, list(filter(None, row_ids)), was, _WAKE)
 
 
-def _wake(connection: sa.Connection, query: sa.Select[Any], was: int) -> None:
-    row_ids = list(filter(None, connection.scalars(query)))
-    # At the back of the queue, so that keys take turns.
-    move(connection, row_ids, was, state=READY, available_at=greater(_c.available_at, now()))
-
-
-def _tables_of(connection: sa.Connection, keys: Collection[str]) -> Iterator[Any]:
+def _tables_of(
+    connection: sa.Connection, keys: Collection[str]
+) -> Iterator[tuple[sa.FromClause, dict[str, Any]]]:
     ordered = sorted(keys)
     for start in range(0, len(ordered), _AT_ONCE):
-        yield listed(connection, ordered[start : start + _AT_ONCE]).c.value
+        yield listed(connection.dialect.name, ordered[start : start + _AT_ONCE])
 
 
 def hold_keys(connection: sa.Connection, rows: Sequence[Any]) -> None:
@@ -82,42 +90,53 @@ def let_go_of_keys(connection: sa.Connection, job_ids: Collection[str]) -> list[
     """For jobs that will not run again. Gives the keys that they held."""
     if not job_ids:
         return []
-    keys = list(connection.scalars(sa.select(_h.order_key).where(_h.job_id.in_(job_ids))))
-    if keys:
-        connection.execute(
-            sa.delete(key_holders).where(_h.order_key.in_(keys), _h.job_id.in_(job_ids))
-        )
+    values = {"job_ids": list(job_ids)}
+    if keys := list(connection.scalars(_HELD_KEYS, values)):
+        connection.execute(_LET_GO, {"keys": keys, **values})
     return keys
 
 
 def wake_next_in_order(connection: sa.Connection, keys: Collection[str]) -> None:
-    for key in _tables_of(connection, keys):
-        heads = sa.select(first_in_order(connection, key)).select_from(key.table)
-        _wake(connection, heads.where(holder_of(key).is_(None)), BEHIND)
+    for table, values in _tables_of(connection, keys):
+        heads = _heads_in_order(connection.dialect.name, table)
+        _wake(connection, connection.scalars(heads, values), BEHIND)
+
+
+@lru_cache(maxsize=100)
+def _heads_in_order(dialect: str, keys: sa.FromClause) -> sa.Select[Any]:
+    heads = sa.select(first_in_order(dialect, keys.c.value)).select_from(keys)
+    return heads.where(holder_of(keys.c.value).is_(None))
 
 
 def wake_over_limit(
     connection: sa.Connection, keys: Collection[str], only_if_idle: bool = False
 ) -> None:
     """One job of each key. Its claim wakes as many more as the limit allows."""
-    for key in _tables_of(connection, keys):
-        heads = sa.select(_first_over_limit(key).scalar_subquery()).select_from(key.table)
-        if only_if_idle:
-            of_the_key = sa.exists().where(_c.limit_key == key)
-            heads = heads.where(
-                ~of_the_key.where(_c.state.in_(RUNNING)),
-                ~of_the_key.where(_c.state == READY, _c.available_at <= now()),
-                ~sa.exists().where(starts.c.lane == key, starts.c.counts_until > now()),
-                ~sa.exists().where(_s.kind == KEY_HOLD, _s.name == key, _s.since > now()),
-            )
-        _wake(connection, heads, OVER_LIMIT)
+    for table, values in _tables_of(connection, keys):
+        heads = _heads_over_limit(table, only_if_idle)
+        _wake(connection, connection.scalars(heads, values), OVER_LIMIT)
+
+
+@lru_cache(maxsize=100)
+def _heads_over_limit(keys: sa.FromClause, only_if_idle: bool) -> sa.Select[Any]:
+    key = keys.c.value
+    heads = sa.select(_first_over_limit(key).scalar_subquery()).select_from(keys)
+    if not only_if_idle:
+        return heads
+    of_the_key = sa.exists().where(_c.limit_key == key)
+    return heads.where(
+        ~of_the_key.where(_c.state.in_(RUNNING)),
+        ~of_the_key.where(_c.state == READY, _c.available_at <= now()),
+        ~sa.exists().where(starts.c.lane == key, starts.c.counts_until > now()),
+        ~sa.exists().where(_s.kind == KEY_HOLD, _s.name == key, _s.since > now()),
+    )
 
 
 def wake_several(connection: sa.Connection, counts: dict[str, int]) -> None:
     wake_over_limit(connection, [key for key, count in counts.items() if count == 1])
     for key, count in counts.items():
         if count > 1:
-            _wake(connection, _first_over_limit(key, count), OVER_LIMIT)
+            _wake(connection, connection.scalars(_first_over_limit(key, count)), OVER_LIMIT)
 
 
 @lru_cache(maxsize=1000)

@@ -6,12 +6,13 @@ Only the worker that has the lane's lock does this.
 from collections import Counter
 from collections.abc import Sequence
 from dataclasses import dataclass, field
+from functools import cache
 from typing import Any
 
 import sqlalchemy as sa
 
-from shop.brokers.claims import Claim
-from shop.brokers.sql.table import BEHIND, INDEX, OVER_LIMIT, READY, RUNNING
+from shop.brokers.claims import Claim, Line
+from shop.brokers.sql.table import INDEX, READY, RUNNING
 from shop.db import tables
 from shop.db.dialects import on_index
 from shop.db.tables import jobs, starts
@@ -67,22 +68,39 @@ class Choice:
         blocking.wake_several(connection, counts)
 
 
-def choose_by_key(
-    connection: sa.Connection, due: Sequence[Any], flow: Flow, limit: int, moment: float
-) -> Choice:
-    """`due` are the conditions for the lane's due jobs."""
-    turn = (blocking.holder_of(_c.order_key), blocking.first_in_order(connection, _c.order_key))
-    holder, head = turn if flow.in_order else (sa.null(), _c.id)
-    query: Any = sa.select(
-        *(_c.id, _c.job_id, _c.actor, _c.order_key, _c.limit_key, _c.keyed_by),
-        *(holder.label("holder"), head.label("head")),
+@cache
+def _due_with_their_turns(dialect: str, in_order: bool) -> Any:
+    turn = (blocking.holder_of(_c.order_key), blocking.first_in_order(dialect, _c.order_key))
+    holder, head = turn if in_order else (sa.null(), _c.id)
+    query: Any = (
+        sa.select(_c.id, _c.job_id, _c.actor, _c.order_key, _c.limit_key, _c.keyed_by)
+        .add_columns(holder.label("holder"), head.label("head"))
+        .where(_c.queue == sa.bindparam("row_name"), _c.state == READY)
+        .where(_c.lane == sa.bindparam("lane_name"), _c.priority == sa.bindparam("level"))
+        .where(_c.available_at.between(sa.bindparam("earliest"), sa.bindparam("latest")))
+        .order_by(_c.available_at, _c.id)
+        .limit(sa.bindparam("width", type_=sa.Integer))
     )
-    query = on_index(query.where(*due).order_by(_c.available_at, _c.id), jobs, INDEX)
+    return on_index(query, jobs, INDEX)
+
+
+def choose_by_key(
+    connection: sa.Connection,
+    row_name: str,
+    line: Line,
+    flow: Flow,
+    limit: int,
+    not_before: float,
+    moment: float,
+) -> Choice:
+    query = _due_with_their_turns(connection.dialect.name, flow.in_order)
+    due = {"row_name": row_name, "lane_name": line.lane, "level": line.priority}
+    due |= {"earliest": not_before, "latest": moment}
     choice, width = Choice(), limit
     while True:
-        rows = connection.execute(query.limit(width)).all()
+        rows = connection.execute(query, {**due, "width": width}).all()
         behind = [row for row in rows if not _has_its_turn(row)]
-        blocking.move(connection, [row.id for row in behind], READY, state=BEHIND)
+        blocking.move(connection, [row.id for row in behind], READY, blocking.PUT_BEHIND)
         choice.behind.update(row.order_key for row in behind)
         choice.rows = list(filter(_has_its_turn, rows))
         if flow.per_key:
@@ -123,9 +141,10 @@ def _keep_to_limits(
             blocked.append(row.id)
             choice.over_limit.add(row.limit_key)
     choice.rows = allowed
-    blocking.move(connection, blocked, READY, state=OVER_LIMIT)
+    blocking.move(connection, blocked, READY, blocking.PUT_OVER_LIMIT)
     if times := dict(put_off.values()):
-        blocking.move(connection, list(times), READY, available_at=sa.case(times, value=_c.id))
+        delay = blocking.changing(available_at=sa.case(times, value=_c.id))
+        blocking.move(connection, list(times), READY, delay)
 
 
 def _allowances(

@@ -32,7 +32,10 @@ class Blockage(NamedTuple):
 def waits_for(runtime: Runtime, job_id: str) -> str | None:
     """None if it is not waiting or delayed. The first of these reasons that applies."""
     with reading_jobs(runtime) as connection:
-        turn = blocking.holder_of(_c.order_key), blocking.first_in_order(connection, _c.order_key)
+        turn = (
+            blocking.holder_of(_c.order_key),
+            blocking.first_in_order(connection.dialect.name, _c.order_key),
+        )
         columns = (_c.id, _c.queue, _c.state, _c.lane, _c.actor, _c.limit_key, _c.priority)
         is_delayed = IN_STATE[DELAYED].label("is_delayed")
         query = sa.select(*columns, _c.available_at, is_delayed, *turn)
