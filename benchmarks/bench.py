@@ -23,7 +23,7 @@ PARTS = {
         queue_parts.backlog,
         queue_parts.old_transaction,
         queue_parts.keys_and_batches,
-        queue_parts.fast_paths,
+        work_parts.fast_paths,
         queue_parts.idle,
         queue_parts.memory,
         queue_parts.rate_limit,

@@ -123,27 +123,25 @@ def _centile_95(waits):
     return statistics.quantiles(waits, n=20)[-1]
 
 
-def _our_waits(site, send):
+def time_to_start(site):
+    """Milliseconds, 95 times in 100."""
     pauses = random.Random(1)
     site.ready_worker()
     time.sleep(1)
     for _ in range(WAITS):
-        send()
+        jobs.report_wait.send(time.time())
         time.sleep(pauses.uniform(0.02, 0.12))
-    return [run["key"] * 1000 for run in site.wait_for(WAITS)]
+    return _centile_95([run["key"] * 1000 for run in site.wait_for(WAITS)])
 
 
 def latency(figures, rounds):
-    def send():
-        jobs.report_wait.send(time.time())
-
     for _ in rounds:
         for backend in BACKENDS:
             with bench_site(backend) as site:
-                figures.add("wait", backend, value=_centile_95(_our_waits(site, send)))
+                figures.add("wait", backend, value=time_to_start(site))
         with bench_site("postgresql") as site:
             site.runtime.queues.waker.wake = lambda *_, **__: None
-            figures.add("wait", "polling", value=_centile_95(_our_waits(site, send)))
+            figures.add("wait", "polling", value=time_to_start(site))
         if waits := run_peer("graphile-wait", "postgresql", WAITS).get("waits"):
             figures.add("wait", "graphile", value=_centile_95(waits))
     label = "ms from `send` to start, 95th centile"

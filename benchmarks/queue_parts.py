@@ -3,9 +3,7 @@
 import subprocess
 import sys
 import time
-from contextlib import nullcontext
 from itertools import product
-from unittest import mock
 
 import psutil
 
@@ -21,7 +19,6 @@ from benchmarks.harness import (
     seconds_for,
     share_of_a_core,
 )
-from benchmarks.slow_paths import FAST_PATHS
 from shop.brokers.claims import Outgoing
 from shop.brokers.sql import inserting
 from tests.support.servers import BACKENDS, DATABASES
@@ -168,26 +165,3 @@ def cold_start(figures, rounds):
         ("start", "imports"),
         under=2,
     )
-
-
-def fast_paths(figures, rounds):
-    """Each function that has a fast twin, with the twin and without, on PostgreSQL."""
-    cases = {
-        "claim_in_one_trip": (jobs.nothing, JOBS),
-        "finish_in_one_trip": (jobs.nothing, JOBS),
-        "lazy_context": (jobs.nothing, JOBS),
-        "try_to_save": (jobs.five_steps, 1000),
-    }
-    for _, without in product(rounds, (False, True)):
-        with bench_site("postgresql") as site:
-            modules = f"{site.settings['SHOP_MODULES']},benchmarks.slow_paths"
-            for name, (actor, count) in cases.items():
-                actor.send_many(numbers(count))
-                rate = drain_rate(site, count, SHOP_MODULES=modules, BENCH_WITHOUT=name * without)
-                figures.add(name, without, value=rate)
-            with mock.patch.object(*FAST_PATHS["autocommit"]) if without else nullcontext():
-                seconds = seconds_for(lambda: [jobs.nothing.send(each) for each in range(2000)])
-            figures.add("autocommit", without, value=2000 / seconds)
-    for name in FAST_PATHS:
-        what = "`send`/s" if name == "autocommit" else "Jobs/s"
-        figures.row(f"{what} with `{name}`, against without", (name, False), (name, True), 1.1)

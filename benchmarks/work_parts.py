@@ -2,13 +2,16 @@
 
 import json
 import time
+from contextlib import nullcontext
 from functools import partial
 from itertools import product
+from unittest import mock
 
 import shop
 from benchmarks import jobs
-from benchmarks.harness import bench_site, drain_rate, numbers
-from benchmarks.peer_parts import FEW_JOBS, add_peer
+from benchmarks.harness import JOBS, bench_site, drain_rate, numbers
+from benchmarks.peer_parts import FEW_JOBS, add_peer, time_to_start
+from benchmarks.slow_paths import FAST_PATHS
 from benchmarks.stopwatch import rate_of
 from shop.host.runtime import forget_shops, hosted
 from tests.support.site import wait_until
@@ -38,6 +41,35 @@ def checkpoints(figures, rounds):
         add_peer(figures, "jobs", "dbos", "postgresql", 300)
     label = "Jobs/s with five checkpoints, against DBOS with five steps"
     figures.row(label, ("five steps",), ("jobs", "postgresql", "dbos"), 6)
+
+
+def fast_paths(figures, rounds):
+    """Each function that has a fast twin, with the twin and without, where the twin is felt."""
+    from benchmarks.flask_shop import update_a_row
+
+    def sends(_site):
+        return rate_of(2000, lambda: [jobs.nothing.send(each) for each in range(2000)])
+
+    def drain(actor, count, site, **host):
+        actor.send_many(numbers(count))
+        return drain_rate(site, count, **host)
+
+    rows = partial(drain, update_a_row, FEW_JOBS, SHOP_APP=_HOST["SHOP_APP"])
+    cases = {
+        "autocommit": ("`send`/s", sends),
+        "claim_in_one_trip": ("1,000 / ms to start a job", lambda site: 1000 / time_to_start(site)),
+        "finish_in_one_trip": ("Jobs/s that update a row", rows),
+        "lazy_context": ("Empty jobs/s", partial(drain, jobs.nothing, JOBS)),
+        "try_to_save": ("Jobs/s with five checkpoints", partial(drain, jobs.five_steps, 1000)),
+    }
+    modules = "benchmarks.jobs,benchmarks.flask_shop,benchmarks.slow_paths"
+    for _, name, without in product(rounds, FAST_PATHS, (False, True)):
+        in_this_process = mock.patch.object(*FAST_PATHS[name]) if without else nullcontext()
+        with bench_site("postgresql") as site, in_this_process:
+            site.configure(SHOP_MODULES=modules, BENCH_WITHOUT=name * without)
+            figures.add(name, without, value=cases[name][1](site))
+    for name, (what, _) in cases.items():
+        figures.row(f"{what} with `{name}`, against without", (name, False), (name, True), 1.03)
 
 
 def checkout(figures, rounds):
