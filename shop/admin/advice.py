@@ -57,6 +57,7 @@ def _on_these_pages(
         "no-mailer": ("settings:update", _("Save one in the mail settings."), mail),
         "mailer-held": ("settings:update", remedy, mail),
         "import-stopped": ("import:update", remedy, _page("import_form")),
+        "import-refused": ("import:update", remedy, _page("import_form")),
     }.get(check)
 
 

@@ -1,5 +1,6 @@
 """Stopping an import that looks like an accident, such as prices in cents or an empty warehouse."""
 
+from collections import Counter
 from collections.abc import Iterable
 
 from sqlalchemy import func, select
@@ -29,17 +30,28 @@ def note_leaps(session: Session, rows: Iterable[Row]) -> None:
 
 
 def looks_like_an_accident(session: Session) -> str | None:
-    repriced, emptied = (len(session.info.get(name, ())) for name in ("repriced", "emptied"))
-    count = select(func.count())
+    repriced = Counter(currency for _, currency in session.info.get("repriced", ()))
+    emptied, count = len(session.info.get("emptied", ())), select(func.count())
     if (
         not (repriced or emptied)
         or session.execute(count.select_from(Combination)).scalar_one() < _FROM_PRODUCTS
     ):
         return None
-    if repriced * 2 > (prices := session.execute(count.select_from(Price)).scalar_one()):
+    by_currency = count.add_columns(Price.currency).group_by(Price.currency)
+    prices = Counter({currency: number for number, currency in session.execute(by_currency)})
+    if repriced.total() * 2 > prices.total():
         return Text(
-            "{} of the catalog's {} prices would at least halve or double.", repriced, prices
+            "{} of the catalog's {} prices would at least halve or double.",
+            repriced.total(),
+            prices.total(),
         )
+    # A file has one currency, and so could never reach half the prices of a shop that has two.
+    for currency, number in repriced.items():
+        if number * 2 > prices[currency] >= _FROM_PRODUCTS:
+            return Text(
+                "{} of the catalog's {} prices in {} would at least halve or double.",
+                *(number, prices[currency], currency),
+            )
     if emptied * 2 > (stocked := session.execute(count.where(Combination.stock > 0)).scalar_one()):
         return Text("{} of the {} products that are in stock would fall to zero.", emptied, stocked)
     return None

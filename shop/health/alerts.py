@@ -57,6 +57,7 @@ _TOPICS = {
     "crash-loop": "the workers",
     "expiring": "expired jobs",
     "import-stopped": "imports",
+    "import-refused": "imports",
     "long-job": "long jobs",
     "actor-failing": "failed jobs",
     "unserved": "the queue %(queue)s",

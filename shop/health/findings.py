@@ -145,6 +145,10 @@ WORDINGS = {
         "Import %(number)s looked like an accident, and was stopped.",
         "Look at its preview on the Imports page, and confirm it there if it is right.",
     ),
+    "import-refused": Wording(
+        "Import %(number)s refused more rows than it took.",
+        "Read their reasons on the Imports page, and import the file again once it is mended.",
+    ),
     "folder-unshared": Wording(
         "The worker %(worker)s does not share this data folder, so imports and exports will fail.",
         "Point SHOP_DATA_DIR at one folder that every server can write, or set SHOP_FILES_URL.",

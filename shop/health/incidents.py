@@ -6,7 +6,7 @@ from sqlalchemy import select
 
 from shop.actors.mail.settings import account_of
 from shop.actors.mail.troubles import MAILING_MAIL, ORDER_MAIL, find_trouble
-from shop.actors.transfers.records import stopped_imports
+from shop.actors.transfers.records import MOSTLY_REFUSED, STOPPED, unheeded_imports
 from shop.brokers.sql.counting import oldest_over_limit
 from shop.config import positive_number
 from shop.db.dialects import read_clock
@@ -48,8 +48,9 @@ def incidents(runtime: Runtime, stats: Stats, max_wait: float) -> Iterator[Findi
     if crashes >= _CRASHES:
         yield critical("crash-loop", count=crashes)
     yield from _held_mailers(runtime)
-    for number in stopped_imports(runtime)[-5:]:
-        yield warning("import-stopped", number=number)
+    for check, mishap in (("import-stopped", STOPPED), ("import-refused", MOSTLY_REFUSED)):
+        for number in unheeded_imports(runtime, mishap)[-5:]:
+            yield warning(check, number=number)
     yield from _unusual_actors(runtime, stats, max_wait)
     for task in statuses(runtime):
         if task.reason:

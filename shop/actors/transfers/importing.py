@@ -19,7 +19,7 @@ from shop.actors.transfers.layouts import remember
 from shop.actors.transfers.loading import RowLoader
 from shop.actors.transfers.previews import Shown, first_of, preview_of
 from shop.actors.transfers.progress import Progress
-from shop.actors.transfers.records import Transfer
+from shop.actors.transfers.records import MOSTLY_REFUSED, Transfer
 from shop.actors.transfers.refused_rows import write_refused_rows
 from shop.actors.transfers.staging import Staging
 from shop.db.bulk import prefer_indexes
@@ -160,15 +160,25 @@ class _Import:
                 self._progress.advance(self._count)
             if staging.refused != outcome["refused"]:
                 outcome = self._outcome(staging)
+            if numbers := self._shown.partly_applied:
+                outcome["notices"].append(
+                    Text(
+                        "Rows in which a value had changed since the preview, and was left as "
+                        "it is now: {} ({}).",
+                        len(numbers),
+                        ", ".join(map(str, numbers[:50])) + ", …" * (len(numbers) > 50),
+                    )
+                )
             ending = (kind.name, transfer_id, session, outcome["imported"], outcome["refused"])
             dispatch(ImportFinished(*ending))
             if outcome["imported"]:
                 dispatch(ImportSucceeded(*ending))
                 self._remember(session.connection(), outcome)
-            self._progress.finish(session, outcome)
+            options = self._options | {MOSTLY_REFUSED: outcome["refused"] > outcome["imported"]}
+            self._progress.finish(session, outcome, options=json.dumps(options))
 
     def _remember(self, connection: Connection, outcome: dict[str, Any]) -> None:
-        if source := self._options.get("source"):
+        for source in self._options.get("sources", ()):
             upsert(connection, import_sources, source)
         if layout := self._options.get("remember"):
             outcome["layout"] = remember(connection, self._kind.name, layout)

@@ -5,6 +5,7 @@ from dataclasses import dataclass, replace
 from typing import Any, TypeVar
 
 from marshmallow import Schema
+from marshmallow.fields import Number
 from sqlalchemy.orm import Session
 
 from shop.actors.transfers.files.currencies import currencies_in
@@ -142,6 +143,7 @@ def importer(
     columns = Columns(
         {column: (spellings or {}).get(column, ()) for column in fields},
         [one_of, *required] if one_of else required,
+        numbers=[name for name, field in fields.items() if isinstance(field, Number)],
         money=marked("money"),
         qualifiers=marked("qualifies"),
         inherited=marked("inherited"),

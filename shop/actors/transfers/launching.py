@@ -14,9 +14,9 @@ from shop.actors.transfers.files import archives
 from shop.actors.transfers.files.cells import CellError, date_of
 from shop.actors.transfers.files.header_rows import REFUSAL_HEADERS
 from shop.actors.transfers.files.headers import Columns
+from shop.actors.transfers.files.new_doubts import evidence_in
 from shop.actors.transfers.files.questions import Answers, Layout
 from shop.actors.transfers.files.reading import open_table
-from shop.actors.transfers.files.stated import speaks_of_currency, stated_codes
 from shop.actors.transfers.files.table import Table
 from shop.actors.transfers.kinds import exports, imports, kind_named
 from shop.actors.transfers.layouts import layouts_of, to_remember
@@ -103,7 +103,7 @@ def draft_of_copy(
         draft = draft_import(
             runtime, kind, copy.file, copy.name, answers, layouts_of(runtime, kind)
         )
-        draft["options"] |= flags | {"source": copy.identity}
+        draft["options"] |= flags | {"sources": copy.identities}
         return draft | {"path": storage.keep(runtime, copy.file)}
     except BaseException:
         copy.file.unlink(missing_ok=True)
@@ -131,10 +131,7 @@ def draft_import(
             "layout": table.layout and table.layout.id,
         }
         if answers.given() and not _is_like_any_of_ours(file, table, columns):
-            stated = (
-                stated_codes(table, columns) if speaks_of_currency(table.answers, columns) else []
-            )
-            options["remember"] = to_remember(table, stated)
+            options["remember"] = to_remember(table, evidence_in(table, columns))
     return {"direction": IMPORT, "kind": kind, "file_name": name, "options": options}
 
 

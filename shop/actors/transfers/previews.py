@@ -2,35 +2,50 @@
 
 import base64
 import zlib
+from array import array
 from collections import Counter
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 from typing import Any
+
+from marshmallow import missing
 
 from shop.actors.transfers.kinds import ImportKind, Row
 from shop.actors.transfers.staging import Staging, shown
 
 _SHOWN_BYTES = 60_000
-_REFUSED, _UNCHANGED = 1, 2
+# The marks after these each stand for one set of changed columns.
+_UNKNOWN, _REFUSED, _UNCHANGED, _CHANGED = range(4)
 
 
 class Shown:
-    """The rows that a preview refused or left unchanged: a byte for each row's number."""
+    """What a preview showed of each row: a mark for each row's number."""
 
-    def __init__(self, packed: str | None = None) -> None:
-        self._marks = bytearray(zlib.decompress(base64.b64decode(packed)) if packed else b"")
+    def __init__(self, packed: dict[str, Any] | None = None) -> None:
+        self._marks = array(
+            "I", zlib.decompress(base64.b64decode(packed["rows"])) if packed else b""
+        )
+        self._changes: list[list[str]] = packed["changes"] if packed else []
+        # The rows of which a cell was left out, as it had changed in the shop since.
+        self.partly_applied: list[int] = []
 
     def __bool__(self) -> bool:
         return bool(self._marks)
 
-    def packed(self) -> str:
-        return base64.b64encode(zlib.compress(self._marks)).decode()
+    def packed(self) -> dict[str, Any]:
+        rows = base64.b64encode(zlib.compress(self._marks)).decode()
+        return {"rows": rows, "changes": self._changes}
 
     def mark(self, number: int, mark: int) -> None:
-        self._marks.extend(bytes(max(0, number + 1 - len(self._marks))))
+        self._marks.extend([_UNKNOWN] * (number + 1 - len(self._marks)))
         self._marks[number] = mark
 
+    def mark_changed(self, number: int, columns: list[str]) -> None:
+        if columns not in self._changes:
+            self._changes.append(columns)
+        self.mark(number, _CHANGED + self._changes.index(columns))
+
     def _mark_of(self, row: Row) -> int:
-        return self._marks[row.number] if row.number < len(self._marks) else 0
+        return self._marks[row.number] if row.number < len(self._marks) else _UNKNOWN
 
     def refuse_as_before(self, rows: list[Row]) -> None:
         for row in rows if self else ():
@@ -38,12 +53,29 @@ class Shown:
                 row.refuse("The preview refused this row. It would pass now, but was left out.")
 
     def changing(self, kind: ImportKind, rows: list[Row]) -> list[Row]:
+        """The rows to apply, each with only the changes that were shown."""
         for row in rows if self else ():
-            if self._mark_of(row) == _UNCHANGED and row.old is not None and _differing(kind, row):
+            if row.old is None:
+                continue
+            if (mark := self._mark_of(row)) == _UNCHANGED and _differing(kind, row):
                 row.refuse(
                     "The preview left this row unchanged. A change that was made since stays."
                 )
-        return [row for row in rows if not self._mark_of(row)] if self else rows
+            elif mark >= _CHANGED:
+                self._keep_to(self._changes[mark - _CHANGED], kind, row, row.old)
+        return [row for row in rows if self._mark_of(row) not in (_REFUSED, _UNCHANGED)]
+
+    def _keep_to(
+        self, columns: list[str], kind: ImportKind, row: Row, old: Mapping[str, Any]
+    ) -> None:
+        if unshown := _differing(kind, row).keys() - columns:
+            self.partly_applied.append(row.number)
+        for name in unshown:
+            field = kind.schema.load_fields[name]
+            if field.required or field.load_default is not missing:
+                row.values[name] = old.get(name)
+            else:
+                del row.values[name]
 
 
 def _differing(kind: ImportKind, row: Row) -> dict[str, Any]:
@@ -62,6 +94,8 @@ def preview_of(kind: ImportKind, staging: Staging, marks: Shown, imported: int) 
                 marks.mark(row.number, _UNCHANGED)
                 continue
             old, new = row.old or {}, row.values
+            if row.old is not None:
+                marks.mark_changed(row.number, sorted(differing))
             counts["created" if row.old is None else "changed"] += 1
             label = shown(next((new[name] for name in kind.columns.spellings if name in new), ""))
             title = shown(new.get("title", old.get("title")))

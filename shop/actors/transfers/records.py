@@ -24,6 +24,8 @@ _INTERRUPTED = "The command that ran it was interrupted. Nothing was changed."
 _STARTS_AGAIN = "Its worker died or was stopped. It starts again once another worker takes it over."
 _SILENT_FOR = 30
 
+# An import's mishaps, as its options note them.
+STOPPED, MOSTLY_REFUSED = "stopped", "mostly_refused"
 _c = transfers.c
 
 
@@ -150,18 +152,22 @@ def remove_file(runtime: Runtime, transfer_id: int, file: Stored) -> None:
             connection.execute(sa.update(transfers).filter_by(id=transfer_id).values(path=None))
 
 
-def stopped_imports(runtime: Runtime) -> list[int]:
-    """Those that the brake has stopped with nobody watching, and that no later one makes up for."""
-    later = transfers.alias().c
-    is_made_up_for = sa.exists().where(
-        *(later.id > _c.id, later.kind == _c.kind, later.file_name == _c.file_name),
-        *(later.state == DONE, later.options.contains('"dry_run": false')),
-    )
-    query = (
-        sa.select(_c.id, _c.options)
-        .filter_by(direction=IMPORT, state=DONE)
-        .where(_c.reason.is_not(None), _c.path.is_not(None), ~is_made_up_for)
-    )
+def unheeded_imports(runtime: Runtime, mishap: str) -> list[int]:
+    """Those that had that mishap with nobody watching, and that no later one makes up for."""
+    query = sa.select(_c.id, _c.kind, _c.file_name, _c.options, _c.owner, _c.path)
+    query = query.filter_by(direction=IMPORT, state=DONE)
+    unheeded = []
     with runtime.database.read() as connection:
-        options = {row.id: json.loads(row.options) for row in connection.execute(query)}
-    return [key for key, each in options.items() if each.get("stopped") and not each.get("here")]
+        for row in connection.execute(query.where(_c.options.contains(f'"{mishap}": true'))).all():
+            options = json.loads(row.options)
+            # A stopped one has a path until it is confirmed. An owner is shown the outcome.
+            if options.get("here") or (row.path is None if mishap == STOPPED else row.owner):
+                continue
+            later = query.filter_by(kind=row.kind, file_name=row.file_name).where(
+                _c.id > row.id, _c.options.contains('"dry_run": false')
+            )
+            for source in options.get("sources", ())[:1]:
+                later = later.where(_c.options.contains(source["source"]))
+            if not connection.execute(later.limit(1)).first():
+                unheeded.append(row.id)
+    return sorted(unheeded)

@@ -44,15 +44,23 @@ class Remote:
         self._server = f"{parts.scheme}://{parts.netloc.rpartition('@')[2]}"
         # The same for any credentials.
         self.place = self._server + parts.path
-        self.has_credentials = bool(parts.password or parts.query)
+        self.query = parts.query and f"?{parts.query}"
+        # On the web, a user's name with no password is a token.
+        self.has_credentials = bool(
+            parts.password or parts.query or (self._is_web and parts.username)
+        )
 
     @property
     def file_name(self) -> str:
-        """With no known ending, it is what the query says, as in `?format=xlsx`, or else CSV."""
-        name = PurePosixPath(unquote(self._parts.path)).name or "download"
+        """With no known ending, it is what the query says, as in `?format=xlsx`, or else CSV.
+
+        Such a path may end with a token, so the name is then the server's.
+        """
+        name = PurePosixPath(unquote(self._parts.path)).name.partition(";")[0]
+        if any(split_name(name)[1:]):
+            return name
         endings = (f".{value.lower()}" for _, value in parse_qsl(self._parts.query))
-        is_known = any(split_name(name)[1:])
-        return name if is_known else name + next(filter(FORMATS.__contains__, endings), ".csv")
+        return f"{self._parts.hostname}{next(filter(FORMATS.__contains__, endings), '.csv')}"
 
     def blocks(self) -> Generator[bytes, None, None]:
         options = {"block_size": 0} if self._is_web else {"cache_type": "none"}
@@ -151,7 +159,7 @@ class Remote:
                 'The file "{}" at {} cannot be reached ({}). Check the URL, its '
                 "credentials, and that the server is up.",
                 *(
-                    PurePosixPath(self._parts.path).name,
+                    self.file_name if self._is_web else PurePosixPath(self._parts.path).name,
                     self._server,
                     f"HTTP {status}" if status else type(cause).__name__,
                 ),

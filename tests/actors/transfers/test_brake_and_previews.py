@@ -3,7 +3,7 @@ import re
 
 import pytest
 
-from shop.transfers import find_transfer
+from shop.transfers import find_transfer, start_import
 from tests.actors.transfers.helpers import rows_of, stocks, workbook
 from tests.admin.test_mounted import Visitor, upload
 
@@ -67,6 +67,46 @@ def test_confirm_applies_what_the_preview_showed(inline_site, stocked):
     page = visitor.post("/admin/import/job/2/confirm").text
     assert stocks() == {"NEW": 3, "BOWL": 2, "007": 6}
     assert "preview refused this row" in page and "preview left this row unchanged" in page
+
+
+def test_confirm_changes_no_cell_that_the_preview_did_not_show(inline_site):
+    site = inline_site
+    site.shop("import", "products", listing(site, 20, 7, 10))
+    stopped = start_import("products", listing(site, 20, 7, 25))
+    site.shop("import", "products", site.file("a.csv", "ref,title,stock\nP3,Mug,0\n"))
+    page = Visitor(site).post(f"/admin/import/job/{stopped.id}/confirm").text
+    assert site.sql("SELECT DISTINCT price / 1e6 FROM shop_prices") == [(25,)]
+    assert stocks() == {"P3": 0} and "left as it is now: 1 (5)" in page
+    assert site.sql("SELECT title FROM shop_products WHERE ref = 'P3'") == [("Mug",)]
+
+
+def test_the_brake_counts_each_currencys_prices(site):
+    site.shop("import", "products", listing(site, 20, 7, 10))
+    site.shop("import", "prices", "feed.csv", "--currency=GBP")
+    said = site.shop("import", "products", listing(site, 20, 7, 1000), code=1).output
+    assert "20 of the catalog's 20 prices in EUR" in said
+
+
+def test_an_unattended_import_that_went_wrong_is_a_finding_until_its_source_is_imported(
+    inline_site,
+):
+    site = inline_site
+    site.shop("import", "products", listing(site, 20, 7, 10))
+    start_import("stock", listing(site, 20, 0, 10))
+    start_import("stock", site.file("other/feed.csv", "ref,stock\nP1,1\nX,1\nY,1\n"))
+    said = site.shop("doctor", code=None).output
+    assert "Import 2 looked like" in said and "Import 3 refused more" in said
+    start_import("stock", listing(site, 20, 6, 10))
+    start_import("stock", site.file("other/feed.csv", "ref,stock\nP1,1\n"))
+    assert "Import " not in site.shop("doctor", code=None).output
+
+
+def test_a_refused_row_of_an_inventory_is_counted_once(catalog):
+    header = "SKU,Available (not editable),On hand (current),On hand (new)"
+    catalog.shop("import", "stock", catalog.file("a.csv", f"{header}\nNEW,8,10,15\n"), code=1)
+    catalog.shop("import", "products", catalog.file("b.csv", "ref,title\nNEW,New\n"))
+    catalog.shop("import", "stock", find_transfer(2).refusals)
+    assert stocks() == {"NEW": 13}
 
 
 def test_refused_rows_survive_a_spreadsheet_and_more_of_them_than_good_ones_exit_1(catalog):

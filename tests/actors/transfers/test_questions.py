@@ -10,9 +10,9 @@ from tests.actors.transfers.helpers import stocks, workbook
 PRICES = "SELECT currency, price / 1e6 FROM shop_prices WHERE combination_id = 1 ORDER BY 1"
 
 
-def formatted(number_format):
+def formatted(number_format, sheet_name=None):
     with Workbook(data := io.BytesIO()) as book:
-        sheet = book.add_worksheet()
+        sheet = book.add_worksheet(sheet_name)
         sheet.write_row("B1", ["sku", "weight", "price"])
         sheet.write_row("B2", ["BOWL", 1], book.add_format({"num_format": '0 "Ft"'}))
         sheet.write("D2", 20, book.add_format({"num_format": number_format}))
@@ -34,6 +34,17 @@ OTHER_CURRENCIES = [
     ("Spring list (R)\nsku;price\nBOWL;20\n", "ZAR"),
     ("sku;price;Cost ₴\nBOWL;20;1\n", "UAH"),
     ("<o><sku>BOWL</sku><price>20</price><ц><в>RUB</в></ц></o>", "RUB"),
+    ("sku;price;Валюта\nBOWL;20;UAH\n42;;-\n007;1;n/a\nJUG;1;UAH\n", "UAH"),
+    *(
+        (f"sku;price;x\nBOWL;20;{sign}\n", code)
+        for sign, code in (("kr.", "DKK"), ("Ft", "HUF"), ("R$", "BRL"), ("Usd", "USD"))
+    ),
+    ("Ціни в грн\nsku;price;currency\nBOWL;20;\n", "UAH"),
+    ("sku;price\nBOWL;20\nAll prices in UAH\n", "UAH"),
+    ("Sterling Tools Ltd price list\nsku;price\nBOWL;20\n", "GBP"),
+    ("Price list. Free shipping over £500\nsku;price\nBOWL;20\n", "GBP"),
+    ("Price list. Free shipping over 500 USD\nsku;price\nBOWL;20\n", "USD"),
+    (formatted("0.00", sheet_name="Prices in USD"), "USD"),
     (formatted("#,##0 [$SEK]"), "SEK"),
     (formatted('#,##0\\ "kr";-0'), "SEK"),
     (formatted("[$$-409]#,##0"), "USD"),
@@ -52,6 +63,7 @@ NO_DOUBT = [
     "sku;price;x\nBOWL;20;USD\n42;1;RED\n",
     formatted("#,##0 [$€-40C]"),
     formatted("[$-409]0.00"),
+    "Bought in USD\nsku;price;currency;Colour;Size\nBOWL;20;EUR;Gold;XL\n",
 ]
 
 
@@ -96,6 +108,42 @@ def test_all_questions_come_at_once_and_are_asked_only_once(catalog):
 
     catalog.shop("layout", "forget", "1")
     assert "ref=" in run(catalog, "products", night(1), code=1)
+
+
+def test_a_layouts_currency_holds_until_the_file_states_another(catalog):
+    def night(title, price, *options, code):
+        content = f"{title}\nsku;price;Bought in\nBOWL;{price};GBP\n"
+        return run(catalog, "prices", content, *options, code=code)
+
+    night("Acme ($)", 1, "--currency=USD", code=0)
+    night("Acme, March", 2, code=0)
+    night("Prices in USD", 3, code=0)
+    for title, other in (("Free shipping over 100 €", "EUR"), ("All prices in GBP", "GBP")):
+        asked = night(title, 4, code=1)
+        assert f"--currency {other}" in asked and "--currency USD" in asked
+    assert catalog.sql(PRICES) == [("EUR", 14), ("USD", 3)]
+    night("Free shipping over 100 €", 5, "--currency=USD", code=0)
+    night("Free shipping over 200 €", 6, code=0)
+    assert catalog.sql(PRICES) == [("EUR", 14), ("USD", 6)]
+
+
+def test_a_layouts_decimal_mark_yields_to_what_the_cells_prove(catalog):
+    columns = ("--column=ref=Art", "--column=stock=Menge")
+    run(catalog, "stock", "Art;Menge\nBOWL;1.250\n", *columns, "--decimal=,", code=0)
+    run(catalog, "stock", "Art;Menge\n007;2.500\n", code=0)
+    run(catalog, "stock", "Art;Menge\nBOWL;1.125\n42;20.50\n", code=0)
+    assert stocks() == {"BOWL": 1.125, "007": 2500, "42": 20.5}
+
+
+def test_a_layout_that_leaves_the_unit_out_asks_about_a_new_one(catalog):
+    run(catalog, "stock", "sku;qty;UoM\nBOWL;5;kg\n", "--column=unit=-", code=0)
+    run(catalog, "stock", "sku;qty;UoM\nBOWL;6;KG\n", code=0)
+    assert '"g"' in run(catalog, "stock", "sku;qty;UoM\nBOWL;5000;g\n", code=1)
+    assert stocks() == {"BOWL": 6}
+
+
+def test_an_encoding_that_the_file_cannot_have_is_refused(catalog):
+    assert "not text" in run(catalog, "stock", "sku,qty\nBOWL,1\n", "--encoding=utf-16", code=1)
 
 
 def test_a_flag_for_one_of_our_own_files_is_not_remembered(catalog):

@@ -83,6 +83,32 @@ def test_an_unchanged_feed_is_skipped_and_its_outage_is_retried(catalog, web):
     assert catalog.json(*again)["imported"] == 1
 
 
+def test_feeds_that_differ_by_their_query_are_each_skipped(catalog, web):
+    def skipped(brand):
+        web.page = f"ref,stock\nBOWL,{brand}\n".encode()
+        feed = f"http://{web.address}/feed.php?brand={brand}"
+        return "skipped" in catalog.shop("import", "stock", feed, "--if-changed").output
+
+    assert list(map(skipped, (1, 2, 1, 2))) == [False, False, True, True]
+
+
+@pytest.mark.parametrize("page", [b"", b"\n<!DOCTYPE html>\n<p>Back soon", b"<html lang=en>"])
+def test_a_maintenance_page_is_an_outage(catalog, web, page):
+    web.page = page
+    with pytest.raises(remote.Unreachable, match="a web page, or nothing"):
+        start_import("stock", f"http://{web.address}/a.csv")
+
+
+def test_a_token_in_a_path_or_in_place_of_a_name_is_not_stored(catalog, web):
+    web.page, web.answers = STOCK, [503]
+    said = catalog.shop("import", "stock", f"http://{web.address}/secret", code=1).output
+    for path in ("secret", "a.csv;session=secret"):
+        said += catalog.shop("import", "stock", f"http://{web.address}/{path}").output
+    export = ("export", "stock", "--background", "-o", f"http://secret@{web.address}/a.csv")
+    said += catalog.shop(*export, code=1).output
+    assert "secret" not in said + all_that_is_stored(catalog)
+
+
 def test_the_size_limit_and_the_deadline_hold_while_downloading(catalog, web, monkeypatch):
     monkeypatch.setattr(archives, "MAX_UPLOAD", 10)
     web.page = STOCK

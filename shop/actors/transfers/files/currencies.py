@@ -2,7 +2,6 @@
 
 import re
 from functools import lru_cache
-from itertools import pairwise
 
 _DOLLARS = "USD CAD AUD NZD MXN SGD HKD BRL ARS CLP COP TWD"
 _SIGNS = {
@@ -52,6 +51,8 @@ _MENTION = re.compile(rf"(?<![^\W\d_]){SIGN}(?![^\W\d_])|[$€£¥₹₩₽₺]|
 _ABOUT_PRICES = re.compile(
     r"(?i)\b(?:pric(?:e|ing)|pri[xj]|preis|precio|prezz|tarif|amount|currency|devise|währung)"
 )
+_INTRODUCES = {"in", "en", "currency", "devise", "währung"}
+_SUM = re.compile(rf"{SIGN}\s?\d|(?<![\d.,])(?!20\d\d\b)\d[\d.,]*\s?(?:{SIGN}|[A-Z]{{3}}\b)")
 
 
 @lru_cache(1000)
@@ -94,15 +95,21 @@ def without_currency(header: str) -> str:
 
 
 def announced_in(title: str) -> str:
-    """The currency of a title such as "Price list (USD)", as it is written there."""
-    if not _ABOUT_PRICES.search(title[:200]):
+    """The currency of a title such as "Price list (USD)", as it is written there.
+
+    A name, as in "Sterling Tools", or a sum, as in "free over £500", announces none.
+    """
+    if not _ABOUT_PRICES.search(title := title[:200]):
         return ""
-    # Three letters may be any word, unless they are in capitals or follow "in".
-    likely = (
-        word
-        for before, word in pairwise(["", *_words(title)])
-        if before.lower() in ("in", "en", "currency", "devise")
-        or len(word) != 3
-        or (word.isupper() and word.lower() not in CODES_THAT_ARE_WORDS)
-    )
-    return currency_words(" ".join(likely))
+    words = _words(_SUM.sub(" ", title))
+
+    def announces(word: str, before: list[str]) -> bool:
+        if len(word) != 3:
+            # As in "in US dollars".
+            is_introduced = _INTRODUCES.intersection(map(str.lower, before[-2:]))
+            return bool(is_introduced or f"({word})" in title or re.fullmatch(SIGN, word))
+        # Three letters may be any word, unless they are in capitals or follow "in".
+        is_in_capitals = word.isupper() and word.lower() not in CODES_THAT_ARE_WORDS
+        return is_in_capitals or bool(_INTRODUCES.intersection(map(str.lower, before[-1:])))
+
+    return currency_words(" ".join(e for i, e in enumerate(words) if announces(e, words[:i])))

@@ -17,7 +17,10 @@ _KNOWN = ["utf-8", "utf-8-sig", "utf-16", "cp1252", "cp1250", "cp1251", "cp1253"
 def encoding_of(path: Path, given: str | None) -> str:
     if given:
         try:
-            "".encode(given)
+            with path.open(encoding=given, errors="replace") as text:
+                text.read(1)
+        except UnicodeError:
+            raise not_text() from None
         except (LookupError, ValueError):
             raise Refused(
                 Text('"{}" is no encoding. Name one such as utf-8 or cp1250.', given)

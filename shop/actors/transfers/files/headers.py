@@ -41,6 +41,7 @@ class Columns:
     spellings: Mapping[str, Sequence[str]]
     # Groups of which a file must have one column. If it has several, the first decides.
     required: Sequence[Sequence[str]]
+    numbers: Collection[str] = ()
     # Their headers may name a currency.
     money: Collection[str] = ()
     # A column such as `currency`, with those whose values it speaks of.
@@ -56,6 +57,10 @@ class Columns:
     stores_all: bool = False
     # Other kinds of files, each with headers of which two give it away.
     other_kinds: Mapping[str, Sequence[str]] = field(default_factory=dict)
+
+    @property
+    def currency_columns(self) -> set[str]:
+        return {name for name, of in self.qualifiers.items() if set(of) & set(self.money)}
 
     def keys_of(self, name: str) -> set[str]:
         return set(map(header_key, (name, *self.spellings[name])))

@@ -55,7 +55,7 @@ class Layout(NamedTuple):
     id: int
     signature: str
     answers: Answers
-    # What gave cause for them, such as the currencies that were stated. Any other is a new doubt.
+    # What they overruled, such as a currency that a column stated. Any other is a new doubt.
     stated: list[str]
 
 

@@ -19,13 +19,9 @@ from shop.actors.transfers.files.encodings import (
 )
 from shop.actors.transfers.files.header_rows import find_header, signature_of, top_rows
 from shop.actors.transfers.files.headers import Columns
+from shop.actors.transfers.files.new_doubts import new_doubts, proves_another_decimal_mark
 from shop.actors.transfers.files.questions import Answers, Layout, OpenQuestions, Question
 from shop.actors.transfers.files.sheets import SEPARATORS, Sheet
-from shop.actors.transfers.files.stated import (
-    speaks_of_currency,
-    stated_codes,
-    without_currency_answers,
-)
 from shop.actors.transfers.files.table import Table
 from shop.actors.transfers.files.workbooks import xlsx_sheets
 from shop.errors import Refused
@@ -111,12 +107,10 @@ def _with_a_layout(
         return None
     layout, saved = found
     table, questions = file.read(columns, answers.over(saved))
-    if speaks_of_currency(saved, columns) and stated_codes(table, columns) != layout.stated:
-        table, questions = file.read(
-            columns, answers.over(without_currency_answers(saved, columns))
-        )
+    if not answers.decimal and proves_another_decimal_mark(table, columns):
+        table, questions = file.read(columns, answers.over(replace(saved, decimal=None)))
     table.layout = layout
-    return table, questions
+    return table, [*questions, *new_doubts(table, columns, layout, answers)]
 
 
 def _find_layout(

@@ -79,6 +79,8 @@ def _shopify_inventory(places: _Places) -> Mend:
                 places.put(cells, _AVAILABLE, Decimal(str(available)) + change)
             except ArithmeticError:
                 places.put(cells, _AVAILABLE, new)
+            # Or a refused row, imported again, would be changed twice.
+            places.put(cells, "onhandnew", "")
         return bool(places.get(cells, _AVAILABLE) != "not stocked")
 
     return mend

@@ -70,6 +70,10 @@ def mentions_in(text: str, is_near: bool) -> list[frozenset[str]]:
     return [ours] if ours else list(filter(None, found))
 
 
+def codes_with_the_sign(sign: str) -> frozenset[str]:
+    return frozenset(_known().signs.get(sign, ()))
+
+
 def _meaning(word: str, text: str, is_near: bool) -> set[str]:
     bare = word.rstrip(".")
     is_a_sign = len(bare) == 1 and unicodedata.category(bare) == "Sc"
@@ -86,7 +90,8 @@ def _meaning(word: str, text: str, is_near: bool) -> set[str]:
     if is_a_sign:
         return set(currencies_in(bare) or ())
     plain, is_cut_short = _plain(bare), word != bare or not bare.isascii()
-    return {
+    in_english = currencies_in(bare) if len(bare) > 3 else None
+    return set(in_english or ()) | {
         code
         for noun, codes in known.nouns.items()
         if _is_a_form_of(noun, plain, is_cut_short)
