@@ -27,3 +27,4 @@ def upgrade() -> None:
         ("shop_mailing_recipients", "resumed"),
     ):
         op.add_column(table, sa.Column(name, sa.SmallInteger, nullable=False, server_default="0"))
+    op.add_column("shop_mailings", sa.Column("starts_at", Moment))

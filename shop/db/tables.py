@@ -369,6 +369,7 @@ mailings = _table(
     sa.Column("unsubscribe_url", sa.Text),
     _required("duplicates", sa.Integer, "0"),
     _required("is_for_everyone", sa.SmallInteger, "0"),
+    sa.Column("starts_at", Moment),
     _required("created_at", Moment),
     sa.Column("reason", sa.Text),
     _wordings(),

@@ -8,6 +8,7 @@ import pytest
 
 import shop
 from shop.actors.mail import connecting
+from shop.actors.mail.server_form import ServerForm, save_server
 from shop.mail import find_mailing, start_mailing
 from tests.actors.test_mail import mail
 from tests.support.mocks import Mailbox, smtp_server
@@ -79,6 +80,64 @@ def test_a_new_mail_probes_at_once_and_the_refused_ones_then_spend_their_attempt
         wait_until(lambda: server.recipients == ["good@example.com"])
         wait_until(lambda: len(site.failed()) == 5 and not site.sql("SELECT 1 FROM shop_jobs"))
     assert site.sql("SELECT 1 FROM shop_mailer_troubles") == []
+
+
+def test_saving_the_settings_convicts_no_held_mail(site, mailbox):
+    mailbox.for_everyone = "550 5.1.1 User unknown"
+    mailing = start_mailing(PEOPLE[:4], subject="News", text="Hi")
+    for _ in range(2):
+        worker = site.worker()
+        wait_until(lambda: site.sql("SELECT 1 FROM shop_mailer_troubles WHERE wait > 1"))
+        worker.stop()
+        save_server(site.runtime, ServerForm(*mailbox.address.split(":"), "none", sender=PEOPLE[5]))
+    assert find_mailing(mailing.id).waiting == 4 and not any(map(shop.mail.is_suppressed, PEOPLE))
+
+
+def test_a_refusal_that_our_own_address_got_too_suppresses_nobody(site, mailbox):
+    mailbox.answers = {
+        each: ["550 5.1.1 User unknown"] * 9 for each in (*PEOPLE[:3], "shop@example.com")
+    }
+    mailing = start_mailing(PEOPLE, subject="News", text="Hi")
+    site.worker("--threads", "1")
+    wait_until(lambda: (found := find_mailing(mailing.id)).sent == 9 and not found.waiting)
+    assert not any(map(shop.mail.is_suppressed, PEOPLE))
+
+
+class Trickling(Mailbox):
+    """A spent quota, which has room for one mail whenever the test says so."""
+
+    room = 0
+
+    async def handle_DATA(self, server, session, envelope):
+        if len(self.envelopes) >= self.room:
+            return "550 5.4.5 Tageskontingent verbraucht"
+        return await super().handle_DATA(server, session, envelope)
+
+
+def test_a_quota_that_lets_a_mail_through_now_and_then_burns_no_other(site):
+    with smtp_server(Trickling()) as server:
+        mailing = start_mailing(PEOPLE[:7], subject="News", text="Hi")
+        site.worker("--threads", "1", MAILER_DSN=f"smtp://{server.address}")
+        for room in (1, 2, 3, 7):
+            wait_until(lambda: site.sql("SELECT 1 FROM shop_mailer_troubles WHERE wait > 1"))
+            server.room = room
+            wait_until(lambda: find_mailing(mailing.id).sent == server.room)
+    assert site.failed() == []
+
+
+class Dropping(Mailbox):
+    async def handle_MAIL(self, server, session, envelope, address, options):
+        server.transport.abort()
+        return "250 OK"
+
+
+def test_a_server_that_hangs_up_before_any_recipient_is_held(site):
+    with smtp_server(Dropping()) as server:
+        mailing = start_mailing(PEOPLE, subject="News", text="Hi")
+        site.drain(MAILER_DSN=f"smtp://{server.address}")
+        assert site.sql("SELECT max(attempts) FROM shop_jobs") == [(0,)]
+        assert site.sql("SELECT is_suspected FROM shop_mailer_troubles") == [(0,)]
+        assert find_mailing(mailing.id).waiting == 12
 
 
 class Moody(Mailbox):

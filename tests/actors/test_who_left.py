@@ -1,6 +1,7 @@
 """Nobody who has left is mailed, and everyone can leave."""
 
 import re
+from datetime import UTC, datetime, timedelta
 
 import pytest
 
@@ -33,6 +34,9 @@ def send(site, content, *options, text="Hi", code=0):
         f"email,status,unsubscribed_at\n{A},active,\n{B},active,2025-03-01\n",
         f"email,Unsubscribed\n{A},no\n{B},yes\n",
         f"email,name,country,unsubscribe_url\n{A},Ann,NO,https://shop.example/1\n",
+        f"email,Unsubscribed\n{A},N/A\n{B},✓\n",
+        f"email,Unsubscribe reason\n{A},\n{B},too many mails\n",
+        f"email,Do not email\n{A},\n{B},yes\n",
         f"Ann;{A}\n",
     ],
 )
@@ -56,6 +60,50 @@ def test_that_no_column_decides_silences_no_new_doubt(site, mailbox):
     send(site, content.replace("no,active", "no,unsubscribed"))
     send(site, f"email,gold\n{A},yes\n{B},no\n", text="{{ gold }}")
     assert mailbox.recipients == [A, A, A, B, B]
+
+
+def test_states_in_another_language_are_asked_about(site):
+    assert "--send-if 'abonné'" in send(site, f"email;Statut\n{A};abonné\n{B};désabonné\n", code=1)
+
+
+def test_a_dict_may_say_that_someone_has_left(site, mailbox):
+    people = [{"email": A, "unsubscribed_at": None}, {"email": B, "unsubscribed": True}]
+    assert start_mailing(people, subject="News", text="Hi").declined == 1
+    assert mailbox.recipients == [A]
+
+
+@pytest.mark.parametrize("once", [["--no-unsubscribe"], []])
+def test_a_mail_to_everyone_does_not_change_who_gets_the_next(site, mailbox, once):
+    content = f"email,Unsubscribed\n{A},\n{B},2025-03-01\n"
+    send(site, content, "--column", "consent=-", *once)
+    send(site, content)
+    assert mailbox.recipients == [A, A, B]
+
+
+def test_a_recall_leaves_the_lists_layout_as_it_was(site, mailbox):
+    content = f"email,Рассылка\n{A},1\n{B},0\n"
+    send(site, content, "--column", "consent=Рассылка", "--send-if", "1")
+    send(site, content, "--column", "consent=-", "--no-unsubscribe")
+    send(site, content)
+    assert mailbox.recipients == [A, A, A, B]
+
+
+def test_another_tools_column_of_links_does_not_replace_ours(site, mailbox):
+    send(site, f"email,Unsubscribe URL\n{A},https://other.example/1\n")
+    (got,) = mailbox.messages
+    assert got["List-Unsubscribe"] and "other.example" not in got.as_string()
+
+
+def test_a_resumed_mailing_keeps_its_time(make_site, mailbox):
+    (site := make_site("sqlite")).configure(MAILER_DSN=f"smtp://{mailbox.address}")
+    at = datetime.now(UTC) + timedelta(days=1)
+    cancel_mailing((mailing := start_mailing([A], subject="News", text="Hi", at=at)).id)
+    resume_mailing(mailing.id)
+    site.drain()
+    assert mailbox.recipients == [] and find_mailing(mailing.id).waiting == 1
+    site.sql("UPDATE shop_jobs SET available_at = 0")
+    site.drain()
+    assert mailbox.recipients == [A]
 
 
 def test_the_preview_asks_lists_the_rows_that_get_no_mail_and_offers_them(site, mailbox):

@@ -12,7 +12,9 @@ _NO_SUCH_MAILBOX = re.compile(
     r"|unknown (user|recipient)|invalid (recipient|mailbox)|(account|mailbox|user).{0,40}not exist",
     re.IGNORECASE,
 )
-_OF_SOMETHING_ELSE = re.compile(r"^#?5\.7\.|sender|spam|block|full|quota", re.IGNORECASE)
+_OF_SOMETHING_ELSE = re.compile(
+    r"^#?5\.7\.|sender|spam|block|full|quota|storage|exceed", re.IGNORECASE
+)
 _ADDRESS = re.compile(r"""[^\s<>()\[\],;:]*@[^\s<>()\[\],;]*""")
 
 

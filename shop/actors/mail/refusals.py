@@ -2,12 +2,13 @@
 
 import time
 from functools import partial
+from typing import Any
 
 import sqlalchemy as sa
 
 from shop.brokers.sql.table import READY
 from shop.db.dialects import now, upsert
-from shop.db.tables import jobs, mail_refusals
+from shop.db.tables import jobs, mail_receipts, mail_refusals
 from shop.failed.forwarding import forward_failed_jobs
 from shop.failed.listing import Selection, numbers_of
 from shop.failed.replay import replay_jobs
@@ -25,13 +26,44 @@ def are_open(mailer: object) -> sa.ColumnElement[bool]:
     return (_c.mailer == mailer) & (_c.is_open == 1)
 
 
-def note_refusal(mailer: str, job_id: str, answer: str, connection: sa.Connection) -> bool:
+def of_the_job(job_id: object) -> sa.ColumnElement[bool]:
+    return _c.job_id == job_id
+
+
+def note_refusal(
+    mailer: str, job_id: str, answer: str, is_one_of_many: bool, connection: sa.Connection
+) -> bool:
     """Whether it is its own: another mail has got through since this one first got it."""
     before = connection.execute(sa.select(mail_refusals).filter_by(job_id=job_id)).first()
-    is_its_own = bool(before and before.answer == answer and before.is_its_own)
-    row = {"job_id": job_id, "mailer": mailer, "answer": answer, "is_open": 1, "refused_at": now()}
-    upsert(connection, mail_refusals, row | {"is_its_own": int(is_its_own)})
+    is_its_own = bool(
+        before
+        and before.answer == answer
+        and before.is_its_own
+        and not (is_one_of_many and _is_a_trickle(connection, before))
+    )
+    row = {"job_id": job_id, "mailer": mailer, "answer": answer, "is_open": 1}
+    # The mails that have got through since then go on counting against it.
+    since = before.refused_at if before and is_its_own else now()
+    upsert(connection, mail_refusals, row | {"is_its_own": int(is_its_own), "refused_at": since})
     return is_its_own
+
+
+def _is_a_trickle(connection: sa.Connection, refusal: Any) -> bool:
+    """A spent quota may let a mail through now and then. A server that works takes most."""
+    accepted_at = mail_receipts.c.accepted_at
+    since = sa.select(sa.func.count(), sa.func.min(accepted_at))
+    accepted, first = connection.execute(since.where(accepted_at > refusal.refused_at)).one()
+    alike = (_c.mailer == refusal.mailer, _c.answer == refusal.answer, _c.is_its_own == 0)
+    refused = connection.scalar(
+        sa.select(sa.func.count()).where(*alike, _c.refused_at > (first or 0))
+    )
+    return bool(accepted <= max(1, refused or 0))
+
+
+def forget_those_like(connection: sa.Connection, job_id: str) -> None:
+    """That mail has got through after all, so the answer that it got is no mail's own."""
+    if row := connection.execute(sa.select(_c.mailer, _c.answer).where(of_the_job(job_id))).first():
+        connection.execute(sa.delete(mail_refusals).filter_by(**row._mapping))
 
 
 def streak_of(connection: sa.Connection, mailer: str, answer: str) -> int:
@@ -61,10 +93,14 @@ def has_an_untried_mail(connection: sa.Connection, actor: str, queue: str) -> bo
 
 
 def close_refusals(connection: sa.Connection, mailer: str | None, wake: bool) -> None:
-    """A mail has got through. So if those are refused again, the refusal is their own."""
+    """A mail has got through, so if those are refused again, the refusal is their own.
+
+    With no mailer, the settings have changed instead, and all mails start afresh.
+    """
     theirs = _c.is_open == 1 if mailer is None else are_open(mailer)
     job_ids = list(connection.scalars(sa.select(_c.job_id).where(theirs))) if wake else []
-    connection.execute(sa.update(mail_refusals).where(theirs).values(is_open=0, is_its_own=1))
+    closing = sa.update(mail_refusals).where(theirs).values(is_open=0, is_its_own=1)
+    connection.execute(sa.delete(mail_refusals) if mailer is None else closing)
     for start in range(0, len(job_ids), 500):
         make_due(job_ids[start : start + 500], connection)
 

@@ -107,8 +107,10 @@ def _exchange(
     may_start_over: bool,
 ) -> SmtpReport:
     """The report is empty if a kept connection has died before the mail was sent on it."""
+    has_begun = False
     try:
         _begin(smtp, mail, recipients)
+        has_begun = True
         refused = _offer(smtp, recipients)
         if not (accepted := [each for each in recipients if each not in refused]):
             answer = next(iter(refused.values()))
@@ -128,7 +130,8 @@ def _exchange(
     except OSError as error:
         if may_start_over:
             return SmtpReport([], {})
-        raise MailDeferred(in_words(mailer, error)) from None
+        # Until then the server has seen nothing of this mail, so it would drop any other too.
+        raise (MailDeferred if has_begun else ServerTrouble)(in_words(mailer, error)) from None
 
 
 def _offer(smtp: smtplib.SMTP, recipients: Sequence[str]) -> dict[str, SmtpReply]:

@@ -32,6 +32,8 @@ ORDER_MAIL, MAILING_MAIL = "shop.mail.deliver", "shop.mailing.deliver"
 FIRST_WAIT, LONGEST_WAIT = 15, 900
 # A few mails that are refused alike may be at fault themselves, so the next is tried soon.
 _FIRST_WAIT_ON_SUSPICION = 1
+# Of the wait, while new mails make the tries: a list may have many bad ones in a row.
+_GROWTH_ON_SUSPICION = 1.2
 GIVE_UP_AFTER = 3 * 86400
 # Trouble that nobody has met for this long is over, for all we know.
 _FORGOTTEN_AFTER = 86400
@@ -47,6 +49,7 @@ _TROUBLE = sa.select(
 _ANYTHING_AMISS = sa.select(
     sa.exists().where(_c.mailer == sa.bindparam("mailer")),
     sa.exists().where(refusals.are_open(sa.bindparam("mailer"))),
+    sa.exists().where(refusals.of_the_job(sa.bindparam("job"))),
 )
 
 
@@ -80,18 +83,17 @@ def hand_over_or_hold(
 ) -> SmtpReport:
     """A worker's talk with the server. It raises `HoldBack` if the trouble is, or may be, ours."""
     account, job = mailer.account, current_job()
-    is_amiss = any(runtime.database.ask(_ANYTHING_AMISS, {"mailer": account})[0])
+    is_amiss = any(runtime.database.ask(_ANYTHING_AMISS, {"mailer": account, "job": job.id})[0])
     before = _wait_for_our_turn(runtime, account, job) if is_amiss else None
     try:
         report = hand_over()
     except ServerTrouble as error:
         raise _hold(runtime, account, error, is_suspected=False)[0] from error
     if answer := report.in_doubt:
-        if runtime.database.atomically(
-            partial(refusals.note_refusal, account, job.id, answer.gist)
-        ):
+        note = partial(refusals.note_refusal, account, job.id, answer.gist, job.actor != ORDER_MAIL)
+        if runtime.database.atomically(note):
             # It is kept among the refusals, to be brought back if other mails get the same.
-            return report._replace(in_doubt=None)
+            return report
         # After that commit, so that of mails which are refused at once the last sees them all.
         with runtime.database.read() as connection:
             streak = refusals.streak_of(connection, account, answer.gist)
@@ -100,17 +102,24 @@ def hand_over_or_hold(
             refusals.bring_back(runtime, account, answer.gist, job.id, are_fresh=is_new)
             raise outcome
     elif is_amiss and (report.accepted or (before and not before.is_suspected)):
+
+        def note_success(connection: sa.Connection) -> None:
+            end_trouble(connection, account)
+            if report.accepted:
+                refusals.forget_those_like(connection, job.id)
+
         # The mail has left, and nothing may keep that from being recorded.
         with suppress(ShopError):
-            runtime.database.atomically(lambda connection: end_trouble(connection, account))
+            runtime.database.atomically(note_success)
     return report
 
 
 def _wait_for_our_turn(runtime: Runtime, account: str, job: Job) -> MailerTrouble | None:
     with runtime.database.read() as connection:
-        before = find_trouble(connection, account)
+        before, growth = find_trouble(connection, account), 2.0
         if before and before.is_suspected:
-            is_untried = not refusals.was_refused(connection, job.id)
+            if is_untried := not refusals.was_refused(connection, job.id):
+                growth = _GROWTH_ON_SUSPICION
             if is_untried and job.actor == ORDER_MAIL:
                 return before
             queue = runtime.queues.named(job.queue).row_name
@@ -124,7 +133,7 @@ def _wait_for_our_turn(runtime: Runtime, account: str, job: Job) -> MailerTroubl
                 raise _outcome(before, _LOOK_AGAIN if job.actor == ORDER_MAIL else 0)
     if before and before.lasted > GIVE_UP_AFTER and current_run().queued_at > before.tried_at:
         before = runtime.database.atomically(partial(_give_another_chance, account, before))
-    if before and not _take_the_next_try(runtime, account, before):
+    if before and not _take_the_next_try(runtime, account, before, growth):
         # That try may be succeeding right now, so the first looks come soon after it.
         since_the_try = before.wait - before.next_try_in
         is_being_tried = since_the_try < _LOOK_AGAIN and not _waits_alone(before)
@@ -168,12 +177,14 @@ def _as_it_was(mailer: str, trouble: MailerTrouble) -> Any:
     )
 
 
-def _take_the_next_try(runtime: Runtime, mailer: str, trouble: MailerTrouble) -> bool:
+def _take_the_next_try(
+    runtime: Runtime, mailer: str, trouble: MailerTrouble, growth: float
+) -> bool:
     """It is booked as a failure beforehand, so that only one worker makes it."""
     if trouble.next_try_in > _EARLY:
         return False
     booking = sa.update(mailer_troubles).where(_as_it_was(mailer, trouble))
-    booking = booking.values(tried_at=now(), wait=min(LONGEST_WAIT, trouble.wait * 2))
+    booking = booking.values(tried_at=now(), wait=min(LONGEST_WAIT, trouble.wait * growth))
     return runtime.database.atomically(lambda connection: connection.execute(booking).rowcount > 0)
 
 

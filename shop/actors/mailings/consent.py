@@ -1,7 +1,7 @@
 """Which columns of a list say who has left: by their cells, and by their headers."""
 
 import re
-from collections.abc import Callable, Collection, Iterator, Sequence
+from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
 from contextlib import suppress
 from functools import lru_cache, partial
 from typing import Any, NamedTuple
@@ -34,7 +34,8 @@ _OTHER_TRUTHS = dict.fromkeys(
     ("si", "sim", "tak", "ano", "да", "так", "evet", "igen"), YES
 ) | dict.fromkeys(("nao", "nie", "ne", "nee", "nej", "nei", "нет", "ні", "hayır", "nem"), NO)
 _OF_BOUNCING = re.compile("bounc|cleantime|cleaned")
-_OF_LEAVING = re.compile("unsub|optout|optedout|desinscri|desabonn|abgemeld|abmeld")
+_OF_LEAVING = re.compile("unsub|optout|optedout|desinscri|desabonn|abgemeld|abmeld|donote?mail")
+_NO_MARKS = {"-", "n/a", "na", "nan", "null", "none", "never"}
 # A column with more different values holds no states.
 _MOST_STATES = 12
 
@@ -76,28 +77,50 @@ def _state_in(cell: Any) -> str:
     return _STATES.get(header_key(text), NO) if (text := _plain(cell)) else YES
 
 
-def _mark_in(cell: Any) -> str:
-    """Under a header such as `Unsubscribed`, a yes or a date means no. 0000-00-00 is no date."""
+def _mark_in(header: str, cell: Any) -> str:
+    """Under `Unsubscribed` any mark means no, and under `Bounces` a yes, a date or a count."""
     text = _plain(cell)
-    has_left = _truth_in(text) == YES or (re.search("[1-9]", text) and "://" not in text)
-    return NO if has_left or _STATES.get(header_key(text)) == NO else YES
+    state = _STATES.get(header_key(text))
+    if _OF_BOUNCING.search(header_key(header)):
+        has_left = _truth_in(text) == YES or state == NO or bool(re.search("[1-9]", text))
+    else:
+        # 0000-00-00 is no date.
+        is_empty = text in _NO_MARKS or not text.strip("0-/.: ")
+        has_left = not (is_empty or _truth_in(text) == NO or state == YES)
+    return NO if has_left and "://" not in text else YES
 
 
-def judge(table: Table, used: Collection[int]) -> Consent:
-    """`used` are the columns that the templates show."""
+def _is_about_leaving(header: str) -> bool:
+    key = header_key(header)
+    is_a_link = re.search("url|link|token|id$", key)
+    return bool((_OF_LEAVING.search(key) or _OF_BOUNCING.search(key)) and not is_a_link)
+
+
+def is_marked_as_gone(values: Mapping[Any, Any]) -> bool:
+    """For a recipient that is given as a dict."""
+    return any(
+        value is not None and _is_about_leaving(str(key)) and _mark_in(str(key), value) == NO
+        for key, value in values.items()
+    )
+
+
+def _state_named(text: str) -> str | None:
+    key = header_key(text)
+    return _STATES.get(key) or (NO if _OF_LEAVING.match(key) and "://" not in text else None)
+
+
+def judge(table: Table, used: Collection[int], settled: Collection[str] = ()) -> Consent:
+    """`used` are the columns that the templates show. No doubt is raised of a `settled` header."""
     send_if, given = table.answers.send_if, table.positions.get("consent")
     values = _few_values_by_column(table)
     deciders, doubted = [], []
     for index, seen in values.items():
-        header, key = table.headers[index], header_key(table.headers[index])
-        states = {_STATES.get(header_key(each)) for each in seen}
+        header, states = table.headers[index], set(map(_state_named, seen))
         is_few = len(seen) <= _MOST_STATES
         if index == given and send_if:
             continue
-        if (_OF_LEAVING.search(key) or _OF_BOUNCING.search(key)) and not re.search(
-            "url|link|token|id$", key
-        ):
-            deciders.append(Decider(header, index, _mark_in))
+        if _is_about_leaving(header):
+            deciders.append(Decider(header, index, partial(_mark_in, header)))
         elif index == given:
             if "consent" in table.chosen and not all(
                 consent_in(None, each) != UNSAID for each in seen
@@ -122,9 +145,8 @@ def judge(table: Table, used: Collection[int]) -> Consent:
         not _OF_BOUNCING.search(header_key(each.header)) for each in deciders
     ):
         doubted = []
-    return Consent(
-        deciders, list(_question(table, {index: values[index] for index in doubted})), causes
-    )
+    still_open = {index: values[index] for index in doubted if table.headers[index] not in settled}
+    return Consent(deciders, list(_question(table, still_open)), causes)
 
 
 def _may_decide(seen: set[str], states: set[str | None]) -> bool:

@@ -95,7 +95,7 @@ def launch_mailing(
     at: datetime | None,
 ) -> records.Mailing:
     runtime, reading = current_runtime(), ListReading(answers)
-    start_time(at, QUEUE)
+    starts_at = start_time(at, QUEUE) or None
     with _checked(runtime, given, recipients, reading) as (templates, roster, _):
         for notice in reading.warnings:
             # Without its sample, which may be a customer's name.
@@ -108,8 +108,10 @@ def launch_mailing(
             QUEUE,
         )
     with transaction() as session:
-        session.execute(sa.update(mailings).filter_by(id=mailing_id).values(state=records.SENDING))
-        if reading.to_remember:
+        begun = {"state": records.SENDING, "starts_at": starts_at}
+        session.execute(sa.update(mailings).filter_by(id=mailing_id).values(begun))
+        # A recall's answers would make the next newsletter reach everyone too.
+        if reading.to_remember and not templates.is_for_everyone:
             remember(session.connection(), LAYOUT_KIND, reading.to_remember)
         fan_out.send_with_options(args=(mailing_id,), at=at)
     return records.required_mailing(mailing_id)
@@ -156,7 +158,7 @@ def _checked(
                 for each in roster.left_out()
             )
             raise Refused(joined([_NOBODY, *islice(rows, 3)]))
-        templates = _completed(runtime, templates, first)
+        templates = _completed(runtime, templates)
         _refuse_a_dead_link(runtime, _trial(runtime, templates, first.address, first.variables))
         roster.add(_with_all_variables(templates, chain([first], recipients)), templates.variables)
         roster.leave_out(runtime.database, templates.is_for_everyone)
@@ -170,15 +172,13 @@ def _checked(
         yield templates, roster, mail
 
 
-def _completed(runtime: Runtime, templates: Templates, first: Recipient) -> Templates:
+def _completed(runtime: Runtime, templates: Templates) -> Templates:
     sender = one_line(templates.sender or default_sender(runtime))
     if sender:
         check_sender(sender)
     if templates.is_for_everyone:
         return replace(templates, sender=sender, unsubscribe_url=None)
-    url = templates.unsubscribe_url
-    if not url and "unsubscribe_url" not in first.variables:
-        url = url_template(runtime.config)
+    url = templates.unsubscribe_url or url_template(runtime.config)
     return replace(
         with_a_footer(templates, runtime.config.locale), sender=sender, unsubscribe_url=url
     )

@@ -9,7 +9,15 @@ from pathlib import Path
 from typing import Any, NamedTuple
 
 from shop.actors.mail.addresses import address_in
-from shop.actors.mailings.consent import NO, UNSAID, YES, Consent, consent_in, judge
+from shop.actors.mailings.consent import (
+    NO,
+    UNSAID,
+    YES,
+    Consent,
+    consent_in,
+    is_marked_as_gone,
+    judge,
+)
 from shop.actors.transfers.files.cells import CellError, text_of, without_accents
 from shop.actors.transfers.files.headers import LEFT_OUT, Columns, header_key, listing
 from shop.actors.transfers.files.questions import Answers, Layout, OpenQuestions
@@ -75,15 +83,15 @@ def read_recipients(source: Recipients, reading: ListReading) -> Iterator[Recipi
         values = {**values, **found} | {
             name: values.get(key) for name, key in options.columns.items()
         }
+        consent = YES
         if options.columns.get("consent") == LEFT_OUT:
             del values["consent"]
-        yield _recipient(
-            line,
-            values,
-            consent_in(options.send_if, values["consent"] if values["consent"] is not None else "")
-            if "consent" in values
-            else YES,
-        )
+        elif is_marked_as_gone(values):
+            consent = NO
+        elif "consent" in values:
+            said = values["consent"]
+            consent = consent_in(options.send_if, "" if said is None else said)
+        yield _recipient(line, values, consent)
 
 
 def read_addresses(path: Path) -> Iterator[Recipient]:
@@ -118,14 +126,18 @@ def _opened(path: Path, reading: ListReading) -> Iterator[tuple[Table, Consent]]
     answers = reading.answers
     with ExitStack() as tables:
 
-        def read(answers: Answers, layouts: Sequence[Layout] = ()) -> tuple[Table, Consent]:
+        def read(
+            answers: Answers, layouts: Sequence[Layout] = (), settled: Collection[str] = ()
+        ) -> tuple[Table, Consent]:
             named = {*answers.columns, *(name for each in layouts for name in each.answers.columns)}
             columns = Columns(
                 {**dict.fromkeys(named, ()), **_SPELLINGS}, [["email"]], stores_all=True
             )
             table = tables.enter_context(open_table(path, columns, answers, None, layouts))
             return table, judge(
-                table, [i for name, i in _variables_of(table).items() if name in reading.used]
+                table,
+                [i for name, i in _variables_of(table).items() if name in reading.used],
+                settled,
             )
 
         try:
@@ -133,13 +145,11 @@ def _opened(path: Path, reading: ListReading) -> Iterator[tuple[Table, Consent]]
         except OpenQuestions as asked:
             table, consent = read(_with_no_header(asked, answers))
         layout = table.layout
-        if (
-            layout
-            and table.chosen.get("consent") == LEFT_OUT != answers.columns.get("consent")
-            and set(consent.causes) - set(layout.stated)
-        ):
+        # That no column decides is remembered for the doubts alone. Whoever has left stays so.
+        if layout and table.chosen.get("consent") == LEFT_OUT != answers.columns.get("consent"):
             kept = {name: each for name, each in table.chosen.items() if name != "consent"}
-            table, consent = read(replace(table.answers, columns=kept))
+            table, consent = read(replace(table.answers, columns=kept), settled=layout.stated)
+            table.layout = layout
         if answers.send_if and "consent" not in table.positions:
             raise Refused("Say which column has those values, as the header of the consent.").about(
                 "column-consent"

@@ -1,9 +1,12 @@
 """Going on with a cancelled or failed mailing, for just those who did not get it."""
 
+from datetime import UTC, datetime
+
 import sqlalchemy as sa
 
 from shop.actors.mailings import records
 from shop.actors.mailings.jobs import fan_out
+from shop.db.dialects import now
 from shop.db.tables import failed_jobs, mailing_recipients, mailings
 from shop.errors import Refused
 from shop.failed.removal import delete_failed
@@ -41,5 +44,7 @@ def resume_mailing(mailing_id: int) -> records.Mailing:
         session.execute(
             unsent.values(state=records.PENDING, reason=None, wordings=None, resumed=_r.resumed + 1)
         )
-        fan_out.send(mailing_id)
+        ahead = sa.select(mailings.c.starts_at).where(mailings.c.starts_at > now())
+        at = session.scalar(ahead.where(mailings.c.id == mailing_id))
+        fan_out.send_with_options(args=(mailing_id,), at=at and datetime.fromtimestamp(at, UTC))
     return records.required_mailing(mailing_id)
