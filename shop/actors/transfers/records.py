@@ -12,6 +12,7 @@ import sqlalchemy as sa
 
 from shop.actors.transfers.storage import EXPORT, IMPORT, Stored, file_at, folder_of, remove
 from shop.brokers.dsn import HEAVY
+from shop.db.dialects import now
 from shop.db.tables import transfers
 from shop.errors import Locked, Refused
 from shop.host.runtime import Runtime, current_runtime
@@ -26,6 +27,8 @@ _SILENT_FOR = 30
 
 # An import's mishaps, as its options note them.
 STOPPED, MOSTLY_REFUSED = "stopped", "mostly_refused"
+# Longer than a weekend. Nothing else would end the finding, if the next file has another name.
+_REFUSALS_ARE_NEWS_FOR = 3 * 86400
 _c = transfers.c
 
 
@@ -156,6 +159,8 @@ def unheeded_imports(runtime: Runtime, mishap: str) -> list[int]:
     """Those that had that mishap with nobody watching, and that no later one makes up for."""
     query = sa.select(_c.id, _c.kind, _c.file_name, _c.options, _c.owner, _c.path)
     query = query.filter_by(direction=IMPORT, state=DONE)
+    if mishap != STOPPED:
+        query = query.where(_c.finished_at > now() - _REFUSALS_ARE_NEWS_FOR)
     unheeded = []
     with runtime.database.read() as connection:
         for row in connection.execute(query.where(_c.options.contains(f'"{mishap}": true'))).all():
