@@ -17,6 +17,7 @@ from shop.db.after_commit import after_commit
 from shop.db.deadlines import waiting_at_most
 from shop.db.joining import Owner, joining
 from shop.errors import InvalidJob
+from shop.host.after_writes import one_to_join, send_after
 from shop.host.other_sessions import sessions_with_writes
 from shop.host.run import open_batch
 from shop.host.runtime import current_runtime
@@ -26,7 +27,6 @@ from shop.jobs.declaration import DeclaredActor
 from shop.jobs.options import priority_of
 from shop.limits.keys import UniqueKey, lane_and_keys
 from shop.limits.merging import REPLACED_REASON, cancel_equals
-from shop.sending.after_writes import one_to_join, send_after
 from shop.sending.at_once import run_at_once
 
 if TYPE_CHECKING:
