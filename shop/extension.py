@@ -6,11 +6,12 @@ from typing import Any
 
 import click
 from dramatiq import Middleware
-from flask import Flask
+from flask import Flask, appcontext_popped, has_app_context, request_started
 
 from shop.admin.rights import Admin
 from shop.errors import ConfigurationError
 from shop.host import registry
+from shop.host.after_writes import begin_a_request, end_a_request
 from shop.host.middleware import checked_middleware
 from shop.host.modules import is_within
 from shop.host.runtime import EXTENSION, Runtime, add_hosted
@@ -76,4 +77,15 @@ class Shop:
         prefix = self._url_prefix if url_prefix is None else url_prefix
         mount(app, current_admin or self._current_admin, prefix)
         app.cli.add_command(_Commands("shop", help="Background jobs for a web shop."))
+        request_started.connect(_when_a_request_begins, app)
+        appcontext_popped.connect(_when_a_context_ends, app)
         add_hosted(runtime)
+
+
+def _when_a_request_begins(_app: Flask, **_: Any) -> None:
+    begin_a_request()
+
+
+def _when_a_context_ends(_app: Flask, **_: Any) -> None:
+    if not has_app_context():
+        end_a_request()

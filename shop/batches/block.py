@@ -20,6 +20,7 @@ from shop.db.after_commit import after_commit, after_transaction
 from shop.db.dialects import storable
 from shop.errors import InvalidJob
 from shop.host import registry
+from shop.host.after_writes import write_in_turn
 from shop.host.run import open_batch
 from shop.host.runtime import Runtime, current_runtime
 from shop.host.transactions import owner_for
@@ -128,7 +129,7 @@ def _seal(opened: OpenBatch, tracker: StoredTracker | None) -> None:
     if opened.is_uncommitted or not (sender := opened.unfinished_sender()):
         return _close(opened, partial(seal, tracker))
     # After a rollback the job will send those jobs again, so a batch that it owns stays open.
-    after_commit(sender, partial(opened.runtime.queues.change, None, partial(seal, tracker)))
+    after_commit(sender, partial(_in_turn, opened.runtime, partial(seal, tracker)))
     _close(opened, partial(seal, None))
 
 
@@ -137,9 +138,14 @@ def _close(opened: OpenBatch, work: Callable[[sa.Connection], object]) -> None:
     if opened.is_uncommitted:
         opened.runtime.queues.change(opened.owner, work)
     elif sender := opened.unfinished_sender():
-        after_transaction(sender, partial(opened.runtime.queues.change, None, work))
+        after_transaction(sender, partial(_in_turn, opened.runtime, work))
     else:
-        opened.runtime.queues.change(None, work)
+        _in_turn(opened.runtime, work)
+
+
+def _in_turn(runtime: Runtime, work: Callable[[sa.Connection], object]) -> None:
+    """After the sends that wait for a Session of the host."""
+    write_in_turn(runtime.database, partial(runtime.queues.change, work=work))
 
 
 def _prepared(then: object, opened: OpenBatch) -> Outgoing:

@@ -25,6 +25,11 @@ def after_transaction(owner: Session | Connection, callback: Callback) -> None:
     _pending_in(owner).in_any_case.append(callback)
 
 
+def awaits_the_commit(owner: Session | Connection, callback: Callback) -> bool:
+    """False once a savepoint's rollback has taken it."""
+    return callback in reversed(_pending_in(owner).callbacks)
+
+
 def _pending_in(owner: Session | Connection) -> "_Pending":
     pending: _Pending | None = getattr(owner, _ATTRIBUTE, None)
     if pending is None:

@@ -20,7 +20,12 @@ from shop.errors import Refused
 if TYPE_CHECKING:
     from shop.db.database import Database
 
-_WRITING = re.compile(r"\s*(insert|update|delete|replace|merge|call)\b", re.IGNORECASE)
+_WRITING = re.compile(
+    r"""(\s | --[^\n]* | /\*.*?\*/)*+
+    ( (insert|update|delete|replace|merge|call)\b
+    | with\b .*? \b(insert\s+into | delete\s+from | update\s+\S+\s+(as\s+)?(\w+\s+)?set)\b )""",
+    re.IGNORECASE | re.DOTALL | re.VERBOSE,
+)
 _ATTRIBUTE = "_shop_transaction"
 
 
@@ -38,13 +43,16 @@ class _Transaction:
     session: weakref.ref[Session]
     thread: int = field(default_factory=threading.get_ident)
     writes: int = 0
+    # The changes that an earlier request has left in it.
+    overlooked: set[object] = field(default_factory=set)
 
     def changes(self) -> set[object]:
         session = self.session()
         if session is None or getattr(session, _ATTRIBUTE, None) is not self:
             return set()
         changed = (each for each in session.dirty if session.is_modified(each))
-        return {*map(id, (*session.new, *session.deleted, *changed)), f"{self.writes}"} - {"0"}
+        changes = {*map(id, (*session.new, *session.deleted, *changed)), f"{self.writes}"}
+        return changes - {"0"} - self.overlooked
 
 
 @dataclass
@@ -70,6 +78,12 @@ def _changes_by_session() -> dict[Session, set[object]]:
 
 def sessions_with_writes() -> list[Session]:
     return list(_changes_by_session())
+
+
+def overlook_present_writes() -> None:
+    for each in _begun.get():
+        if each.thread == threading.get_ident():
+            each.overlooked |= each.changes()
 
 
 @contextmanager

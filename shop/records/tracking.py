@@ -16,8 +16,9 @@ from shop.brokers.sql import table
 from shop.brokers.sql.history import KEPT_BY_DEFAULT
 from shop.db.after_commit import after_commit
 from shop.db.joining import Owner
-from shop.errors import Cancelled, HandedBack, Interrupted, LostJob
+from shop.errors import Cancelled, HandedBack, Interrupted, LostJob, Refused
 from shop.host import switches
+from shop.host.after_writes import commits_all_that_is_owed, write_in_turn
 from shop.host.run import current_run
 from shop.host.runtime import Runtime
 from shop.host.switch_cache import SwitchCache
@@ -265,9 +266,21 @@ class StoredTracker(Tracker):
             self._interrupt(LostJob)
 
     def _save(self, cursor: str, owner: Owner | None) -> None:
+        """A cursor that was committed ahead of the jobs sent before it could lose them."""
         opened = self.open_batch
         if opened:
             opened.has_got_further |= cursor != self._cursor
+        if owner is None:
+            write_in_turn(self.runtime.database, partial(self._write_cursor, cursor, opened))
+        elif commits_all_that_is_owed(owner):
+            self._write_cursor(cursor, opened, owner)
+        else:
+            raise Refused(
+                "job.checkpoint() would commit ahead of jobs that were sent before it, and that "
+                "wait for another Session's uncommitted writes. Commit that Session first."
+            )
+
+    def _write_cursor(self, cursor: str, opened: "OpenBatch | None", owner: Owner | None) -> None:
         takes_it = opened and not opened.is_owned and opened.can_be_changed_in(owner)
 
         def save(connection: Connection) -> None:
@@ -284,14 +297,20 @@ class StoredTracker(Tracker):
         if is_plain and checkpoints.try_to_save(
             self.runtime.queues.database, self._columns, self._claim, cursor, self.has_record
         ):
-            return
+            return self._note_the_record()
         self.runtime.queues.change(owner, save)
         if opened and takes_it:
             opened.note_given_away(owner)
-        if owner is not None:
+        if owner is None:
+            self._note_the_record()
+        else:
+            after_commit(owner, self._note_the_record)
             # On a connection of ours, as the caller's may see the tables as they once were.
             with self.runtime.queues.database.read() as connection:
                 self._check_claim_and_stop(connection)
+
+    def _note_the_record(self) -> None:
+        self.has_record = True
 
     def _check_claim_and_stop(self, connection: Connection) -> None:
         self._require_the_claim(connection)
@@ -300,7 +319,7 @@ class StoredTracker(Tracker):
         )
 
     def _note_saved(self, cursor: str) -> None:
-        self._cursor, self.has_record = cursor, True
+        self._cursor = cursor
         self.stop_if_asked()
         if self._worker.is_stopping():
             self._interrupt(HandedBack)

@@ -8,8 +8,10 @@ from typing import Any, Generic, NoReturn, ParamSpec, Protocol, TypeVar, Unpack,
 import dramatiq
 
 from shop.brokers.dsn import MAIN_VARIABLE
+from shop.db.joining import Owner
 from shop.errors import ConfigurationError, InvalidJob
 from shop.host import registry
+from shop.host.after_writes import write_in_turn
 from shop.host.functions import dotted_path, require_plain_function
 from shop.host.middleware import ShopBroker
 from shop.host.runtime import current_runtime
@@ -109,10 +111,20 @@ class Sending(Generic[P, R]):
         runtime, wanted = current_runtime(), UniqueKey.from_values(self._actor, key)
         if not runtime.queues.stores(self._actor.queue_name):
             return 0
-        return runtime.queues.change(
-            owner_for(runtime, self._using),
-            lambda connection: cancel_equals(runtime, connection, wanted, CANCELLED_REASON),
-        )
+        count = 0
+
+        def cancel(owner: Owner | None) -> None:
+            nonlocal count
+            count = runtime.queues.change(
+                owner,
+                lambda connection: cancel_equals(runtime, connection, wanted, CANCELLED_REASON),
+            )
+
+        if owner := owner_for(runtime, self._using):
+            cancel(owner)
+        else:
+            write_in_turn(runtime.database, cancel)
+        return count
 
 
 class Actor(Sending[P, R], DeclaredActor[P, R]):

@@ -17,8 +17,7 @@ from shop.db.after_commit import after_commit
 from shop.db.deadlines import waiting_at_most
 from shop.db.joining import Owner, joining
 from shop.errors import InvalidJob
-from shop.host.after_writes import one_to_join, send_after
-from shop.host.other_sessions import sessions_with_writes
+from shop.host.after_writes import write_after_the_hosts
 from shop.host.run import open_batch
 from shop.host.runtime import current_runtime
 from shop.host.switches import Switches
@@ -167,15 +166,10 @@ class Sender:
             self._batch.note_owner(self._owner)
 
     def _queue_up(self, jobs: Sequence[Outgoing], replace: bool) -> None:
-        writers = [] if self._owner else sessions_with_writes()
-        if not writers:
-            return self._store(jobs, replace, self._owner)
-        joined = one_to_join(self._runtime.database, writers)
-        if joined or self._batch:
-            self._store(jobs, replace, joined)
-        if joined or not self._batch:
-            again = partial(self._queue_up, jobs, replace)
-            send_after(writers[0], again, unless_it_commits=bool(joined))
+        if self._owner:
+            self._store(jobs, replace, self._owner)
+        else:
+            write_after_the_hosts(self._runtime.database, partial(self._store, jobs, replace))
 
     def _store(self, jobs: Sequence[Outgoing], replace: bool, owner: Owner | None) -> None:
         runtime, queue = self._runtime, self._queue

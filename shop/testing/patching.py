@@ -21,8 +21,8 @@ from shop.brokers.sql import inserting
 from shop.db.after_commit import after_commit
 from shop.db.database import Database
 from shop.db.joining import Owner
+from shop.host import after_writes
 from shop.host.runtime import Runtime
-from shop.sending import sender
 from shop.testing.stand_in import StandInQueue
 from shop.testing.wrapping import joining_the_wrapping
 
@@ -79,7 +79,7 @@ def standing_in(stand_in: StandInQueue) -> Iterator[None]:
         mock.patch.object(delivery, "deliver_packed", note_and_deliver),
         mock.patch.object(channels, "post", lambda *_: True),
         # A test need not commit to see a job that was sent outside its transaction.
-        mock.patch.object(sender, "sessions_with_writes", list),
+        mock.patch.object(after_writes, "sessions_with_writes", list),
         _catching_flask_mail(stand_in) if find_spec("flask_mail") else nullcontext(),
         joining_the_wrapping(),
         closing(stand_in),

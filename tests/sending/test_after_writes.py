@@ -1,14 +1,18 @@
 """A plain `send`, and `shop.transaction()`, beside the host's own Session."""
 
+import asyncio
 import gc
+import json
 
 import pytest
 import sqlalchemy as sa
+from sqlalchemy.ext.asyncio import AsyncSession, create_async_engine
 from sqlalchemy.orm import DeclarativeBase, Mapped, Session, mapped_column
 
 import shop
 from tests.support.jobs import work
 from tests.support.site import wait_until
+from tests.support.steered import all_done, remind
 
 
 class Base(DeclarativeBase):
@@ -24,6 +28,9 @@ class Setting(Base):
 WRITES = {
     "pending": lambda session: session.add(Setting(name="a")),
     "flushed": lambda session: (session.add(Setting(name="a")), session.flush()),
+    "after a comment": lambda session: session.execute(
+        sa.text("/* checkout */ -- step 2\n INSERT INTO shop_settings VALUES ('a', '')")
+    ),
     "past the Session": lambda session: session.connection().exec_driver_sql(
         "INSERT INTO shop_settings VALUES ('a', '')"
     ),
@@ -33,6 +40,12 @@ WRITES = {
 def count(site, table="shop_jobs"):
     with site.runtime.database.read() as connection:
         return connection.scalar(sa.text(f"SELECT count(*) FROM {table}"))
+
+
+def queued(site):
+    with site.runtime.database.read() as connection:
+        bodies = connection.scalars(sa.text("SELECT body FROM shop_jobs ORDER BY id"))
+        return [json.loads(bytes(body))["args"][-1] for body in bodies]
 
 
 def test_the_job_waits_for_the_transaction_and_is_sent_once_however_that_ends(any_site):
@@ -61,6 +74,128 @@ def test_it_outlasts_a_savepoint_and_an_error(sql_site):
             WRITES["past the Session"](session)
         work.send("after an error")
     assert count(sql_site) == 2
+
+
+@pytest.mark.parametrize("end", [Session.commit, Session.rollback])
+def test_sends_keep_their_order_past_a_savepoint_and_a_second_session(sql_site, end):
+    engine = sql_site.runtime.database.engine
+    with Session(engine) as session, Session(engine) as second:
+        WRITES["flushed"](session)
+        savepoint = session.begin_nested()
+        work.send("created")
+        savepoint.rollback()
+        work.send("paid")
+        second.add(Setting(name="b"))
+        work.send("packed")
+        second.close()
+        work.send("shipped")
+        end(session)
+    assert queued(sql_site) == ["created", "paid", "packed", "shipped"]
+
+
+@pytest.mark.parametrize("end", [Session.commit, Session.rollback])
+def test_a_cancel_finds_the_job_that_was_sent_before_it(sql_site, end):
+    with Session(sql_site.runtime.database.engine) as session:
+        WRITES["pending"](session)
+        remind.send(1, "cancelled")
+        assert remind.cancel(cart_id=1) == 1
+        remind.send(2, "kept")
+        end(session)
+    assert queued(sql_site) == ["kept"]
+
+
+def test_a_batch_waits_for_the_jobs_that_wait_for_a_session(site):
+    Base.metadata.create_all(engine := sa.create_engine("sqlite:///other.db"))
+    with Session(engine) as session:
+        WRITES["flushed"](session)
+        with shop.batch(then=all_done.message("then")) as batch:
+            work.send("a")
+        assert queued(site) == [] and shop.find_batch(batch.id).state == "open"
+    assert queued(site) == ["a"] and shop.find_batch(batch.id).state == "running"
+
+
+def test_it_is_sent_once_beside_a_session_that_it_cannot_join(make_site):
+    site = make_site("postgresql")
+    engine = site.runtime.database.engine
+    with Session(engine.execution_options(isolation_level="AUTOCOMMIT")) as session:
+        WRITES["pending"](session)
+        work.send("autocommit")
+
+    async def check_out():
+        its_engine = create_async_engine(engine.url, poolclass=sa.NullPool)
+        async with AsyncSession(its_engine) as session:
+            await session.execute(
+                sa.text("WITH a AS (SELECT 'a', '') INSERT INTO shop_settings SELECT * FROM a")
+            )
+            work.send("async")
+            assert queued(site) == ["autocommit"]
+            await session.commit()
+
+    asyncio.run(check_out())
+    assert queued(site) == ["autocommit", "async"] and count(site, "shop_settings") == 1
+
+
+def test_a_session_that_a_request_leaves_open_holds_no_job_back(site):
+    app, engine, kept = site.runtime.app, site.runtime.database.engine, []
+
+    @app.get("/<how>")
+    def view(how):
+        if how != "plain":
+            WRITES["pending"](session := Session(engine))
+        if how == "kept":
+            kept.append(session)
+        else:
+            work.send(how)
+        return ""
+
+    gc.disable()
+    try:
+        for how in ("dropped", "kept", "plain"):
+            assert app.test_client().get(how).status_code == 200
+            assert queued(site) == ["dropped", "plain"][: 1 + (how == "plain")]
+    finally:
+        gc.enable()
+
+
+FANNING_OUT = """
+    import sqlalchemy as sa
+    from sqlalchemy.orm import Session
+    from shop.host.runtime import current_runtime
+
+    @shop.actor
+    def child(number: int):
+        note("start", number)
+
+    @shop.actor
+    def parent(using_another: bool):
+        job, engine = shop.current_job(), current_runtime().database.engine
+        session, is_first_run = Session(engine), not os.path.exists("crashed")
+        session.execute(sa.text("INSERT INTO shop_settings VALUES ('report', '')"))
+        while (number := job.cursor or 0) < 4:
+            child.send(number)
+            job.checkpoint(number + 1, using=Session(engine) if using_another else None)
+            if number == 2 and is_first_run:
+                open("crashed", "w").close()
+                os._exit(9)
+"""
+
+
+def test_a_checkpoint_is_never_committed_ahead_of_the_jobs_sent_before_it(sql_site):
+    site = sql_site
+    site.declare(FANNING_OUT)
+    site.send("host.parent", False)
+    site.worker().finish(9)
+    site.sql("UPDATE shop_jobs SET available_at = 0")
+    site.worker()
+    site.wait_for(4)
+    assert sorted(site.keys()) == [0, 1, 2, 3] and site.failed() == []
+
+
+def test_a_checkpoint_in_another_transaction_is_refused_meanwhile(site):
+    site.declare(FANNING_OUT)
+    site.send("host.parent", True)
+    site.drain()
+    assert "Commit that Session first" in site.failed()[0]["reason"] and site.keys() == [0]
 
 
 def test_it_is_committed_together_with_the_write(site):
