@@ -28,13 +28,19 @@ def upgrade() -> None:
     ):
         op.add_column(table, sa.Column(name, kind, nullable=False, server_default="0"))
     op.create_index("shop_jobs_expiry", "shop_jobs", ["expires_at"], **only_where_set("expires_at"))
-    claim = ["queue", "state", "lane", "priority", "available_at", "id"]
+    in_turn = ["priority", "available_at", "id"]
+    _replace_index("shop_jobs_claim", ["queue", "state", "lane", *in_turn])
+    _replace_index(
+        "shop_jobs_limit_key", ["limit_key", "state", *in_turn], **only_where_set("limit_key")
+    )
+
+
+def _replace_index(name: str, columns: list[str], **options: Any) -> None:
     if op.get_bind().dialect.name in ("mysql", "mariadb"):
-        # In one statement, as running workers name this index in their queries.
+        # In one statement, as running workers name the index in their queries.
         op.execute(
-            "ALTER TABLE shop_jobs DROP INDEX shop_jobs_claim, "
-            f"ADD INDEX shop_jobs_claim ({', '.join(claim)})"
+            f"ALTER TABLE shop_jobs DROP INDEX {name}, ADD INDEX {name} ({', '.join(columns)})"
         )
     else:
-        op.drop_index("shop_jobs_claim", "shop_jobs")
-        op.create_index("shop_jobs_claim", "shop_jobs", claim)
+        op.drop_index(name, "shop_jobs")
+        op.create_index(name, "shop_jobs", columns, **options)

@@ -79,6 +79,7 @@ jobs = _table(
         "shop_jobs_limit_key",
         "limit_key",
         "state",
+        "priority",
         "available_at",
         "id",
         **only_where_set("limit_key"),

@@ -12,6 +12,7 @@ from typing import Any
 
 import sqlalchemy as sa
 
+from shop.brokers.claims import RANKS
 from shop.brokers.sql.table import BEHIND, OVER_LIMIT, READY, RUNNING
 from shop.db.bulk import insert_rows
 from shop.db.dialects import among_ids, first_by_id, greater, listed, now, on_index, update_by_id
@@ -38,8 +39,10 @@ def holder_of(key: Any) -> Any:
     return sa.select(_h.job_id).where(_h.order_key == key).scalar_subquery()
 
 
-def _first_over_limit(key: Any, count: int = 1) -> sa.Select[Any]:
-    query = sa.select(_o.id).where(_o.limit_key == key, _o.state == OVER_LIMIT)
+def _first_over_limit(key: Any, priority: int, count: int = 1) -> sa.Select[Any]:
+    query = sa.select(_o.id).where(
+        _o.limit_key == key, _o.state == OVER_LIMIT, _o.priority == priority
+    )
     return on_index(
         query.order_by(_o.available_at, _o.id).limit(count), _other, "shop_jobs_limit_key"
     )
@@ -120,13 +123,14 @@ def wake_over_limit(
 @lru_cache(maxsize=100)
 def _heads_over_limit(keys: sa.FromClause, only_if_idle: bool) -> sa.Select[Any]:
     key = keys.c.value
-    heads = sa.select(_first_over_limit(key).scalar_subquery()).select_from(keys)
+    firsts = (_first_over_limit(key, priority).scalar_subquery() for priority in RANKS)
+    heads = sa.select(sa.func.coalesce(*firsts)).select_from(keys)
     if not only_if_idle:
         return heads
     of_the_key = sa.exists().where(_c.limit_key == key)
     return heads.where(
         ~of_the_key.where(_c.state.in_(RUNNING)),
-        ~of_the_key.where(_c.state == READY, _c.available_at <= now()),
+        ~of_the_key.where(_c.state == READY, _c.priority.in_(RANKS), _c.available_at <= now()),
         ~sa.exists().where(starts.c.lane == key, starts.c.counts_until > now()),
         ~sa.exists().where(_s.kind == KEY_HOLD, _s.name == key, _s.since > now()),
     )
@@ -135,8 +139,11 @@ def _heads_over_limit(keys: sa.FromClause, only_if_idle: bool) -> sa.Select[Any]
 def wake_several(connection: sa.Connection, counts: dict[str, int]) -> None:
     wake_over_limit(connection, [key for key, count in counts.items() if count == 1])
     for key, count in counts.items():
-        if count > 1:
-            _wake(connection, connection.scalars(_first_over_limit(key, count)), OVER_LIMIT)
+        firsts: list[int] = []
+        for priority in RANKS:
+            if count > max(1, len(firsts)):
+                firsts += connection.scalars(_first_over_limit(key, priority, count - len(firsts)))
+        _wake(connection, firsts, OVER_LIMIT)
 
 
 @lru_cache(maxsize=1000)
