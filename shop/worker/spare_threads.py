@@ -5,6 +5,7 @@ Further jobs of the hung actors are put in their lanes, as under a hold, so that
 
 import logging
 import time
+from collections import Counter
 
 from shop.host.runtime import Runtime
 from shop.jobs.delivery import Delivery
@@ -16,7 +17,7 @@ from shop.worker.threads import JobThread
 log = logging.getLogger("shop.worker")
 
 FILLED_FOR = 30.0
-_SPARE = 2
+_SPARE, _MOST_SPARE = 2, 8
 # A backlog of quicker jobs than this keeps moving, and needs no help.
 _SLOW = 1.0
 
@@ -52,8 +53,10 @@ class SpareThreads:
             if (each := thread.current) and each.job
         ]
         if crowding:
-            if sum(actor in crowding for actor, _ in running) < self._own:
+            if sum(actor in self._actors for actor, _ in running) < self._own:
                 self._dismiss()
+            else:
+                self._keep_two_free(moment)
             return
         actors = {actor for actor, _ in running}
         # One may be between two jobs.
@@ -69,16 +72,29 @@ class SpareThreads:
             "Jobs of %s have filled all threads for %g s. %d more serve the other actors.",
             *(", ".join(sorted(actors)), FILLED_FOR, _SPARE),
         )
-        self._state.crowding.update(actors)
-        busy = [each for each in self._threads[self._own :] if each.is_alive()]
+        self._actors = actors
+        self._keep_two_free(time.monotonic())
+
+    def _keep_two_free(self, moment: float) -> None:
+        """Another actor's calls may hang in the spare threads."""
+        spare = [each for each in self._threads[self._own :] if each.is_alive()]
+        hung = Counter(
+            each.job.declared.lane
+            for thread in spare
+            if (each := thread.current) and each.job and moment - each.started_at > FILLED_FOR
+        )
+        crowding = self._actors | {actor for actor, count in hung.items() if count >= _SPARE}
+        self._state.crowding.update(crowding)
+        self._state.crowding.intersection_update(crowding)
+        wanted = min(_SPARE + hung.total(), _MOST_SPARE)
         added = [
             _SpareThread(self._runtime, self._buffer, Chain(self._runtime, self._state))
-            for _ in range(_SPARE - len(busy))
+            for _ in range(wanted - len(spare))
         ]
         for thread in added:
             thread.start()
-        self._threads[self._own :] = busy + added
-        self._buffer.spare_threads = _SPARE
+        self._threads[self._own :] = spare + added
+        self._buffer.spare_threads = wanted
 
     def _dismiss(self) -> None:
         self._buffer.spare_threads, self._since = 0, time.monotonic()

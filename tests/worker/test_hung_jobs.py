@@ -122,15 +122,17 @@ def hung(number: int):
     wait_for_file("go-on")
     note("end", number)
 
+hung_too = shop.actor(hung.fn, actor_name="host.hung_too")
+
 @shop.actor
 def order_mail(): note("mail", "")
 """
     )
     for number in range(20):
-        site.send("host.hung", number)
+        site.send("host.hung" if number < 15 else "host.hung_too", number)
     site.send("host.order_mail")
     worker = site.worker()
     site.wait_for(1, "mail")
-    assert len(site.keys()) == 8 and "filled all threads" in worker.log
+    assert len(site.keys()) == 8 + 2 and "filled all threads" in worker.log
     site.file("go-on", "")
     wait_until(lambda: sorted(site.keys("end")) == list(range(20)))

@@ -1,5 +1,6 @@
 import signal
 import sys
+import time
 
 import psutil
 
@@ -110,6 +111,26 @@ def test_with_no_flag_a_successor_serves_beside_a_long_job_and_the_command_then_
     assert command.finish().count("Worker started") == 2 and site.keys("end") == ["next", "long"]
 
 
+def test_with_no_flag_a_successor_with_a_long_job_has_a_successor_too(site):
+    work.send("first", "wait", "end-first")
+    command = plain_command(site)
+    site.wait_for(1)
+    site.shop("stop-workers")
+    wait_until(lambda: "Waiting for job" in command.log)
+    work.send("second", "wait", "end-second")
+    site.wait_for(2)
+    wait_until(lambda: time.time() > site.ledger()[1]["at"] + 1.5)
+    site.file("end-first", "")
+    wait_until(lambda: not psutil.pid_exists(site.ledger()[0]["process"]))
+    site.shop("stop-workers")
+    wait_until(lambda: command.log.count("Waiting for job") > 1)
+    work.send("third")
+    site.wait_for(2, "end")
+    site.file("end-second", "")
+    command.finish()
+    assert site.keys("end") == ["first", "third", "second"]
+
+
 def test_with_no_flag_a_quick_stop_starts_no_successor(site):
     assert plain_command(site, "--time-limit", "0.1").finish().count("Worker started") == 1
 
@@ -136,5 +157,7 @@ def test_good_jobs_get_through_a_crash_loop_which_the_doctor_names(site, web):
     site.configure(SHOP_ALERT_URLS=f"json://{web.address}")
     command = plain_command(site, "--threads", "1")
     wait_until(lambda: len(set(site.keys("end"))) == 2)
-    wait_until(lambda: "keep crashing" in site.shop("doctor", "--alert", code=None).output)
-    assert "keep crashing" in str(web.posts) and "starts in 4" not in command.log
+    wait_until(lambda: "keep crashing" in site.shop("doctor", code=None).output)
+    # A worker may have the right to send just now, or have crashed with it.
+    wait_until(lambda: site.shop("doctor", "--alert", code=None) and "crashing" in str(web.posts))
+    assert "starts in 4" not in command.log

@@ -37,6 +37,8 @@ _FIRST_BACKOFF, _LONGEST_BACKOFF = 0.5, 30.0
 _LONGEST_AFTER_A_JOB = 2.0
 # With no `--processes`, a worker that has drained by then needs no successor.
 _QUICK_DRAIN = 1.0
+# The same for a successor that is stopping in its turn. Longer, or the command would seldom end.
+_LONG_DRAIN = 5.0
 _WRONG_CALL = 2
 # Importing the package would load every library. This reaches the few files that need none.
 _START_SMALL = (
@@ -73,7 +75,7 @@ class Workers:
         self._due = [0.0] * (count or 1)
         self._backoff = Backoff()
         self._signals: list[int] = []
-        self._has_served = self._cannot_start = False
+        self._has_served = self._cannot_start = self._is_ending = False
         self._exit_code = 0
 
     def run(self) -> int:
@@ -142,8 +144,10 @@ class Workers:
 
     def _plan_successor(self, lifetime: float, is_failing: bool) -> None:
         wait = self._backoff.after(lifetime) if is_failing else _FIRST_BACKOFF - lifetime
+        if not self._lasts:
+            wait = _LONG_DRAIN if self._is_ending else _QUICK_DRAIN
         if self._replaces:
-            self._due.append(time.monotonic() + (wait if self._lasts else _QUICK_DRAIN))
+            self._due.append(time.monotonic() + wait)
 
     def _note_end(self, child: Child, code: int, lifetime: float) -> None:
         words, what = child.said, f"Worker {child.process.pid} ended with the code {code}"
@@ -160,17 +164,17 @@ class Workers:
             self._exit_code = code
             self._pass_on(signal.SIGTERM)
         # One that is told to stop while it loads has no handler yet.
-        elif self._replaces or code not in (-signal.SIGTERM, 0):
+        elif (self._replaces and not self._is_ending) or code not in (-signal.SIGTERM, 0):
             self._note_crash(what, lifetime, STARTED in words)
 
     def _finish(self) -> None:
-        self._replaces, self._due = False, []
+        self._is_ending, self._due = True, []
         for child in self._children:
             child.tell(FINISH)
 
     def _note_crash(self, what: str, lifetime: float, has_started: bool) -> None:
         self._cannot_start = not has_started
-        has_time_left = has_started and time.monotonic() < self._ends_at
+        has_time_left = has_started and not self._is_ending and time.monotonic() < self._ends_at
         if self._replaces and (self._lasts or self._draining or has_time_left):
             wait = min(
                 self._backoff.after(lifetime), _LONGEST_AFTER_A_JOB if has_started else math.inf
