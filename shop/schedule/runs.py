@@ -34,7 +34,7 @@ log = logging.getLogger("shop.schedule")
 INTERRUPTED = "The task was interrupted: the process that ran it died."
 OUT_OF_TIME = (
     "The task ran past its time limit, and was stopped. That is 30 minutes, unless "
-    "shop.recurring is given a time_limit."
+    "it is given a time_limit."
 )
 _NEVER = 1e12
 _no_failure = dict.fromkeys(("failed_at", "reason", "wordings", "exception"))

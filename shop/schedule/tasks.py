@@ -11,7 +11,7 @@ from shop.db.tables import NAME_LENGTH
 from shop.errors import ConfigurationError
 from shop.host import time_limits
 from shop.host.functions import dotted_path, require_plain_function
-from shop.host.registry import Register
+from shop.host.registry import Register, actors
 from shop.host.runtime import Runtime
 from shop.jobs.declaration import DeclaredActor
 from shop.jobs.options import seconds_allowed
@@ -62,7 +62,12 @@ def recurring(
             plain, default_name = function, dotted_path(function)
         zone = zone_named(timezone, "timezone") if isinstance(timezone, str) else timezone
         declaration = _Declaration(function, default, seconds_allowed(time_limit), zone)
-        declared_tasks.add((name or default_name)[-NAME_LENGTH:], declaration, plain)
+        its_name = (name or default_name)[-NAME_LENGTH:]
+        if its_name in declared_tasks and declared_tasks[its_name].value.function is function:
+            raise ConfigurationError(
+                f'{its_name} has two schedules. Give each its own name: name="evening".'
+            )
+        declared_tasks.add(its_name, declaration, plain)
         return function
 
     return declare
@@ -103,11 +108,17 @@ def tasks_of(runtime: Runtime, only: Collection[str] | None = None) -> dict[str,
     from shop.schedule.triggers import trigger_for
 
     config, tasks = runtime.config, {}
+    actors_by_function = {id(each.value.fn): each.value for each in list(actors.values())}
     for name, (function, default, limit, own_zone) in sorted(
         runtime.modules.active(declared_tasks).items()
     ):
         if only is not None and name not in only:
             continue
+        # With `shop.actor` above `shop.recurring`, this got the bare function.
+        function = actors_by_function.get(id(function), function)
+        if isinstance(function, DeclaredActor):
+            # For a run with no queue.
+            limit = limit or function.seconds_allowed
         variable = f"SHOP_SCHEDULE_{variable_part(name)}"
         schedule = config.get(variable) if variable in config.names_starting(variable) else default
         zone = own_zone or config.timezone

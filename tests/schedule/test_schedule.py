@@ -209,6 +209,31 @@ def test_an_occurrence_whose_job_cannot_be_stored_is_not_used_up(site):
     assert site.sql("SELECT actor FROM shop_jobs") == [("host.pull",)]
 
 
+def test_the_two_decorators_go_in_either_order(site):
+    first, second, *rest = NIGHTLY.strip("\n").splitlines()
+    site.declare("\n".join([second, first, *rest]))
+    site.command("schedule", "run", "pull").finish()
+    assert site.sql("SELECT actor FROM shop_jobs") == [("host.pull",)]
+
+
+def test_with_no_queue_an_actors_own_time_limit_holds_for_its_task(inline_site):
+    inline_site.declare("""
+        from datetime import timedelta
+        from shop.host import time_limits
+        time_limits.DEFAULT_LIMIT = 0.05
+
+        @shop.recurring("@daily", name="long")
+        @shop.actor(time_limit=timedelta(hours=3))
+        def long(): time.sleep(0.3)
+    """)
+    assert "long: done" in inline_site.command("schedule", "run", "long").finish()
+
+
+def test_a_second_schedule_needs_a_name_of_its_own(site):
+    site.declare(NIGHTLY + '    shop.recurring("0 20 * * *", name="pull")(pull)')
+    assert "two schedules" in site.command("schedule", "list").finish(1)
+
+
 def test_an_actor_that_needs_an_argument_or_an_unknown_zone_is_refused():
     with pytest.raises(shop.ShopError, match="defaults"):
         shop.recurring("@daily")(work)
