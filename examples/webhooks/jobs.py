@@ -54,6 +54,7 @@ def deliver(endpoint_id: int, kind: str, body: str) -> None:
             session.execute(update(Endpoint).filter_by(id=endpoint_id).values(is_on=False))
     elif answer.status_code in DOWN:
         asked = answer.headers.get("Retry-After", "")
-        raise shop.Snooze(min(int(asked), 3600) if asked.isdecimal() else 300, whole_key=True)
+        seconds = min(max(1, int(asked)), 3600) if asked.isdecimal() else 300
+        raise shop.Snooze(seconds, whole_key=True)
     else:
         answer.raise_for_status()

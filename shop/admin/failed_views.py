@@ -105,6 +105,8 @@ def replay_and_tell(selection: Selection, include_handled: bool, at: str = "") -
     if count := outcomes[Replay.HANDLED]:
         text = _("Jobs left out, as their failure was already handled: %(count)s.", count=count)
         tell(text, "warning", at)
+    if count := outcomes[Replay.EXPIRED]:
+        tell(_("Jobs left out, as they have expired: %(count)s.", count=count), "warning", at)
     if outcomes[Replay.GONE] or not outcomes:
         _tell_gone(at)
     return replay_id if acted or outcomes[Replay.FAILED_AGAIN] else None

@@ -23,6 +23,7 @@ _REPLAY_REPORTS = {
     Replay.HANDLED: (
         "Left out, as their on_failure job was sent: {}. To replay them too, add --include-handled."
     ),
+    Replay.EXPIRED: "Left out, as they have expired: {}. Remove them, or send them anew.",
     Replay.GONE: "Not found, or already replayed or removed by someone else: {}.",
 }
 
@@ -148,7 +149,7 @@ def replay(include_handled: bool, **choice: Any) -> None:
         click.echo(
             _REPLAY_REPORTS[outcome].format(count), err=outcome not in (Replay.QUEUED, Replay.DONE)
         )
-    is_missed = (outcomes[Replay.GONE] or outcomes[Replay.HANDLED]) and choice["ids"]
+    is_missed = choice["ids"] and outcomes.keys() - {Replay.QUEUED, Replay.DONE}
     if outcomes[Replay.FAILED_AGAIN] or outcomes[Replay.UNREADABLE] or is_missed:
         raise SystemExit(1)
 

@@ -45,6 +45,8 @@ class Replay(enum.Enum):
     UNREADABLE = enum.auto()
     # Left out, as its `on_failure` job may have undone it: a refunded order must not ship.
     HANDLED = enum.auto()
+    # Left out, as it could only be cancelled.
+    EXPIRED = enum.auto()
     # Someone else was first.
     GONE = enum.auto()
 
@@ -79,6 +81,7 @@ def _locked_row(connection: sa.Connection, number: int) -> Any:
         _c.handled,
         _c.priority,
         _c.expires_at,
+        (_c.expires_at <= now()).label("has_expired"),
     ).where(_c.id == number, not_running)
     return connection.execute(query.with_for_update()).first()
 
@@ -100,6 +103,9 @@ def _queue_again(
         for number in ids:
             if (row := _locked_row(source, number)) is None:
                 outcomes[Replay.GONE] += 1
+                continue
+            if row.has_expired:
+                outcomes[Replay.EXPIRED] += 1
                 continue
             if not include_handled and was_handled(runtime, row):
                 outcomes[Replay.HANDLED] += 1

@@ -14,7 +14,7 @@ from shop.brokers.claims import RANKS, SUSPECT_CRASHES, Claim
 from shop.brokers.codec import SMALL_BYTES
 from shop.brokers.dsn import Queue
 from shop.brokers.sql import table
-from shop.db.dialects import on_index, update_by_id
+from shop.db.dialects import now, on_index, update_by_id
 from shop.db.tables import job_records, jobs
 from shop.errors import Unreadable
 from shop.host.runtime import Runtime
@@ -87,6 +87,7 @@ def _stand_ins(connection: sa.Connection, row_ids: list[int]) -> dict[str | None
     Jobs merge only within one batch, or outside any: a batch waits for its own, and cancels them.
     """
     query = _JOB.where(_c.id.in_(row_ids), _c.unique_key.is_not(None), ~is_asked_to_stop)
+    query = query.where(_c.expires_at.is_(None) | (_c.expires_at > now()))
     rows = connection.execute(query.order_by(_c.available_at, _c.id)) if row_ids else ()
     first: dict[str | None, dict[str, Any]] = defaultdict(dict)
     for row in rows:

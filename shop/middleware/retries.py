@@ -1,6 +1,7 @@
 """A job that has raised, snoozed or been cut short goes back to the queue, while it may."""
 
 import logging
+from functools import partial
 from typing import Any
 
 from dramatiq import Middleware
@@ -9,6 +10,7 @@ from shop.brokers.claims import MAX_CUTS
 from shop.brokers.sql.table import AFRESH
 from shop.errors import HoldBack, RetryLater, Snooze, Unavailable, summary_of
 from shop.host.runtime import Runtime
+from shop.host.scope import in_job_context
 from shop.host.time_limits import TimeLimitReached
 from shop.jobs.delivery import Delivery
 from shop.jobs.outcomes import Outcome, retry
@@ -36,6 +38,7 @@ _UNTIL_EXIT = 3.0
 
 class Retries(Middleware):
     def __init__(self, runtime: Runtime) -> None:
+        self._runtime = runtime
         self._config = runtime.config
 
     def after_process_message(
@@ -76,7 +79,7 @@ class Retries(Middleware):
         changes = _reset_counts_if_further(delivery)
         count = delivery.claim.attempts + 1
         wait = policy.seconds_after(count, error, tracker.seconds_trying())
-        if wait is None or not _is_worth_a_retry(job, error):
+        if wait is None or not _is_worth_a_retry(self._runtime, job, error):
             return None
         if tracker.is_asked_to_stop():
             return cancelled(delivery, CANCELLED_REASON)
@@ -91,11 +94,11 @@ class Retries(Middleware):
         return retry(wait, entry, **changes | {"attempts": count})
 
 
-def _is_worth_a_retry(job: AllowedJob, error: BaseException) -> bool:
+def _is_worth_a_retry(runtime: Runtime, job: AllowedJob, error: BaseException) -> bool:
     if not job.declared.retry_on or isinstance(error, RetryLater | TimeLimitReached):
         return True
     try:
-        return bool(job.declared.retry_on(error))
+        return bool(in_job_context(runtime, partial(job.declared.retry_on, error)))
     except Exception as fault:
         log.error("The retry_on of job %s failed, so it is retried: %s", job, summary_of(fault))
         return True

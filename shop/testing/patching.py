@@ -1,5 +1,6 @@
 """Putting the fixture in the place of every queue, mail server and channel."""
 
+import time
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import closing, contextmanager, nullcontext
 from functools import cache, partial
@@ -63,7 +64,7 @@ class _ScratchQueues(Queues):
 
 @contextmanager
 def standing_in(stand_in: StandInQueue) -> Iterator[None]:
-    deliver = delivery.deliver_packed
+    deliver, insert = delivery.deliver_packed, inserting.insert
 
     def note_and_deliver(
         runtime: Runtime, mailer: Mailer, mail: Any, *more: Any, **options: Any
@@ -71,12 +72,26 @@ def standing_in(stand_in: StandInQueue) -> Iterator[None]:
         stand_in.delivered_mails.append(mail)
         return deliver(runtime, mailer, mail, *more, **options)
 
+    def insert_by_our_clock(
+        connection: Connection, row_name: str, batch: Sequence[Outgoing]
+    ) -> None:
+        """A test makes its datetimes by the real clock, which no drain moves."""
+        lead = stand_in.database.moment - time.time()
+        moved = [
+            job._replace(
+                at=job.at and job.at + lead, expires_at=job.expires_at and job.expires_at + lead
+            )
+            for job in batch
+        ]
+        insert(connection, row_name, moved)
+
     queues_of = cache(lambda runtime: _ScratchQueues(runtime, stand_in))
     with (
         mock.patch.object(Runtime, "queues", property(queues_of)),
         mock.patch.object(settings, "_chosen", lambda *_, **__: Mailer("null")),
         mock.patch.object(settings, "is_a_rehearsal", lambda _: True),
         mock.patch.object(delivery, "deliver_packed", note_and_deliver),
+        mock.patch.object(inserting, "insert", insert_by_our_clock),
         mock.patch.object(channels, "post", lambda *_: True),
         # A test need not commit to see a job that was sent outside its transaction.
         mock.patch.object(after_writes, "sessions_with_writes", list),

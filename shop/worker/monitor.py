@@ -123,6 +123,8 @@ class Monitor:
             counts := database.atomically(cancel, SHORT_LOCK_WAIT)
         ):
             self._tally.count_expired(counts)
+            for actor, count in counts.items():
+                log.warning("%d job(s) of %s have expired, and are cancelled.", count, actor)
 
     def _show_life(self) -> None:
         if self._buffer.closed and self._info.queues:

@@ -4,7 +4,7 @@ import shop
 from shop import find_job
 from tests.support.jobs import paired, work
 from tests.support.site import wait_until
-from tests.support.steered import all_done, in_turn
+from tests.support.steered import all_done, in_turn, two_each
 
 MOMENT = timedelta(milliseconds=1)
 
@@ -39,6 +39,23 @@ def test_order_by_key_comes_before_priority_which_outlasts_a_replay(site):
     assert site.keys() == [[1, 1], [1, 1], [1, 2]]
 
 
+def test_a_high_job_takes_its_keys_next_free_place(site):
+    two_each.send_many(100 * [("north", 0.05)], priority="low")
+    site.worker()
+    site.wait_for(3)
+    urgent = two_each.send_with_options(args=("north",), priority="high").message_id
+    wait_until(lambda: find_job(urgent).state == "done")
+    assert len(site.keys()) < 90
+
+
+def test_a_replay_leaves_an_expired_job_among_the_failed(site):
+    work.send_with_options(args=("a", "refuse"), expires=timedelta(hours=1))
+    site.drain()
+    site.sql("UPDATE shop_failed_jobs SET expires_at = expires_at - 3600")
+    assert "expired" in site.shop("failed", "replay", "1", "--force", code=1).output
+    assert len(site.failed()) == 1
+
+
 def test_an_expired_job_is_cancelled_and_its_key_and_its_batch_move_on(site):
     with shop.batch(then=all_done.message("texts")):
         late = in_turn.send_with_options(args=(1, 1), expires=MOMENT).message_id
@@ -56,8 +73,9 @@ def test_an_expired_job_is_cancelled_and_its_key_and_its_batch_move_on(site):
 
 def test_a_job_that_expires_while_it_waits_for_a_retry_does_not_wait_for_its_time(site):
     sent = work.send_with_options(args=("a", "later", 3600), expires=timedelta(hours=1))
-    site.worker()
+    worker = site.worker()
     wait_until(lambda: find_job(sent.message_id).state == "delayed")
     site.sql("UPDATE shop_jobs SET expires_at = expires_at - 3600")
     wait_until(lambda: find_job(sent.message_id).state == "cancelled")
     assert site.keys() == ["a"] and site.failed() == []
+    wait_until(lambda: "1 job(s) of tests.work have expired" in worker.log)

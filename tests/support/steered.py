@@ -7,6 +7,7 @@ from datetime import timedelta
 from decimal import Decimal
 from pathlib import Path
 
+import flask
 import sqlalchemy as sa
 
 import shop
@@ -192,7 +193,11 @@ class Answer(Exception):
     pass
 
 
-@shop.actor(retry_on=lambda error: error.args[0] >= 500, on_failure=tell_support, retry_delays=[0])
+def _is_temporary(error):
+    return error.args[0] >= flask.current_app.config.get("FIRST_TEMPORARY_STATUS", 500)
+
+
+@shop.actor(retry_on=_is_temporary, on_failure=tell_support, retry_delays=[0])
 def call_carrier(key: str, status: int):
     note("start", key)
     raise Answer(status) if status else shop.RetryLater(0)

@@ -1,5 +1,5 @@
 import json
-from datetime import timedelta
+from datetime import UTC, datetime, timedelta
 from email.message import EmailMessage
 from pathlib import Path
 
@@ -115,6 +115,21 @@ def test_drain_within_runs_only_what_falls_due_in_that_time(jobs):
         work.send_with_options(args=(str(hours),), delay=timedelta(hours=hours))
     runs = [jobs.drain(within=timedelta(hours=hours)) for hours in (0, 3, 1, 1)]
     assert runs == [1, 1, 0, 1]
+
+
+def test_a_datetime_counts_from_the_fixtures_clock(jobs):
+    hour = timedelta(hours=1)
+    jobs.drain(within=24 * hour)
+    work.send_with_options(args=("a",), expires=datetime.now(UTC) + hour)
+    work.send_with_options(args=("b",), at=datetime.now(UTC) + hour)
+    assert [jobs.drain(within=hour / 2) for _ in range(2)] == [1, 1]
+
+
+def test_an_expired_job_stands_for_no_equal(jobs):
+    steered.remind.send_with_options(args=(1, "stale"), expires=datetime.now(UTC))
+    fresh = steered.remind.send_with_options(args=(1, "fresh"), expires=timedelta(hours=1))
+    jobs.drain()
+    assert shop.find_job(fresh.message_id).state == "done"
 
 
 def test_priority_expiry_causes_and_holds_work_as_with_workers(jobs):
