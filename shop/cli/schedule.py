@@ -8,7 +8,7 @@ from shop.cli.root import cli, the_shop
 from shop.config import Config
 from shop.schedule.runs import Result, run_by_name
 from shop.schedule.scheduler import Scheduler
-from shop.schedule.status import statuses
+from shop.schedule.status import note_a_call_from_cron, statuses
 
 
 @cli.group()
@@ -49,6 +49,7 @@ def run(task: str | None) -> None:
     runtime.config.check()
     runtime.modules.load()
     set_up_logs(the_shop().config, quiet=False, verbose=False)
+    note_a_call_from_cron(runtime)
     results = {task: run_by_name(runtime, task)} if task else Scheduler(runtime).run_due()
     for name, result in results.items():
         if result is not Result.SKIPPED:

@@ -62,6 +62,8 @@ _TOPICS = {
     "actor-failing": "failed jobs",
     "unserved": "the queue %(queue)s",
     "behind": "the queue %(queue)s",
+    "at-limit": "the queue %(queue)s",
+    "long-hold": "the queue %(queue)s",
     "failed-jobs": "failed jobs",
     "task-failed": "the task %(task).170s",
     "task-late": "the schedule",

@@ -6,7 +6,7 @@ from collections.abc import Iterator
 from contextlib import suppress
 from urllib.parse import urlsplit
 
-from sqlalchemy import func, select
+from sqlalchemy import select
 from sqlalchemy.exc import SQLAlchemyError
 
 from shop.actors.mail.settings import describe_mailer, is_null_mailer, usable_mailer
@@ -16,10 +16,9 @@ from shop.actors.transfers import storage
 from shop.brokers.codec import actor_named_in
 from shop.brokers.dsn import SCHEDULER
 from shop.brokers.sql.counting import stored_bodies
-from shop.db import tables
 from shop.db.deadlines import waiting_at_most
 from shop.db.dialects import read_clock
-from shop.db.tables import jobs, tasks
+from shop.db.tables import jobs
 from shop.errors import Locked, Refused, SchemaError, ShopError, Unavailable, Unreadable
 from shop.failed.listing import COUNT_CAP
 from shop.health.findings import Finding, critical, note, warning
@@ -37,8 +36,8 @@ from shop.host import registry, switches
 from shop.host.presence import absence_from
 from shop.host.runtime import Runtime
 from shop.jobs.reading import check_arguments, read_job
-from shop.limits.waits import blockages
-from shop.schedule.status import note_tasks, scheduler_has_stopped
+from shop.limits.waits import actors_with_held_keys, blockages
+from shop.schedule.status import note_tasks, scheduler_has_stopped, scheduler_never_ran
 from shop.schedule.tasks import PURGES, tasks_of
 
 ALERT_URLS = "SHOP_ALERT_URLS"
@@ -129,12 +128,10 @@ def _queues(
 
 
 def _scheduler(runtime: Runtime, max_wait: float) -> Iterator[Finding]:
-    """Before any task is late. `shop schedule run` leaves no sign of life but the tasks' rows."""
+    """Before any task is late."""
     with runtime.database.read() as connection:
-        any_task = select(tasks.c.name).where(tasks.c.name.not_in(PURGES)).limit(1)
-        has_started = connection.scalar(any_task) is not None
-        has_stopped = scheduler_has_stopped(connection, max_wait)
-    if (has_stopped or not has_started) and any(
+        is_absent = scheduler_never_ran(connection) or scheduler_has_stopped(connection, max_wait)
+    if is_absent and any(
         task.trigger and task.name not in PURGES for task in tasks_of(runtime).values()
     ):
         yield note("no-scheduler")
@@ -154,11 +151,7 @@ def _holds(runtime: Runtime) -> Iterator[Finding]:
                 and connection.scalar(any_job)
             ):
                 yield warning("actor-held", actor=names[-1], seconds=max(0, round(until - moment)))
-        held = select(tables.switches.c.name).filter_by(kind=switches.KEY_HOLD)
-        by_actor = select(jobs.c.actor, func.count(jobs.c.limit_key.distinct())).group_by(
-            jobs.c.actor
-        )
-        for actor, count in connection.execute(by_actor.where(jobs.c.limit_key.in_(held))):
+        for actor, count in actors_with_held_keys(connection).items():
             yield warning("keys-held", actor=actor, count=count)
         for actor, count, failed_job in blockages(runtime, connection):
             if failed_job:

@@ -64,6 +64,14 @@ WORDINGS = {
         "Jobs of %(actor)s have waited for their key's limit for over %(seconds)s seconds.",
         "Raise the actor's concurrency or rate_limit, or send fewer jobs with that key.",
     ),
+    "at-limit": Wording(
+        "Jobs of %(actor)s have waited for its limit for over %(seconds)s seconds.",
+        "Raise the actor's concurrency or rate_limit, or send fewer jobs.",
+    ),
+    "long-hold": Wording(
+        "Jobs of %(actor)s have been held back for over %(seconds)s seconds.",
+        "Check the service that they call. Run now, on the delayed job's page, tries it at once.",
+    ),
     "idle-queue": Wording(
         "No worker has served the queue %(queue)s lately.",
         "A job sent there would wait. `shop consume %(queue)s` serves it.",
@@ -86,11 +94,11 @@ WORDINGS = {
         "The workers' log names the exception.",
     ),
     "actor-held": Wording(
-        "The jobs of %(actor)s are held back, as one of them has snoozed them all.",
+        "The jobs of %(actor)s are held back, as one of them has asked all to wait.",
         "One tries again in %(seconds)s seconds, and the rest follow if it gets through.",
     ),
     "keys-held": Wording(
-        "Keys of %(actor)s are held back, as a job of each has snoozed them: %(count)s.",
+        "Jobs of %(actor)s are held back for some keys, such as a partner's. Keys: %(count)s.",
         "One job of each key tries again, and the rest follow if it gets through.",
     ),
     "expiring": Wording(

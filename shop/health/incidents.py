@@ -2,12 +2,13 @@
 
 from collections.abc import Iterator
 
-from sqlalchemy import select
+from sqlalchemy import Connection, select
 
 from shop.actors.mail.settings import account_of
 from shop.actors.mail.troubles import MAILING_MAIL, ORDER_MAIL, find_trouble
 from shop.actors.transfers.records import MOSTLY_REFUSED, STOPPED, unheeded_imports
 from shop.brokers.sql.counting import oldest_over_limit
+from shop.brokers.sql.polling import due_lines
 from shop.config import positive_number
 from shop.db.dialects import read_clock
 from shop.db.tables import jobs
@@ -17,9 +18,11 @@ from shop.health.findings import Finding, critical, warning
 from shop.health.servers import brokers
 from shop.health.statistics import read_measures
 from shop.health.stats import Stats
-from shop.host import registry
+from shop.host import registry, switches
 from shop.host.presence import RESTART_WITHIN, absence_from, crashes_in_a_row
 from shop.host.runtime import Runtime
+from shop.limits.admission import is_at_its_limit
+from shop.limits.waits import actors_with_held_keys
 from shop.schedule.status import statuses
 
 _LONG_JOB = 3600
@@ -75,18 +78,37 @@ def _stalled_queues(runtime: Runtime, stats: Stats, seconds: float) -> Iterator[
             continue
         if waited <= seconds:
             continue
-        facts = {"queue": name, "seconds": f"{seconds:g}"}
         with runtime.database.read() as connection:
-            long_ago = read_clock(connection) - seconds
-            oldest = oldest_over_limit(connection, counted.queue.row_name)
-        # More workers would not help those.
-        limited = [lane for lane, due_at in oldest.items() if due_at < long_ago]
-        for lane in limited:
-            known = registry.actors.named(lane)
-            actor = known.value.actor_name if known else lane
-            yield warning("over-limit", actor=actor, seconds=facts["seconds"])
-        if not limited:
-            yield warning("behind", **facts)
+            causes = list(_causes_of_waits(runtime, connection, counted.queue.row_name, seconds))
+        for check, actor in dict.fromkeys(causes or [("behind", "")]):
+            # Held mail has a finding of its own.
+            if check != "long-hold" or actor not in (ORDER_MAIL, MAILING_MAIL):
+                yield warning(check, queue=name, actor=actor, seconds=f"{seconds:g}")
+
+
+def _causes_of_waits(
+    runtime: Runtime, connection: Connection, row_name: str, seconds: float
+) -> Iterator[tuple[str, str]]:
+    """For each lane whose jobs have waited that long, a check and its actor.
+
+    More workers help only those that are merely behind.
+    """
+    long_ago, held_keys = read_clock(connection) - seconds, actors_with_held_keys(connection)
+    due = [(line.lane, at, False) for line, at in list(due_lines(connection, row_name))]
+    blocked = [(lane, at, True) for lane, at in oldest_over_limit(connection, row_name).items()]
+    for lane, due_at, is_blocked in due + blocked:
+        if due_at >= long_ago:
+            continue
+        known = registry.actors.named(lane)
+        actor = known.value.actor_name if known else lane
+        if switches.time_of(connection, switches.HOLD, lane) is not None:
+            yield "long-hold", actor
+        elif is_blocked:
+            yield "long-hold" if actor in held_keys else "over-limit", actor
+        elif is_at_its_limit(connection, lane, known and known.value.flow_in(runtime)):
+            yield "at-limit", actor
+        else:
+            yield "behind", ""
 
 
 def _held_mailers(runtime: Runtime) -> Iterator[Finding]:

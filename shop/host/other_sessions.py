@@ -51,8 +51,11 @@ class _Transaction:
         if session is None or getattr(session, _ATTRIBUTE, None) is not self:
             return set()
         changed = (each for each in session.dirty if session.is_modified(each))
-        changes = {*map(id, (*session.new, *session.deleted, *changed)), f"{self.writes}"}
-        return changes - {"0"} - self.overlooked
+        changes: set[object] = {
+            *map(id, (*session.new, *session.deleted, *changed)),
+            f"{self.writes}",
+        }
+        return changes.difference({"0"}, self.overlooked)
 
 
 @dataclass

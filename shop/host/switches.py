@@ -17,6 +17,8 @@ STOP, HOLD = "stop", "hold"
 # The same for the jobs with one `per` value. There may be thousands, so only claims read these.
 KEY_HOLD = "key-hold"
 TASK_SEEN = "task-seen"
+# When `shop schedule run` was last called.
+SCHEDULE_RUN = "schedule-run"
 # A queue that the shop had under 0.2.0, whose keys were made of its name too.
 KEY_QUEUE = "key-queue"
 _RESTART = "restart"
@@ -62,6 +64,10 @@ def time_of(connection: sa.Connection, kind: str, name: str) -> float | None:
 
 def hold(connection: sa.Connection, kind: str, name: str, seconds: float) -> None:
     upsert(connection, switches, {"kind": kind, "name": name, "since": now() + seconds})
+
+
+def end_the_wait_of(connection: sa.Connection, kind: str, name: str) -> None:
+    connection.execute(sa.update(switches).filter_by(kind=kind, name=name).values(since=now()))
 
 
 def set_switch(connection: sa.Connection, kind: str, name: str, on: bool) -> None:

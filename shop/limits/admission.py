@@ -88,6 +88,19 @@ def claim_lane(
     return Admission(claims, AGAIN_SOON if is_cut_short else 0, choice=choice)
 
 
+def is_at_its_limit(
+    connection: sa.Connection, lane: str, flow: Flow | None, ahead: int = 0
+) -> bool:
+    """For a job that has so many others ahead of it. It changes nothing."""
+    if flow is None or flow.per_key:
+        return False
+    if flow.concurrency and _count_running(connection, lane) + ahead >= flow.concurrency:
+        return True
+    counted = (starts.c.lane == (flow.budget or lane), starts.c.counts_until > now())
+    used = connection.execute(sa.select(sa.func.count()).where(*counted)).scalar_one()
+    return bool(flow.rate and used + ahead >= flow.rate.starts)
+
+
 def _count_running(connection: sa.Connection, lane: str) -> int:
     """On every queue, since an actor that has moved has jobs on two."""
     queues = list(distinct_values(connection, jobs.c.queue))

@@ -8,6 +8,7 @@ import sqlalchemy as sa
 from shop.brokers.claims import RANKS, Line
 from shop.brokers.sql.polling import due_lines
 from shop.brokers.sql.table import BEHIND, INDEX, OVER_LIMIT, READY
+from shop.db import tables
 from shop.db.dialects import count_some, now, on_index
 from shop.db.tables import jobs, key_holders
 from shop.host import registry, switches
@@ -15,8 +16,9 @@ from shop.host.presence import absence_from
 from shop.host.runtime import Runtime
 from shop.jobs.outcomes import DELAYED, RUNNING
 from shop.limits import blocking
+from shop.limits.admission import is_at_its_limit
 from shop.records.finding import IN_STATE, find_job, reading_jobs
-from shop.texts import Text
+from shop.texts import Text, joined
 
 _MOST_AHEAD = 1000
 _c, _h = jobs.c, key_holders.c
@@ -69,18 +71,22 @@ def _hold_or_limit(connection: sa.Connection, row: Any) -> str | None:
 def _turn(runtime: Runtime, connection: sa.Connection, row: Any, queue: str) -> str:
     if row.is_delayed:
         return "Its time."
-    if absence_from(connection, queue).seconds:
-        return Text("A worker for the queue {}. None is running right now.", queue)
+    is_unserved = absence_from(connection, queue).seconds
     if row.state > READY:
-        return "Another worker, as its own has died."
+        died = "Another worker, as its own has died."
+        return joined([died, "None is running right now."]) if is_unserved else died
+    if is_unserved:
+        return Text("A worker for the queue {}. None is running right now.", queue)
     known = registry.actors.named(row.actor)
-    flow = known and known.value.flow_in(runtime)
-    is_limited = bool(flow and (flow.rate or flow.concurrency))
-    ahead = _count_ahead(connection, row, only_its_lane=is_limited)
-    count = f"{_MOST_AHEAD}+" if ahead > _MOST_AHEAD else ahead
-    if is_limited:
-        return Text("Its actor's concurrency or rate limit. Jobs ahead of it: {}.", count)
-    return Text("A free worker. Jobs ahead of it: {}.", count)
+    ahead = _count_ahead(connection, row, only_its_lane=True)
+    if is_at_its_limit(connection, row.lane, known and known.value.flow_in(runtime), ahead):
+        return Text("Its actor's concurrency or rate limit. Jobs ahead of it: {}.", _capped(ahead))
+    ahead = _count_ahead(connection, row, only_its_lane=False)
+    return Text("A free worker. Jobs ahead of it: {}.", _capped(ahead))
+
+
+def _capped(count: int) -> str:
+    return f"{_MOST_AHEAD}+" if count > _MOST_AHEAD else str(count)
 
 
 def _count_ahead(connection: sa.Connection, row: Any, only_its_lane: bool) -> int:
@@ -98,6 +104,15 @@ def _count_ahead(connection: sa.Connection, row: Any, only_its_lane: bool) -> in
             due = on_index(due.where(_c.available_at <= now(), is_before), jobs, INDEX)
             ahead += count_some(connection, due, _MOST_AHEAD)
     return ahead
+
+
+def actors_with_held_keys(connection: sa.Connection) -> dict[str, int]:
+    """With how many each has."""
+    held = sa.select(tables.switches.c.name).filter_by(kind=switches.KEY_HOLD)
+    query = sa.select(_c.actor, sa.func.count(_c.limit_key.distinct())).group_by(_c.actor)
+    return {
+        actor: count for actor, count in connection.execute(query.where(_c.limit_key.in_(held)))
+    }
 
 
 def blockages(runtime: Runtime, connection: sa.Connection) -> Iterator[Blockage]:

@@ -1,6 +1,7 @@
 """What became of each task's last run, and when the next is due."""
 
 import math
+from contextlib import suppress
 from dataclasses import dataclass
 from datetime import UTC, datetime, tzinfo
 from typing import Any
@@ -10,11 +11,12 @@ import sqlalchemy as sa
 from shop.brokers.dsn import SCHEDULER
 from shop.db.dialects import now, read_clock
 from shop.db.tables import tasks
+from shop.errors import Locked
 from shop.host import switches
 from shop.host.presence import RESTART_WITHIN, absence_from
 from shop.host.runtime import Runtime
 from shop.schedule.runs import INTERRUPTED, next_time_of, signature_of
-from shop.schedule.tasks import PURGES, Task, tasks_of
+from shop.schedule.tasks import Task, tasks_of
 from shop.texts import with_wording
 
 _c = tasks.c
@@ -51,13 +53,28 @@ def note_tasks(runtime: Runtime) -> None:
                 switches.set_switch(connection, switches.TASK_SEEN, name, True)
 
 
+def note_a_call_from_cron(runtime: Runtime) -> None:
+    """`shop schedule run` stands in for a scheduler, which a click on "Run now" does not."""
+    with suppress(Locked), runtime.database.write(lock_wait=5) as connection:
+        switches.set_switch(connection, switches.SCHEDULE_RUN, SCHEDULER, True)
+
+
+def _seconds_since_cron(connection: sa.Connection) -> float:
+    called_at = switches.time_of(connection, switches.SCHEDULE_RUN, SCHEDULER)
+    return math.inf if called_at is None else read_clock(connection) - called_at
+
+
+def scheduler_never_ran(connection: sa.Connection) -> bool:
+    return (
+        absence_from(connection, SCHEDULER).seconds == _seconds_since_cron(connection) == math.inf
+    )
+
+
 def scheduler_has_stopped(connection: sa.Connection, max_wait: float) -> bool:
-    """`shop schedule run` may have taken over. It leaves no sign of life but the tasks' rows."""
     absence = absence_from(connection, SCHEDULER)
     if absence.seconds == math.inf or not absence.is_too_long(max_wait):
         return False
-    has_run = _c.last_run_at > now() - min(max_wait, absence.seconds)
-    return not connection.scalar(sa.select(_c.name).where(_c.name.not_in(PURGES), has_run).limit(1))
+    return _seconds_since_cron(connection) > min(max_wait, absence.seconds)
 
 
 def statuses(runtime: Runtime) -> list[TaskStatus]:
