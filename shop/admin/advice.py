@@ -53,6 +53,7 @@ def _on_these_pages(
         "in-order": ("", _("The page of each says which job it waits for."), jobs),
         "actor-failing": ("", _("The page of each job gives the reason."), jobs),
         "actor-held": ("", remedy, jobs),
+        "long-hold": (update, remedy, jobs),
         "keys-held": ("", remedy, jobs),
         "no-mailer": ("settings:update", _("Save one in the mail settings."), mail),
         "mailer-held": ("settings:update", remedy, mail),
@@ -64,7 +65,7 @@ def _on_these_pages(
 def _jobs_it_is_about(facts: dict[str, Any]) -> str | None:
     if "job" in facts:
         return _page("job", job_id=facts["job"])
-    return _page("job_list", actor=facts["actor"]) if "actor" in facts else None
+    return _page("job_list", actor=facts["actor"]) if facts.get("actor") else None
 
 
 def _page(endpoint: str, **values: Any) -> str:

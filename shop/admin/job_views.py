@@ -103,6 +103,7 @@ def job(job_id: str) -> Any:
         job=found,
         waits_for=waits_for(runtime, found.id),
         worker=_worker_of(found.id),
+        is_stopping=found.state == outcomes.RUNNING and _was_asked_to_stop(found.id),
         attempts=history_of(runtime, found.id),
         is_replayable=any(each.replayable for each in failures),
         is_handled=any(each.handled for each in failures),
@@ -115,6 +116,11 @@ def _worker_of(job_id: str) -> str | None:
     return next(
         (e.name for e in workers if any(job.id == job_id for job in e.report.running)), None
     )
+
+
+def _was_asked_to_stop(job_id: str) -> bool:
+    with current_runtime().database.read() as connection:
+        return switches.time_of(connection, switches.STOP, job_id) is not None
 
 
 def _failures_of(job_id: str) -> Selection:

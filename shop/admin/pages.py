@@ -16,6 +16,7 @@ from shop.admin.host_routes import MOUNT
 from shop.admin.language import LANGUAGES, in_page_words, language, translate
 from shop.failed.listing import COUNT_CAP
 from shop.host.runtime import current_runtime
+from shop.host.switches import read_switches
 
 # A key of the request's environ.
 ADMIN_KEY = "shop.admin"
@@ -154,6 +155,7 @@ def _environment() -> Environment:
         languages=LANGUAGES,
         count_cap=COUNT_CAP,
         search_depth=SEARCH_DEPTH,
+        is_paused=lambda queue: queue in read_switches(current_runtime().database).paused,
     )
     environment.filters.update(
         cleaned=cleaned,

@@ -31,6 +31,7 @@ class ListedBatch:
     # The actor of the job that follows it, until that is sent. Then that job, while it is known.
     then_actor: str | None
     then: JobRecord | None
+    has_sent_then: bool
 
 
 def recent_batches(
@@ -73,4 +74,5 @@ def _listed(runtime: Runtime, row: Any, actors: list[str], cap: int) -> ListedBa
         counts | {DONE: row.done, FAILED: row.failed, CANCELLED: row.cancelled},
         then_actor=row.then_head and actor_named_in(row.then_head),
         then=row.then_id and find_job(row.then_id),
+        has_sent_then=row.then_id is not None,
     )

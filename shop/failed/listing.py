@@ -60,7 +60,7 @@ class Selection:
         if self.since:
             found.append(_c.failed_at >= self.since)
         if self.search:
-            texts = (_c.description, _c.reason, _c.actor)
+            texts = (_c.description, _c.reason, _c.actor, _c.error)
             found.append(self.search.condition((_c.job_id, _c.batch_id), texts, _c.id))
         return found
 

@@ -161,7 +161,21 @@ def cancel_by_ids(
 
 
 def make_due(job_ids: Sequence[str], connection: sa.Connection) -> int:
+    """A hold on such a job falls due too, so that one job tries whether it can end."""
     delayed = (_c.state <= READY) & (_c.available_at > now())
-    row_ids = list(connection.scalars(sa.select(_c.id).where(_c.job_id.in_(job_ids), delayed)))
-    change = update_by_id(jobs).where(_c.id.in_(row_ids), delayed).values(available_at=now())
-    return connection.execute(change).rowcount
+    query = sa.select(_c.id, _c.lane, _c.actor, _c.limit_key).where(_c.job_id.in_(job_ids), delayed)
+    rows = connection.execute(query).all()
+    change = update_by_id(jobs).where(delayed).values(available_at=now())
+    count = connection.execute(change.where(_c.id.in_([row.id for row in rows]))).rowcount
+    for row in rows:
+        switches.end_the_wait_of(connection, switches.HOLD, row.lane or row.actor)
+        if until := switches.time_of(connection, switches.KEY_HOLD, row.limit_key or ""):
+            switches.end_the_wait_of(connection, switches.KEY_HOLD, row.limit_key)
+            # The hold has put those off until its end.
+            put_off = sa.select(_c.id).where(
+                _c.limit_key == row.limit_key,
+                _c.state == READY,
+                _c.available_at.between(until - 1, until + 1),
+            )
+            connection.execute(change.where(_c.id.in_(list(connection.scalars(put_off)))))
+    return count

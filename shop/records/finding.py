@@ -148,7 +148,7 @@ def queued_job(runtime: Runtime, connection: sa.Connection, row: Any) -> JobReco
         reason=with_wording(known.reason, known.wordings),
         batch_id=row.batch_id or known.batch_id,
         priority=PRIORITY_NAMES[row.priority],
-        sent_at=_date(row.since),
+        sent_at=_date(known.sent_at or row.since),
         started_at=_date(row.started_at if is_running else known.started_at),
     )
 

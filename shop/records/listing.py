@@ -131,9 +131,8 @@ class _Lister:
     ) -> list[Any]:
         if search := self._wanted.search:
             c = order.table.c
-            found = search.condition(
-                (c.job_id, c.batch_id), (c.description, c.reason, c.actor), number
-            )
+            texts = [c[name] for name in ("description", "reason", "actor", "error") if name in c]
+            found = search.condition((c.job_id, c.batch_id), texts, number)
             query = query.where(*self._reach(connection, order, conditions), found)
         return list(
             connection.execute(query.where(*conditions).order_by(order.desc()).limit(self._most))

@@ -18,6 +18,9 @@ from shop.db.dialects import storable
 _MOST_WORDS = 8
 _PART_OF_AN_ID = re.compile(r"[0-9a-fA-F-]{8,36}")
 _LATIN = range(0x41, 0x250)
+_AROUND_A_WORD = "().,:;«»“”\"'’"
+# Each may be typed for the other.
+_SPELLINGS = {"oe": "œŒ", "ae": "æÆ", "ss": "ßẞ", "'": "’ʼ"}
 _PLACEHOLDER = re.compile(r"\{\d*\}")
 # A shorter word, or a shorter piece of a wording, would be found nearly everywhere.
 _SHORTEST_TRANSLATED = 4
@@ -66,12 +69,16 @@ class Search:
     def _patterns(self) -> dict[str, str]:
         """The shortest first, so that most rows are spared the others."""
         words = unicodedata.normalize("NFC", storable(self.text, 200)).split()[:_MOST_WORDS]
-        patterns = {word: "|".join([_pattern_for(word), *self._stored_as(word)]) for word in words}
+        # A `#` stays in the key, where it marks a failed job's number.
+        patterns = {
+            word: "|".join([_pattern_for(word.lstrip("#") or word), *self._stored_as(word)])
+            for word in (each.strip(_AROUND_A_WORD) or each for each in words)
+        }
         return dict(sorted(patterns.items(), key=lambda each: len(each[1])))
 
     def _stored_as(self, word: str) -> list[str]:
         """Patterns for the wordings in whose translation a word begins so."""
-        if len(word := word.strip("().,:;«»")) < _SHORTEST_TRANSLATED:
+        if len(word) < _SHORTEST_TRANSLATED:
             return []
         begins = re.compile(rf"\b{_pattern_for(word)}")
         pieces = {
@@ -87,11 +94,19 @@ class Search:
 
 
 def _pattern_for(word: str) -> str:
-    return "".join(map(_any_form_of, word))
+    for plain, others in _SPELLINGS.items():
+        word = re.sub(f"[{others}]", plain, word)
+    pattern = ""
+    for piece in re.findall("|".join([*_SPELLINGS, "."]), word, re.IGNORECASE):
+        letters, others = "".join(map(_any_form_of, piece)), _SPELLINGS.get(piece.lower(), "")
+        pattern += f"({letters}|[{others}])" if others else letters
+    return pattern
 
 
 def _bare(letter: str) -> str:
-    return unicodedata.normalize("NFD", letter)[0].lower()
+    """By its name, as a stroke is no accent that Unicode would take off."""
+    plain = unicodedata.name(letter, "").partition(" WITH ")[0]
+    return (plain[-1] if re.fullmatch("LATIN .* LETTER .", plain) else letter).lower()
 
 
 @cache

@@ -208,7 +208,9 @@ class StoredTracker(Tracker):
         return dict(zip(("job_id", "queue", "actor"), self._names, strict=True))
 
     def _as_sent(self) -> dict[str, Any]:
-        return {"sent_at": self._claim.queued_at or self._sent_at, "priority": self._claim.priority}
+        claim = self._claim
+        sent_at = (claim.is_replay and self._sent_at) or claim.queued_at or self._sent_at
+        return {"sent_at": sent_at, "priority": claim.priority}
 
     def needs_only_its_row(self, job: AllowedJob) -> bool:
         """Whether that has all for its record. One that never left its broker gets none."""

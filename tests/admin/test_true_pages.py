@@ -3,16 +3,19 @@
 import html
 import re
 from email.message import EmailMessage
+from functools import partial
 
 import pytest
 
 import shop
 from shop.admin import filters
+from shop.records.finding import history_of
 from tests.admin.browsing import JOBS, fail_jobs
 from tests.admin.test_mounted import Visitor
 from tests.support import steered
 from tests.support.jobs import heavy, hourly, work
 from tests.support.site import wait_until
+from tests.support.steered import push_for, push_to_erp
 
 FRENCH = {"Accept-Language": "fr"}
 
@@ -52,8 +55,12 @@ def findings(site):
     return [each["check"] for each in site.json("doctor", code=None)["findings"]]
 
 
-def test_jobs_with_no_worker_are_never_green_and_within_a_minute_an_alarm(any_site, web):
+def test_jobs_with_no_worker_are_never_green_and_within_a_minute_an_alarm(
+    any_site, web, monkeypatch
+):
     site = any_site
+    # Other tests keep transactions open on the same server.
+    monkeypatch.setattr("shop.health.servers._MENTIONED_AFTER", 3600)
     site.configure(MAILER_DSN="smtp://127.0.0.1:1", SHOP_MODULES="tests.support.jobs")
     site.ready_worker("async", "async_heavy", "mailing", "other", "scheduler").stop()
     visitor = Visitor(site)
@@ -93,6 +100,10 @@ def test_a_task_is_marked_late_soon_after_its_scheduler_has_stopped(site):
     assert "every-second" in [
         each["name"] for each in site.json("schedule", "list") if each["late"]
     ]
+    visitor.post(f"{JOBS}/run-task", task="every-second")
+    assert "No scheduler" in visitor.get(JOBS).text and "task-late" in findings(site)
+    site.shop("schedule", "run")
+    assert "No scheduler" not in visitor.get(JOBS).text
 
 
 def test_a_reader_is_told_to_do_only_what_they_may(site):
@@ -131,12 +142,92 @@ def test_a_jobs_page_says_what_it_waits_for(sql_site):
     assert reason_of(last) == "The end of the pause of the queue async."
 
 
+def test_a_limit_that_is_not_reached_is_not_blamed(site):
+    work.send("fills the thread", "wait", "go-on")
+    site.ready_worker("--threads", "1")
+    site.wait_for(1)
+    page = Visitor(site).get(f"{JOBS}/job/{hourly.send('a').message_id}")
+    assert "It waits for A free worker" in text_of(page)
+
+
+@pytest.mark.parametrize("whole", ["key", "actor"])
+def test_a_long_hold_is_named_and_run_now_tries_it_at_once(site, whole):
+    send = (
+        partial(push_for.send, "down")
+        if whole == "key"
+        else partial(push_to_erp.send, 1, 600, True)
+    )
+    first = send().message_id
+    site.drain()
+    send(), send()
+    site.ready_worker()
+    is_held = "state < 0" if whole == "key" else "lane != '' AND state = 0 AND id = 3"
+    wait_until(lambda: site.sql(f"SELECT 1 FROM shop_jobs WHERE {is_held}"))
+    site.sql("UPDATE shop_jobs SET available_at = available_at - 30")
+    site.sql("UPDATE shop_switches SET since = since - 30")
+    found = site.json("doctor", "--max-wait", "20", code=None)["findings"]
+    assert {"long-hold"} == {"long-hold", "behind", "over-limit"} & {e["check"] for e in found}
+    site.file("mended", "")
+    Visitor(site).post(f"{JOBS}/job/{first}/run-now")
+    wait_until(lambda: not site.sql("SELECT 1 FROM shop_jobs"))
+
+
+def test_a_wait_for_a_rate_asks_for_no_more_workers(site):
+    hourly.send_many([("a",), ("b",)])
+    site.ready_worker()
+    site.wait_for(1)
+    site.sql("UPDATE shop_jobs SET available_at = available_at - 700")
+    assert {"at-limit", "behind"} & set(findings(site)) == {"at-limit"}
+
+
+def test_a_job_that_was_asked_to_stop_says_so(site):
+    job_id = work.send("a", "wait", "go-on").message_id
+    site.worker()
+    site.wait_for(1)
+    shop.cancel_job(job_id)
+    page = text_of(Visitor(site).get(f"{JOBS}/job/{job_id}"))
+    assert "It was asked to stop" in page and "Cancel the job" not in page
+
+
+@pytest.mark.parametrize("mishap", ["job cancelled", "then cancelled", "then deleted"])
+def test_a_batch_is_green_only_if_all_its_work_was_done(site, mishap):
+    with shop.batch(then=work.message("then", "refuse" * (mishap == "then deleted"))):
+        job_id = work.send("a").message_id
+    if mishap == "job cancelled":
+        shop.cancel_job(job_id)
+    elif mishap == "then cancelled":
+        site.drain("--limit", "1")
+        shop.cancel_job(wait_until(lambda: site.sql("SELECT job_id FROM shop_jobs"))[0][0])
+    site.drain()
+    site.shop("failed", "remove", "--all", "--force")
+    assert site.sql("SELECT state FROM shop_batches") == [("done",)]
+    assert "badge good" not in Visitor(site).get(f"{JOBS}/batches").text
+
+
+def test_a_page_of_work_names_its_queues_pause(site):
+    site.shop("pause", "async_heavy")
+    Visitor(site).post("/admin/export", kind="products", format="csv")
+    page = Visitor(site).get("/admin/export/job/1")
+    assert "The queue async_heavy is paused" in text_of(page)
+
+
+def test_a_search_takes_words_as_people_type_them(sql_site):
+    visitor = Visitor(sql_site)
+    work.send("1042 O’Brien Œuvre Søren Straße")
+    for words in ("%231042", '"1042",', "o'brien", "oeuvre", "soren", "strasse", "œuvre"):
+        assert len(listed(visitor, f"{JOBS}/jobs?search={words}")) == 1, words
+
+
 def test_a_replayed_jobs_attempts_agree_with_their_list(site):
     fail_jobs(site, "a")
     site.shop("failed", "replay", "--all", "--force")
     site.drain()
     page = Visitor(site).get(f"{JOBS}/job/{site.failed()[0]['job_id']}")
     assert "Attempts 2, of which 1 toward" in text_of(page) and page.text.count("<li>") == 2
+    job_id = site.failed()[0]["job_id"]
+    assert (
+        shop.find_job(job_id).sent_at.timestamp() < history_of(site.runtime, job_id)[0].started_at
+    )
 
 
 def test_one_search_finds_an_order_in_every_state_and_keeps_the_filter(sql_site):

@@ -9,8 +9,10 @@ import pytest
 from babel.messages import pofile
 from babel.messages.extract import extract_from_dir
 
+import shop.purge  # noqa: F401
 from shop.admin.language import _catalog
 from shop.health.findings import WORDINGS
+from shop.schedule.tasks import PURGES, declared_tasks
 from shop.texts import Text, with_wording, wordings_of
 from tests.support.site import ROOT
 
@@ -73,7 +75,8 @@ def translations(language):
 
 def test_every_text_of_a_page_and_every_reason_has_its_french():
     assert len(wordings()) > 150
-    assert (page_texts() | wordings()) - translations("fr").keys() == set()
+    tasks = {declared_tasks[name].value.function.__doc__ for name in PURGES}
+    assert (page_texts() | wordings() | tasks) - translations("fr").keys() == set()
 
 
 def test_no_reason_loses_its_wording_in_an_f_string():

@@ -133,6 +133,6 @@ def _mark(connection: sa.Connection, ids: Sequence[int], state: str, reason: str
         )
 
 
-run.describe = lambda given: Text("Transfer {}", given["transfer_id"])
+run.describe = lambda given: Text("Import or export {}", given["transfer_id"])
 run.subject = "transfer:{transfer_id}".format_map
 run.mark_subject = _mark
