@@ -30,6 +30,8 @@ from tests.support.templates import template_of
 ROOT = Path(__file__).resolve().parents[2]
 SETTINGS = ("APP_ENV", "DATABASE_URL", "MESSENGER_", "SHOP_", "MAILER_", "MAILING_", "DEFAULT_")
 REDELIVER_TIMEOUT = 4
+# With any of these, a site may need other tables than the template has.
+_OTHER_TABLES = {"SHOP_MODULES", "DATABASE_URL", "MESSENGER_FAILURE_TRANSPORT_DSN"}
 _MARKER = "STARTED_FOR_TEST_SITE"
 HOST_IMPORTS = """
 import os, time
@@ -254,7 +256,7 @@ def _kill_what_they_started(folder):
 def open_site(folder, backend, database=None, **settings):
     """With the backend "none" there is no queue."""
     database = database or (backend if backend in DATABASES else "sqlite")
-    template = None if settings else template_of(database)
+    template = None if settings.keys() & _OTHER_TABLES else template_of(database)
     with scratch_database(database, folder, template) as url, scratch_transport(backend) as dsn:
         defaults = {
             "APP_ENV": "test",
