@@ -86,7 +86,7 @@ class SpareThreads:
         crowding = self._actors | {actor for actor, count in hung.items() if count >= _SPARE}
         self._state.crowding.update(crowding)
         self._state.crowding.intersection_update(crowding)
-        wanted = min(_SPARE + hung.total(), _MOST_SPARE)
+        wanted = min(_SPARE * (1 + hung.total() // _SPARE), _MOST_SPARE)
         added = [
             _SpareThread(self._runtime, self._buffer, Chain(self._runtime, self._state))
             for _ in range(wanted - len(spare))

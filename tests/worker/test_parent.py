@@ -4,6 +4,7 @@ import time
 
 import psutil
 
+from shop.worker.process import parent
 from shop.worker.process.parent import Backoff
 from tests.support.jobs import work
 from tests.support.site import Process, wait_until
@@ -111,7 +112,7 @@ def test_with_no_flag_a_successor_serves_beside_a_long_job_and_the_command_then_
     assert command.finish().count("Worker started") == 2 and site.keys("end") == ["next", "long"]
 
 
-def test_with_no_flag_a_successor_with_a_long_job_has_a_successor_too(site):
+def test_with_no_flag_a_successor_with_a_long_job_has_a_successor_too_but_only_once(site):
     work.send("first", "wait", "end-first")
     command = plain_command(site)
     site.wait_for(1)
@@ -126,9 +127,17 @@ def test_with_no_flag_a_successor_with_a_long_job_has_a_successor_too(site):
     wait_until(lambda: command.log.count("Waiting for job") > 1)
     work.send("third")
     site.wait_for(2, "end")
+    work.send("fourth", "wait", "end-fourth")
+    site.wait_for(4)
     site.file("end-second", "")
-    command.finish()
-    assert site.keys("end") == ["first", "third", "second"]
+    wait_until(lambda: not psutil.pid_exists(site.ledger()[1]["process"]))
+    site.shop("stop-workers")
+    wait_until(lambda: command.log.count("Waiting for job") > 2)
+    drained_at = time.monotonic()
+    wait_until(lambda: time.monotonic() > drained_at + parent._LONG_DRAIN + 2)
+    site.file("end-fourth", "")
+    assert command.finish().count("Worker started") == 3
+    assert site.keys("end") == ["first", "third", "second", "fourth"]
 
 
 def test_with_no_flag_a_quick_stop_starts_no_successor(site):

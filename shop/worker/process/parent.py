@@ -37,7 +37,7 @@ _FIRST_BACKOFF, _LONGEST_BACKOFF = 0.5, 30.0
 _LONGEST_AFTER_A_JOB = 2.0
 # With no `--processes`, a worker that has drained by then needs no successor.
 _QUICK_DRAIN = 1.0
-# The same for a successor that is stopping in its turn. Longer, or the command would seldom end.
+# The same for a successor that is stopping in its turn.
 _LONG_DRAIN = 5.0
 _WRONG_CALL = 2
 # Importing the package would load every library. This reaches the few files that need none.
@@ -75,8 +75,13 @@ class Workers:
         self._due = [0.0] * (count or 1)
         self._backoff = Backoff()
         self._signals: list[int] = []
-        self._has_served = self._cannot_start = self._is_ending = False
+        self._has_served = self._cannot_start = False
+        self._last_to_finish: Child | None = None
         self._exit_code = 0
+
+    @property
+    def _is_ending(self) -> bool:
+        return self._last_to_finish is not None
 
     def run(self) -> int:
         for number in (*_STOPPING, *_PASSED_ON):
@@ -133,7 +138,7 @@ class Workers:
             self._plan_successor(time.monotonic() - self._children[child], FAILING in words)
         # One that has drained, and only waits for a stray thread, needs nobody to stand in for it.
         if ENDED in words and self._draining == {child} and self._replaces and not self._lasts:
-            self._finish()
+            self._finish(child)
         if code is not None:
             self._note_end(child, code, time.monotonic() - self._children.pop(child))
             child.close()
@@ -154,7 +159,7 @@ class Workers:
         if child in self._draining:
             self._draining.remove(child)
             if not (self._lasts or self._draining):
-                self._finish()
+                self._finish(child)
             # Our signal may have met it in its last moments, with its handler gone.
             if code and not (code == -signal.SIGTERM and ENDED in words and FAILING not in words):
                 log.error("%s.", what)
@@ -167,8 +172,10 @@ class Workers:
         elif (self._replaces and not self._is_ending) or code not in (-signal.SIGTERM, 0):
             self._note_crash(what, lifetime, STARTED in words)
 
-    def _finish(self) -> None:
-        self._is_ending, self._due = True, []
+    def _finish(self, ended: Child) -> None:
+        # The successor may have one of its own, but no more, or a backlog would never let us end.
+        self._replaces &= self._last_to_finish is None or self._last_to_finish is ended
+        self._last_to_finish, self._due = ended, []
         for child in self._children:
             child.tell(FINISH)
 
