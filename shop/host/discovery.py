@@ -1,12 +1,13 @@
 """The host's Flask app and its database, where no setting names them."""
 
+import os
 import sqlite3
 from contextlib import closing
 from pathlib import Path
 
 from dotenv import dotenv_values
 from flask import Flask
-from flask.cli import NoAppException, ScriptInfo
+from flask.cli import NoAppException, ScriptInfo, load_dotenv
 
 from shop.config import Config
 from shop.errors import ConfigurationError
@@ -26,14 +27,21 @@ def load_app(path: str | None, variable: str) -> Flask:
         raise ConfigurationError(f"{variable}, which cannot be loaded: {cause}") from error
 
 
+def _load_as_flask_does(path: str, variable: str) -> Flask:
+    """An app may take its database from `.env`, which `flask` puts in the environment."""
+    os.environ["FLASK_RUN_FROM_CLI"] = "true"
+    load_dotenv()
+    return load_app(path, variable)
+
+
 def app_as_flask_finds_it(config: Config) -> Flask | None:
     path = config.get("FLASK_APP") or dotenv_values(config.folder / ".flaskenv").get("FLASK_APP")
     if path:
-        return load_app(path, f'FLASK_APP is "{path}"')
-    for name in ("wsgi.py", "app.py"):
+        return _load_as_flask_does(path, f'FLASK_APP is "{path}"')
+    for name in ("wsgi.py", "wsgi/__init__.py", "app.py", "app/__init__.py"):
         try:
             if (config.folder / name).is_file():
-                return load_app(name, f"This folder has {name}")
+                return _load_as_flask_does(name, f"This folder has {name}")
         except ConfigurationError as error:
             if "Failed to find Flask application" not in str(error):
                 raise

@@ -20,8 +20,8 @@ def refuse_new_data_in_a_release(runtime: Runtime) -> None:
         if path and not path.exists() and path.resolve().is_relative_to(release):
             raise ConfigurationError(
                 f"{path} would be made inside the release folder {release}, and the next "
-                f"deployment would leave it behind. Point {variable} outside it, or make "
-                "`var` a link to a folder that all releases share."
+                f"deployment would leave it behind. Point {variable}, or your app's own setting "
+                "for it, outside. Or make its folder a link to one that all releases share."
             )
 
 

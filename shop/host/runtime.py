@@ -131,6 +131,11 @@ class Runtime:
         given = self._module_names
         return self.config.items("SHOP_MODULES", CATALOG) if given is None else given
 
+    @property
+    def list_of_modules(self) -> str:
+        """As a message names it."""
+        return "SHOP_MODULES" if self._module_names is None else "Shop(app, modules=[...])"
+
     @cached_property
     def modules(self) -> Modules:
         allowed = self.config.items("SHOP_ALLOWED_ACTORS")

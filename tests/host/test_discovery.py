@@ -22,15 +22,32 @@ db = SQLAlchemy(app)
 NOTHING_SET = {"DATABASE_URL": "", "SHOP_MODULES": ""}
 
 
-@pytest.mark.parametrize("name", ["app", "wsgi", "named_in_flask_app"])
+@pytest.mark.parametrize("name", ["app", "wsgi", "app/__init__", "named_in_flask_app"])
 def test_commands_find_the_app_and_the_app_its_database(site, name):
     site.declare("@shop.actor\ndef greet(): note('start', 'hello')")
     site.file(f"{name}.py", APP)
-    settings = NOTHING_SET | ({} if len(name) < 5 else {"FLASK_APP": name})
+    settings = NOTHING_SET | ({"FLASK_APP": name} if "named" in name else {})
     site.command("migrate", **settings).finish()
-    site.run(f"import {name}; greet.send()", **settings)
+    site.run(f"import {name.partition('/')[0]}; greet.send()", **settings)
     site.drain(**settings)
     assert site.keys() == ["hello"] and not (site.folder / "var/shop.db").exists()
+
+
+def test_the_app_finds_in_the_environment_what_flask_would_put_there(site):
+    site.declare("")
+    site.file("app.py", APP.replace("store.db", "{os.getenv('STORE', 'wrong')}.db"))
+    site.file(".env", "STORE=right")
+    site.command("migrate", **NOTHING_SET).finish()
+    assert (site.folder / "right.db").exists() and not (site.folder / "wrong.db").exists()
+
+
+def test_an_actor_outside_the_apps_modules_is_told_where_to_list_it(site):
+    site.declare("")
+    site.file("app.py", APP)
+    site.file("erp.py", "import shop\n@shop.actor\ndef push(): ...")
+    site.command("migrate", **NOTHING_SET).finish()
+    told = site.python("-c", "import app, erp; erp.push.send()", **NOTHING_SET).finish(1)
+    assert 'Add "erp" to Shop(app, modules=[...])' in told
 
 
 def test_it_does_not_choose_once_the_default_file_holds_data(site):
@@ -83,7 +100,7 @@ def test_in_prod_migrate_makes_no_data_inside_a_release(site, monkeypatch, relea
     (site.folder / "current").symlink_to("releases/1")
     monkeypatch.chdir(here := site.folder / release)
     site.configure(APP_ENV="prod", DATABASE_URL="", SHOP_DATA_DIR="")
-    assert "Point DATABASE_URL outside" in site.shop("migrate", code=1).output
+    assert "Point DATABASE_URL" in site.shop("migrate", code=1).output
     assert list(here.iterdir()) == []
     (here / "var").symlink_to(site.folder / "shared")
     site.shop("migrate")
