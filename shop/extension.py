@@ -11,9 +11,10 @@ from flask import Flask, appcontext_popped, has_app_context, request_started
 from shop.admin.rights import Admin
 from shop.errors import ConfigurationError
 from shop.host import registry
-from shop.host.after_writes import begin_a_request, end_a_request
+from shop.host.after_writes import pay_for_dropped_sessions
 from shop.host.middleware import checked_middleware
 from shop.host.modules import is_within
+from shop.host.other_sessions import our_transactions, overlook_what_is_left
 from shop.host.runtime import EXTENSION, Runtime, add_hosted
 
 
@@ -83,9 +84,9 @@ class Shop:
 
 
 def _when_a_request_begins(_app: Flask, **_: Any) -> None:
-    begin_a_request()
+    overlook_what_is_left()
 
 
 def _when_a_context_ends(_app: Flask, **_: Any) -> None:
     if not has_app_context():
-        end_a_request()
+        pay_for_dropped_sessions(our_transactions())

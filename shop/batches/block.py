@@ -20,12 +20,13 @@ from shop.db.after_commit import after_commit, after_transaction
 from shop.db.dialects import storable
 from shop.errors import InvalidJob
 from shop.host import registry
-from shop.host.after_writes import write_in_turn
+from shop.host.after_writes import Debt, wait_if_anything_is_owed
 from shop.host.run import open_batch
 from shop.host.runtime import Runtime, current_runtime
 from shop.host.transactions import owner_for
 from shop.jobs.outcomes import CANCELLED, DONE, FAILED, RUNNING
 from shop.limits.keys import key_of_call
+from shop.records.cancelling import cancel_with_what_is_owed
 from shop.records.finding import plain_id, reading_jobs
 from shop.records.tracking import StoredTracker, tracker_in
 from shop.sending.at_once import run_at_once
@@ -145,7 +146,9 @@ def _close(opened: OpenBatch, work: Callable[[sa.Connection], object]) -> None:
 
 def _in_turn(runtime: Runtime, work: Callable[[sa.Connection], object]) -> None:
     """After the sends that wait for a Session of the host."""
-    write_in_turn(runtime.database, partial(runtime.queues.change, work=work))
+    later = Debt(runtime.database, partial(runtime.queues.change, work=work), looks_afresh=True)
+    if not wait_if_anything_is_owed(later):
+        runtime.queues.change(None, work)
 
 
 def _prepared(then: object, opened: OpenBatch) -> Outgoing:
@@ -228,4 +231,4 @@ def cancel_batch(id: str) -> bool:
     if not (batch_id and _are_stored(runtime)):
         return False
     cancel = partial(cancel_members, runtime, batch_id=batch_id)
-    return runtime.queues.change(owner_for(runtime, None), cancel)
+    return cancel_with_what_is_owed(runtime, owner_for(runtime, None), cancel)

@@ -45,10 +45,11 @@ class OpenBatch:
             self.id, self._is_fresh, self.is_owned = new_id(), True, False
         return self.id
 
-    def admit(self, connection: Connection) -> None:
+    def admit(self, connection: Connection, is_late: bool) -> None:
+        """A late job's `send` has returned, so the sweep cancels it and nobody is refused."""
         if self._is_fresh and not self.is_owned:
             rows.create(connection, self.id, self.then, self.name)
-        if rows.state_of(connection, self.id) == CANCELLED:
+        if not is_late and rows.state_of(connection, self.id) == CANCELLED:
             raise InvalidJob(
                 "This batch was cancelled, or stayed open for an hour after its last send. "
                 "It takes no more jobs."

@@ -264,6 +264,12 @@ def only_where(condition: str) -> dict[str, Any]:
     return {"postgresql_where": sa.text(condition), "sqlite_where": sa.text(condition)}
 
 
+def is_streaming(connection: sa.Connection) -> bool:
+    """At its next statement PyMySQL would drop the rest of a streamed result, and only warn."""
+    driver = None if connection.invalidated else connection.connection.dbapi_connection
+    return bool(getattr(getattr(driver, "_result", None), "unbuffered_active", False))
+
+
 def is_doomed(connection: sa.Connection) -> bool:
     """After an error PostgreSQL answers COMMIT with a rollback, and the driver says nothing."""
     if connection.dialect.name != "postgresql" or connection.invalidated:

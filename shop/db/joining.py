@@ -8,8 +8,9 @@ from sqlalchemy.exc import DBAPIError
 from sqlalchemy.orm import Session
 
 from shop.db.database import Database
+from shop.db.dialects import is_streaming
 from shop.db.error_codes import is_deadlock
-from shop.errors import SchemaError
+from shop.errors import InvalidJob, SchemaError
 
 Owner = Session | Connection
 
@@ -21,6 +22,11 @@ def joining(database: Database, owner: Owner) -> Iterator[Connection]:
         database.require_schema()
     try:
         connection = _connection_of(database, owner)
+        if is_streaming(connection):
+            raise InvalidJob(
+                "That transaction is still streaming a query's rows, and a write would drop the "
+                "rest of them. Fetch them all first, or stream them on another connection."
+            )
         with database.watching(connection):
             try:
                 database.require_schema(on=connection)

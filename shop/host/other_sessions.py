@@ -16,9 +16,12 @@ from sqlalchemy import Connection, Engine, event
 from sqlalchemy.orm import Session, SessionTransaction
 
 from shop.errors import Refused
+from shop.host.run import running
+from shop.host.sessions import filled_scopes
 
 if TYPE_CHECKING:
     from shop.db.database import Database
+    from shop.host.after_writes import Debts
 
 _WRITING = re.compile(
     r"""(\s | --[^\n]* | /\*.*?\*/)*+
@@ -39,23 +42,27 @@ class WrongSession(Refused):
 
 
 @dataclass(eq=False)
-class _Transaction:
+class HostTransaction:
     session: weakref.ref[Session]
-    thread: int = field(default_factory=threading.get_ident)
+    # Looked up at each call, as gevent replaces it.
+    thread: int = field(default_factory=lambda: threading.get_ident())
     writes: int = 0
+    is_committing: bool = False
     # The changes that an earlier request has left in it.
     overlooked: set[object] = field(default_factory=set)
+    debts: "Debts | None" = None
+
+    @property
+    def is_open(self) -> bool:
+        return getattr(self.session(), _ATTRIBUTE, None) is self
 
     def changes(self) -> set[object]:
         session = self.session()
-        if session is None or getattr(session, _ATTRIBUTE, None) is not self:
+        if session is None or not self.is_open:
             return set()
         changed = (each for each in session.dirty if session.is_modified(each))
-        changes: set[object] = {
-            *map(id, (*session.new, *session.deleted, *changed)),
-            f"{self.writes}",
-        }
-        return changes.difference({"0"}, self.overlooked)
+        changes: set[object] = {*map(id, (*session.new, *session.deleted, *changed))}
+        return (changes | {f"{self.writes}"}).difference({"0"}, self.overlooked)
 
 
 @dataclass
@@ -66,27 +73,47 @@ class _Block:
 
 
 # Those that were begun in this context. Some may have ended.
-_begun: ContextVar[tuple[_Transaction, ...]] = ContextVar("shop.sessions", default=())
+_begun: ContextVar[tuple[HostTransaction, ...]] = ContextVar("shop.sessions", default=())
 _block: ContextVar[_Block | None] = ContextVar("shop.block", default=None)
+
+
+def transaction_of(owner: Session | Connection) -> HostTransaction | None:
+    return getattr(owner, _ATTRIBUTE, None)
+
+
+def _all_begun() -> tuple[HostTransaction, ...]:
+    """A job keeps its own, as each `asyncio.to_thread` of an async one has a context apart."""
+    run = running.get()
+    return run.transactions if run and run.is_from_a_queue else _begun.get()
+
+
+def our_transactions() -> list[HostTransaction]:
+    """Not those of another thread, unless it has left its Session to this one."""
+    thread = threading.get_ident()
+    return [
+        each
+        for each in _all_begun()
+        if each.thread == thread or any(each.session() is ours for _, ours in filled_scopes())
+    ]
 
 
 def _changes_by_session() -> dict[Session, set[object]]:
     return {
         session: changes
-        for each in _begun.get()
-        if each.thread == threading.get_ident() and (session := each.session())
-        if (changes := each.changes())
+        for each in our_transactions()
+        if (session := each.session()) and (changes := each.changes())
     }
 
 
-def sessions_with_writes() -> list[Session]:
-    return list(_changes_by_session())
+def writers(besides: Session | None = None) -> list[HostTransaction]:
+    return [e for e in our_transactions() if e.session() is not besides and e.changes()]
 
 
-def overlook_present_writes() -> None:
-    for each in _begun.get():
-        if each.thread == threading.get_ident():
-            each.overlooked |= each.changes()
+def overlook_what_is_left() -> None:
+    """A Session that an earlier request has left open holds back none of the next one's jobs."""
+    for each in our_transactions():
+        each.overlooked |= each.changes()
+        each.debts = None
 
 
 @contextmanager
@@ -111,9 +138,12 @@ def refusing_other_writers(database: "Database", ours: Session) -> Iterator[None
 @event.listens_for(Session, "after_transaction_create")
 def _note_begin(session: Session, transaction: SessionTransaction) -> None:
     if transaction.parent is None:
-        setattr(session, _ATTRIBUTE, begun := _Transaction(weakref.ref(session)))
-        unended = (e for e in _begun.get() if getattr(e.session(), _ATTRIBUTE, None) is e)
-        _begun.set((*unended, begun))
+        setattr(session, _ATTRIBUTE, begun := HostTransaction(weakref.ref(session)))
+        kept = (*(each for each in _all_begun() if each.is_open or each.debts), begun)
+        if (run := running.get()) and run.is_from_a_queue:
+            run.transactions = kept
+        else:
+            _begun.set(kept)
 
 
 @event.listens_for(Session, "after_transaction_end")
@@ -133,7 +163,7 @@ def _watch(session: Session, _transaction: SessionTransaction, connection: Conne
 def _note_statement(
     connection: Connection, _cursor: Any, sql: str, _values: Any, context: Any, _many: bool
 ) -> None:
-    begun: _Transaction | None = getattr(connection, _ATTRIBUTE, None)
+    begun: HostTransaction | None = getattr(connection, _ATTRIBUTE, None)
     if not (begun and (getattr(context, "is_crud", False) or _WRITING.match(sql))):
         return
     block, session = _block.get(), begun.session()

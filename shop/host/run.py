@@ -22,6 +22,8 @@ class Run:
     # The stored settings that it has read, and the pooled connections that it has borrowed.
     settings: dict[str, str | None] = field(default_factory=dict)
     connections: WeakSet[Any] | None = None
+    # Those that the host's Sessions have begun in it.
+    transactions: tuple[Any, ...] = ()
 
     @property
     def is_from_a_queue(self) -> bool:

@@ -8,7 +8,7 @@ from typing import TypeVar
 
 from shop.errors import Interrupted, RetryLater, Snooze, Unreadable, chain_of
 from shop.host import registry, sentry, sessions
-from shop.host.after_writes import left_unpaid_in
+from shop.host.after_writes import pay_for_dropped_sessions
 from shop.host.flask_context import contexts_for
 from shop.host.run import Run, open_batch, running
 from shop.host.runtime import Runtime
@@ -47,11 +47,10 @@ class Scope:
             if error is not None and (run.in_worker or sessions.keeps_a_connection(run)):
                 for link in chain_of(error):
                     traceback.clear_frames(link.__traceback__)
-            pay = left_unpaid_in(self.context) if run.is_from_a_queue else None
             del self.context, self._with_flask, self._flask, error
             sessions.put_back(self._callers_sessions)
-            if pay:
-                pay()
+            if run.transactions:
+                pay_for_dropped_sessions(run.transactions)
             if sessions.keeps_a_connection(run):
                 # A Session is a cycle, so one that was left open would keep its row locks.
                 gc.collect()

@@ -49,7 +49,7 @@ def _hear_of_later_ones() -> None:
     scoped_session.__init__ = construct_and_note  # type: ignore[method-assign]
 
 
-def _filled_scopes() -> TakenSessions:
+def filled_scopes() -> TakenSessions:
     found = []
     for reference in find_scoped_sessions():
         scoped = reference()
@@ -64,7 +64,7 @@ def _filled_scopes() -> TakenSessions:
 
 def take_scoped_sessions() -> TakenSessions:
     """Empty the current scope of each, and give the Sessions that were there."""
-    taken = _filled_scopes()
+    taken = filled_scopes()
     for scoped, _ in taken:
         scoped.registry.clear()
     return taken

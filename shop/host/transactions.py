@@ -12,6 +12,7 @@ from shop.config import hide_passwords
 from shop.db.database import Database
 from shop.db.joining import Owner
 from shop.errors import InvalidJob, Refused
+from shop.host.after_writes import bring_debts_into
 from shop.host.event_loop import is_on_the_loop
 from shop.host.other_sessions import refusing_other_writers
 from shop.host.runtime import Runtime, current_runtime
@@ -106,4 +107,5 @@ def owner_for(runtime: Runtime, given: object) -> Owner | None:
             f"{runtime.database.name}. Pass that engine to "
             "Shop(app, engine=...), or set DATABASE_URL to it."
         )
+    bring_debts_into(owner)
     return owner

@@ -3,9 +3,9 @@
 A cancel and a claim each lock the row and look at its state, so only one of them wins.
 """
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from functools import partial
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, TypeVar
 
 import sqlalchemy as sa
 
@@ -14,15 +14,19 @@ from shop.brokers.sql.history import KEPT_BY_DEFAULT
 from shop.brokers.sql.table import READY
 from shop.db import tables
 from shop.db.dialects import Bytes, as_bytes, now, on_index, update_by_id
+from shop.db.joining import Owner
 from shop.db.tables import jobs
 from shop.errors import SchemaError
 from shop.host import registry, switches
+from shop.host.after_writes import Debt, wait_if_anything_is_owed
 from shop.host.runtime import Runtime, current_runtime
 from shop.host.transactions import owner_for
 from shop.jobs.ending import Ending, end_jobs
 from shop.jobs.outcomes import CANCELLED, Entry, Outcome
 from shop.jobs.subjects import has_a_subject
 from shop.records.finding import describe_row, plain_id
+
+T = TypeVar("T")
 
 CANCELLED_REASON = "It was cancelled."
 _AT_ONCE = 500
@@ -158,6 +162,17 @@ def cancel_by_ids(
         for job_id in sorted(set(job_ids) - found):
             switches.set_switch(connection, switches.STOP, job_id, True)
     return Cancellation(len(found - running), len(running))
+
+
+def cancel_with_what_is_owed(
+    runtime: Runtime, owner: Owner | None, cancel: Callable[[sa.Connection], T]
+) -> T:
+    """Now, and again after the sends that wait for the host's Session."""
+    answer = runtime.queues.change(owner, cancel)
+    if owner is None:
+        again = partial(runtime.queues.change, work=cancel)
+        wait_if_anything_is_owed(Debt(runtime.database, again, looks_afresh=True))
+    return answer
 
 
 def make_due(job_ids: Sequence[str], connection: sa.Connection) -> int:

@@ -18,7 +18,7 @@ from shop.db.after_commit import after_commit
 from shop.db.joining import Owner
 from shop.errors import Cancelled, HandedBack, Interrupted, LostJob, Refused
 from shop.host import switches
-from shop.host.after_writes import commits_all_that_is_owed, write_in_turn
+from shop.host.after_writes import Debt, bring_debts_into, wait_if_anything_is_owed
 from shop.host.run import current_run
 from shop.host.runtime import Runtime
 from shop.host.switch_cache import SwitchCache
@@ -272,10 +272,12 @@ class StoredTracker(Tracker):
         opened = self.open_batch
         if opened:
             opened.has_got_further |= cursor != self._cursor
+        write = partial(self._write_cursor, cursor, opened)
         if owner is None:
-            write_in_turn(self.runtime.database, partial(self._write_cursor, cursor, opened))
-        elif commits_all_that_is_owed(owner):
-            self._write_cursor(cursor, opened, owner)
+            if not wait_if_anything_is_owed(Debt(self.runtime.database, write)):
+                write(None)
+        elif bring_debts_into(owner):
+            write(owner)
         else:
             raise Refused(
                 "job.checkpoint() would commit ahead of jobs that were sent before it, and that "

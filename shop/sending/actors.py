@@ -3,15 +3,14 @@
 import time
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from datetime import datetime, timedelta
+from functools import partial
 from typing import Any, Generic, NoReturn, ParamSpec, Protocol, TypeVar, Unpack, overload
 
 import dramatiq
 
 from shop.brokers.dsn import MAIN_VARIABLE
-from shop.db.joining import Owner
 from shop.errors import ConfigurationError, InvalidJob
 from shop.host import registry
-from shop.host.after_writes import write_in_turn
 from shop.host.functions import dotted_path, require_plain_function
 from shop.host.middleware import ShopBroker
 from shop.host.runtime import current_runtime
@@ -21,7 +20,7 @@ from shop.jobs.declaration import DeclaredActor
 from shop.jobs.options import ActorOptions, Priority
 from shop.limits.keys import UniqueKey
 from shop.limits.merging import cancel_equals
-from shop.records.cancelling import CANCELLED_REASON
+from shop.records.cancelling import CANCELLED_REASON, cancel_with_what_is_owed
 from shop.sending.sender import Sender
 
 P = ParamSpec("P")
@@ -111,20 +110,8 @@ class Sending(Generic[P, R]):
         runtime, wanted = current_runtime(), UniqueKey.from_values(self._actor, key)
         if not runtime.queues.stores(self._actor.queue_name):
             return 0
-        count = 0
-
-        def cancel(owner: Owner | None) -> None:
-            nonlocal count
-            count = runtime.queues.change(
-                owner,
-                lambda connection: cancel_equals(runtime, connection, wanted, CANCELLED_REASON),
-            )
-
-        if owner := owner_for(runtime, self._using):
-            cancel(owner)
-        else:
-            write_in_turn(runtime.database, cancel)
-        return count
+        cancel = partial(cancel_equals, runtime, key=wanted, reason=CANCELLED_REASON)
+        return cancel_with_what_is_owed(runtime, owner_for(runtime, self._using), cancel)
 
 
 class Actor(Sending[P, R], DeclaredActor[P, R]):

@@ -17,7 +17,7 @@ from shop.db.after_commit import after_commit
 from shop.db.deadlines import waiting_at_most
 from shop.db.joining import Owner, joining
 from shop.errors import InvalidJob
-from shop.host.after_writes import write_after_the_hosts
+from shop.host.after_writes import Debt, wait_for_the_hosts_writes
 from shop.host.run import open_batch
 from shop.host.runtime import current_runtime
 from shop.host.switches import Switches
@@ -96,7 +96,8 @@ class Sender:
             elif actor.python_module == "__main__":
                 remedy = "A worker cannot import a script: move the actor to a module, and list it"
             else:
-                remedy = f'Add "{actor.python_module}" to SHOP_MODULES, so that workers have it too'
+                where = self._runtime.list_of_modules
+                remedy = f'Add "{actor.python_module}" to {where}, so that workers have it too'
             raise InvalidJob(f"A job of {actor.actor_name} cannot be sent: {why}. {remedy}.")
 
     def prepare(
@@ -166,17 +167,21 @@ class Sender:
             self._batch.note_owner(self._owner)
 
     def _queue_up(self, jobs: Sequence[Outgoing], replace: bool) -> None:
-        if self._owner:
+        """In the caller's transaction, or later if the host's Session has writes, or now."""
+        later = Debt(
+            self._runtime.database, partial(self._store, jobs, replace, is_late=True), replace
+        )
+        if self._owner or not wait_for_the_hosts_writes(later):
             self._store(jobs, replace, self._owner)
-        else:
-            write_after_the_hosts(self._runtime.database, partial(self._store, jobs, replace))
 
-    def _store(self, jobs: Sequence[Outgoing], replace: bool, owner: Owner | None) -> None:
+    def _store(
+        self, jobs: Sequence[Outgoing], replace: bool, owner: Owner | None, is_late: bool = False
+    ) -> None:
         runtime, queue = self._runtime, self._queue
 
         def store(connection: Connection) -> None:
             if self._batch:
-                self._batch.admit(connection)
+                self._batch.admit(connection, is_late)
             if replace:
                 sent = codec.decode(jobs[0].body)
                 key = UniqueKey.of_call(self._actor, (sent.args, sent.kwargs))

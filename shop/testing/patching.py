@@ -94,7 +94,7 @@ def standing_in(stand_in: StandInQueue) -> Iterator[None]:
         mock.patch.object(inserting, "insert", insert_by_our_clock),
         mock.patch.object(channels, "post", lambda *_: True),
         # A test need not commit to see a job that was sent outside its transaction.
-        mock.patch.object(after_writes, "sessions_with_writes", list),
+        mock.patch.object(after_writes, "writers", list),
         _catching_flask_mail(stand_in) if find_spec("flask_mail") else nullcontext(),
         joining_the_wrapping(),
         closing(stand_in),

@@ -89,8 +89,10 @@ def test_sends_keep_their_order_past_a_savepoint_and_a_second_session(sql_site, 
         work.send("packed")
         second.close()
         work.send("shipped")
+        work.using(session).send("tied")
         end(session)
-    assert queued(sql_site) == ["created", "paid", "packed", "shipped"]
+    tied = ["tied"] * (end is Session.commit)
+    assert queued(sql_site) == ["created", "paid", "packed", "shipped", *tied]
 
 
 @pytest.mark.parametrize("end", [Session.commit, Session.rollback])
@@ -98,10 +100,66 @@ def test_a_cancel_finds_the_job_that_was_sent_before_it(sql_site, end):
     with Session(sql_site.runtime.database.engine) as session:
         WRITES["pending"](session)
         remind.send(1, "cancelled")
-        assert remind.cancel(cart_id=1) == 1
+        remind.cancel(cart_id=1)
+        with shop.batch() as batch:
+            work.send("cancelled with its batch")
+        assert shop.cancel_batch(batch.id)
         remind.send(2, "kept")
         end(session)
     assert queued(sql_site) == ["kept"]
+
+
+def test_a_stream_of_the_sessions_rows_is_not_cut_short(make_site):
+    site = make_site("mysql")
+    numbers = sa.text("SELECT seq FROM seq_1_to_2500").execution_options(yield_per=100)
+    with Session(site.runtime.database.engine) as session:
+        WRITES["flushed"](session)
+        assert work.send_many((str(n),) for n in session.scalars(numbers)) == 2500
+        session.commit()
+        with pytest.raises(shop.ShopError, match="streaming"):
+            work.using(session).send_many((str(n),) for n in session.scalars(numbers))
+    assert count(site) == 2500
+
+
+def test_a_loop_of_sends_looks_at_the_changed_objects_once(site, monkeypatch):
+    with Session(site.runtime.database.engine) as session:
+        session.add_all(rows := [Setting(name=str(number)) for number in range(50)])
+        session.flush()
+        looks, is_modified = [], session.is_modified
+        monkeypatch.setattr(
+            session, "is_modified", lambda row: looks.append(row) or is_modified(row)
+        )
+        for row in rows:
+            row.value = "new"
+            work.send(row.name)
+        assert len(looks) == 1
+        session.commit()
+    assert count(site) == 50
+
+
+@pytest.mark.parametrize("end", ["commit", "rollback"])
+def test_it_waits_for_the_connection_that_a_session_is_bound_to(sql_site, end):
+    with sql_site.runtime.database.engine.connect() as connection:
+        connection.begin()
+        with Session(connection) as session:
+            WRITES["flushed"](session)
+            work.send("a")
+            session.commit()
+        assert queued(sql_site) == []
+        getattr(connection, end)()
+    assert queued(sql_site) == ["a"]
+
+
+def test_it_waits_under_gevent_that_was_patched_in_after_the_import(site):
+    code = """if True:
+        import os, sqlalchemy as sa, sqlalchemy.orm
+        from tests.support.jobs import work
+        import gevent.monkey; gevent.monkey.patch_thread()
+        with sa.orm.Session(sa.create_engine(os.environ["DATABASE_URL"])) as session:
+            session.execute(sa.text("INSERT INTO shop_settings VALUES ('a', '')"))
+            work.send("a")"""
+    site.python("-c", code).finish()
+    assert count(site) == 1
 
 
 def test_a_batch_waits_for_the_jobs_that_wait_for_a_session(site):
@@ -191,6 +249,82 @@ def test_a_checkpoint_is_never_committed_ahead_of_the_jobs_sent_before_it(sql_si
     assert sorted(site.keys()) == [0, 1, 2, 3] and site.failed() == []
 
 
+def test_no_checkpoint_is_saved_past_a_waiting_send_that_fails(site):
+    site.declare(
+        FANNING_OUT
+        + """
+    @shop.actor
+    def sending():
+        job = shop.current_job()
+        with Session(current_runtime().database.engine) as session:
+            session.execute(sa.text("INSERT INTO shop_settings VALUES ('report', '')"))
+            child.send(0)
+            job.checkpoint(1)
+    """
+    )
+    site.send("host.sending")
+    site.sql("CREATE TRIGGER no BEFORE INSERT ON shop_jobs BEGIN SELECT RAISE(FAIL, 'no'); END")
+    assert "2 write(s) of jobs, which waited" in site.drain("--limit", "1")
+    assert site.sql("SELECT 1 FROM shop_job_records WHERE cursor_value IS NOT NULL") == []
+
+
+def test_a_job_is_not_done_before_what_it_sent_beside_a_dropped_session(make_site):
+    site = make_site("postgresql")
+    site.declare(
+        FANNING_OUT
+        + """
+    @shop.actor
+    def careless():
+        session = Session(current_runtime().database.engine)
+        session.execute(sa.text("INSERT INTO shop_settings VALUES ('report', '')"))
+        with shop.batch(then=child.message(2)):
+            child.send(1)
+    """
+    )
+    site.send("host.careless")
+    site.worker()
+    site.wait_for(2)
+    assert site.keys() == [1, 2]
+
+
+def test_an_async_job_keeps_its_debts_from_one_thread_to_the_next(make_site):
+    site = make_site("postgresql")
+    site.declare(
+        FANNING_OUT
+        + """
+    import asyncio
+    from concurrent.futures import ThreadPoolExecutor
+    from contextvars import copy_context
+    from sqlalchemy.orm import scoped_session
+
+    scoped = scoped_session(
+        lambda: Session(current_runtime().database.engine), lambda: shop.current_job()
+    )
+
+    def write_and_send():
+        scoped.execute(sa.text("INSERT INTO shop_settings VALUES ('report', '')"))
+        child.send(0)
+
+    def note_the_tables():
+        with current_runtime().database.read() as connection:
+            rows = "SELECT count(*) FROM shop_jobs UNION ALL SELECT count(*) FROM shop_job_records"
+            note("seen", sum(connection.scalars(sa.text(rows))))
+
+    @shop.actor
+    async def stepping():
+        look = lambda: scoped.execute(sa.text("SELECT 1"))
+        save = lambda: shop.current_job().checkpoint(1)
+        with ThreadPoolExecutor(1) as one, ThreadPoolExecutor(1) as other:
+            steps = (look, write_and_send, save, note_the_tables)
+            for pool, step in zip((one, other, one, one), steps):
+                await asyncio.get_running_loop().run_in_executor(pool, copy_context().run, step)
+    """
+    )
+    site.send("host.stepping")
+    site.drain()
+    assert site.keys("seen") == [1] and site.keys() == [0]
+
+
 def test_a_checkpoint_in_another_transaction_is_refused_meanwhile(site):
     site.declare(FANNING_OUT)
     site.send("host.parent", True)
@@ -198,16 +332,18 @@ def test_a_checkpoint_in_another_transaction_is_refused_meanwhile(site):
     assert "Commit that Session first" in site.failed()[0]["reason"] and site.keys() == [0]
 
 
-def test_it_is_committed_together_with_the_write(site):
+@pytest.mark.parametrize("when", ["work.send('a')", "event.listen(session, 'before_commit', send)"])
+def test_it_is_committed_together_with_the_write(site, when):
     site.declare("")
-    code = """
+    code = f"""
         from sqlalchemy import create_engine, event, text
         from sqlalchemy.orm import Session
         session = Session(create_engine(os.environ["DATABASE_URL"]))
         event.listen(session, "after_commit", lambda _: os._exit(0))
         session.execute(text("INSERT INTO shop_settings VALUES ('a', '')"))
         from tests.support.jobs import work
-        work.send("a")
+        send = lambda _: work.send("a")
+        {when}
         session.commit()
     """
     site.run(code, SHOP_MODULES="tests.support.jobs")
