@@ -25,7 +25,7 @@ from shop.host.runtime import Runtime
 from shop.jobs.delivery import Delivery
 from shop.jobs.outcomes import REMEMBERED, SUCCESS
 from shop.worker.buffer import JobBuffer
-from shop.worker.settling import give_up
+from shop.worker.settling import leave_to_others
 from shop.worker.source import SECOND_LOOK, Source
 from shop.worker.sql_source import SqlSource
 
@@ -82,7 +82,7 @@ class BrokerSource(Source):
         if forgotten := self._ended & self._lost:
             self._lost -= forgotten
             for delivery in forgotten:
-                give_up(delivery)
+                leave_to_others(delivery)
             self._settled(list(forgotten))
         done = [
             each

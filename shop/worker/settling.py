@@ -47,11 +47,11 @@ def settle(runtime: Runtime, database: Database, deliveries: Sequence[Delivery])
     lost = {each.claim for each in endings} - held - later
     for each in deliveries:
         if each.claim in lost and not each.is_tried_apart:
-            give_up(each)
+            leave_to_others(each)
     return [each for each in deliveries if each.claim in later]
 
 
-def give_up(delivery: Delivery) -> None:
+def leave_to_others(delivery: Delivery) -> None:
     log.warning("This worker lost its lease on job %s, and leaves it to others.", delivery)
     # What became of it here counts for nothing.
     delivery.outcome = RELEASED
