@@ -54,7 +54,7 @@ def end_jobs(runtime: Runtime, endings: Sequence[Ending], connection: Connection
 def end_plain_successes(
     runtime: Runtime, database: Database, endings: Sequence[Ending]
 ) -> list[Ending]:
-    """The usual case, in one statement where the database can. Gives those that it has left."""
+    """On PostgreSQL, what `end_jobs` would do for them, in one statement. Gives the rest."""
     if not all(each.is_plain and each.outcome is not RELEASED for each in endings):
         return list(endings)
     done = [

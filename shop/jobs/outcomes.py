@@ -62,6 +62,7 @@ class Failure:
 class Outcome:
     # DONE, FAILED or CANCELLED, or WAITING for a job that goes back to the queue.
     state: str
+    # What is written to its record.
     entry: Entry | None = None
     failure: Failure | None = None
     # Why it was cancelled.
@@ -75,6 +76,7 @@ class Outcome:
     is_remembered: bool = False
 
 
+# Done with no record, and done with the default one.
 SUCCESS = Outcome(DONE)
 REMEMBERED = Outcome(DONE, is_remembered=True)
 # The job was not started, or counts as not started.

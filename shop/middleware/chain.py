@@ -37,7 +37,7 @@ class Chain:
                 DeadLetters(runtime),  # Fails a job that has no retry left.
                 Retries(runtime),  # Turns an exception into a retry.
                 AllowList(runtime),  # Reads the job, or refuses it.
-                Checkpoints(runtime, worker),  # Resumes the job, and notes its success or cancel.
+                Checkpoints(runtime, worker),  # Resumes the job, and decides success or cancel.
                 Limits(runtime, worker),  # Keeps it from starting against its flow control.
             ]
         self.middleware.append(StateReset(runtime, worker))

@@ -103,6 +103,7 @@ class Sender:
     def prepare(
         self, args: Sequence[Any], kwargs: Mapping[str, Any], delay: float = 0, at: float = 0
     ) -> Outgoing:
+        """Check and encode the arguments, and give the job its id."""
         actor, job_id, sent_at = self._actor, codec.new_id(), int(time.time() * 1000)
         options: dict[str, Any] = {}
         if self._hooks.middleware:
@@ -115,9 +116,7 @@ class Sender:
                 job_id,
                 sent_at,
             )
-            milliseconds = round(max(delay, at - sent_at / 1000) * 1000) or None
-            self._hooks.before_enqueue(message, milliseconds)
-            self._unannounced.append((message, milliseconds))
+            self._show_to_the_hosts_middleware(message, max(delay, at - sent_at / 1000))
             kwargs = message.kwargs
         call = actor.arguments.dump(args, kwargs)
         names = actor.arguments.stored_names
@@ -126,7 +125,9 @@ class Sender:
                 actor.queue_name, actor.actor_name, *call, job_id, options, sent_at, names
             )
         )
-        job = Outgoing(job_id, body, delay, "", None, actor.actor_name, at, self._stays_in_sql)
+        job = Outgoing(
+            job_id, body, delay, actor=actor.actor_name, at=at, stays_in_sql=self._stays_in_sql
+        )
         if self._stays_in_sql:
             seconds, moment = self._expiry
             job = job._replace(priority=self._priority, expires_in=seconds, expires_at=moment)
@@ -135,6 +136,11 @@ class Sender:
         if self._flow:
             job = job._replace(**lane_and_keys(actor, call))
         return job._replace(batch_id=self._batch.id_for_a_job()) if self._batch else job
+
+    def _show_to_the_hosts_middleware(self, message: Message[Any], delay: float) -> None:
+        milliseconds = round(delay * 1000) or None
+        self._hooks.before_enqueue(message, milliseconds)
+        self._unannounced.append((message, milliseconds))
 
     def send_all(self, jobs: Iterable[Outgoing]) -> int:
         count = 0
@@ -148,9 +154,16 @@ class Sender:
         return count
 
     def send(self, jobs: Sequence[Outgoing], replace: bool = False) -> None:
-        if self._queued:
-            self._queue_up(jobs, replace)
-            return self._announce()
+        """In the caller's transaction, or after the writes of the host's Session, or now."""
+        if not self._queued:
+            return self._run_with_no_queue(jobs)
+        store_later = partial(self._store, jobs, replace, is_late=True)
+        debt = Debt(self._runtime.database, store_later, looks_afresh=replace)
+        if self._owner or not wait_for_the_hosts_writes(debt):
+            self._store(jobs, replace, self._owner)
+        self._announce()
+
+    def _run_with_no_queue(self, jobs: Sequence[Outgoing]) -> None:
         if self._actor.unique_for:
             # Now, and not after the caller's commit.
             self._runtime.database.require_schema()
@@ -166,17 +179,10 @@ class Sender:
         if self._batch:
             self._batch.note_owner(self._owner)
 
-    def _queue_up(self, jobs: Sequence[Outgoing], replace: bool) -> None:
-        """In the caller's transaction, or later if the host's Session has writes, or now."""
-        later = Debt(
-            self._runtime.database, partial(self._store, jobs, replace, is_late=True), replace
-        )
-        if self._owner or not wait_for_the_hosts_writes(later):
-            self._store(jobs, replace, self._owner)
-
     def _store(
         self, jobs: Sequence[Outgoing], replace: bool, owner: Owner | None, is_late: bool = False
     ) -> None:
+        """`owner` is the caller's Session or Connection, if the jobs are to commit with it."""
         runtime, queue = self._runtime, self._queue
 
         def store(connection: Connection) -> None:

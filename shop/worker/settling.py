@@ -27,14 +27,22 @@ def settle(runtime: Runtime, database: Database, deliveries: Sequence[Delivery])
     endings = [
         Ending(each.claim, each.outcome, each.started_at, each.ended_at) for each in deliveries
     ]
-    if not (endings := end_plain_successes(runtime, database, endings)):
+    endings = end_plain_successes(runtime, database, endings)
+    if not endings:
         return []
     has_a_batch = any(may_touch_a_batch(each) for each in endings if not each.is_plain)
     if not has_a_batch:
-        # Usually this worker still holds every job. If not, the rows are locked and sorted below.
+        # Usually this worker still holds every job.
         with suppress(ClaimLost):
             database.atomically(partial(end_jobs, runtime, endings), SHORT_LOCK_WAIT)
             return []
+    return _settle_with_care(runtime, database, deliveries, endings)
+
+
+def _settle_with_care(
+    runtime: Runtime, database: Database, deliveries: Sequence[Delivery], endings: Sequence[Ending]
+) -> list[Delivery]:
+    """Lock the rows first, and leave out the jobs that are lost or whose batch is locked."""
 
     def end_those_that_can(connection: Connection) -> tuple[set[Claim], set[Claim]]:
         # A worker that froze with a batch's lock must not stop this one's renewals.
