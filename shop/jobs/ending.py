@@ -43,10 +43,11 @@ Step = Callable[[Runtime, Connection, Sequence[Ending]], None]
 
 
 def end_jobs(runtime: Runtime, endings: Sequence[Ending], connection: Connection) -> None:
-    _remember(runtime, connection, endings)
+    """Raises `ClaimLost` if a row no longer has its claim's token."""
+    _copy_to_the_history(runtime, connection, endings)
     _change_rows(connection, endings)
     if others := [each for each in endings if not each.is_plain]:
-        # By its name, as the features that it lists import this file.
+        # Imported late, as the features in that list import this file.
         for step in import_module("shop.steps").STEPS:
             step(runtime, connection, others)
 
@@ -65,7 +66,9 @@ def end_plain_successes(
     return [each for each in endings if (each.claim.row_id, each.claim.token) not in gone]
 
 
-def _remember(runtime: Runtime, connection: Connection, endings: Sequence[Ending]) -> None:
+def _copy_to_the_history(
+    runtime: Runtime, connection: Connection, endings: Sequence[Ending]
+) -> None:
     """Jobs that began and ended within the same twentieth of a second share one statement."""
     groups = defaultdict(list)
     for each in endings:

@@ -196,6 +196,7 @@ class Sender:
 
         with waiting_at_most(_TIMEOUT + _SECONDS_FOR_A_MB * len(jobs[-1].body) / 2**20):
             if not (owner or replace or self._batch):
+                # It commits them, and wakes the workers.
                 return runtime.queues.send(queue, jobs)
             runtime.queues.change(owner, store)
         if self._batch:

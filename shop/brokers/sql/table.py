@@ -109,6 +109,10 @@ def claim_due(
     *,
     among: Sequence[int] | None = None,
 ) -> list[Claim]:
+    """Lock the due rows of the queue that is stored as `row_name`, and lease them under one token.
+
+    Flow control gives the ids of those that it has chosen as `among`.
+    """
     token = new_token()
     due = DUE
     if among is not None:
