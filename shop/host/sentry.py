@@ -41,6 +41,14 @@ def report(job: "Job | None", failure: BaseException | str, may_quote: bool = Fa
             sdk.capture_exception(failure)
 
 
+def reduce_every_event(may_quote: bool) -> None:
+    """In a worker, where the SDK also reports a job's dying thread, and what a job logs."""
+    if sdk := _sdk():
+        sdk.scope.add_global_event_processor(_without_variables)
+        if not _allows_personal_data(sdk.get_client().options, may_quote):
+            sdk.scope.add_global_event_processor(_without_texts)
+
+
 def _allows_personal_data(options: dict[str, Any], in_logs: bool) -> bool:
     if "send_default_pii" in options:
         return bool(options["send_default_pii"])

@@ -98,6 +98,7 @@ class Worker:
             # By then it has lost its jobs anyway.
             parent.show_life(max(each.timeout for each in self._lease_terms()))
         sentry.sample_no_spans()
+        sentry.reduce_every_event(self._runtime.config.logs_whole_exceptions)
         with ExitStack() as running:
             with waiting_at_most(BACKGROUND_TIMEOUT):
                 if self._options.health_port and not self._wait_for_the_database():

@@ -53,6 +53,23 @@ def test_each_failed_attempt_is_one_event_without_arguments(site):
     assert SECRET not in str(events)
 
 
+def test_a_thread_that_a_job_starts_is_reported_without_its_text(site):
+    site.declare(
+        HOST
+        + """
+import threading
+
+@shop.actor
+def spawn(address: str):
+    (thread := threading.Thread(target=lambda text: int(text), args=[address])).start()
+    thread.join()
+"""
+    )
+    site.send("host.spawn", SECRET)
+    site.drain()
+    assert "ValueError" in (events := str(site.keys("event"))) and SECRET not in events
+
+
 def test_polling_makes_no_spans(site):
     site.declare(HOST + "@shop.actor\ndef nothing(): pass")
     site.send("host.nothing")
