@@ -15,7 +15,7 @@ from tests.admin.test_mounted import Visitor
 from tests.support import steered
 from tests.support.jobs import heavy, hourly, work
 from tests.support.site import wait_until
-from tests.support.steered import push_for, push_to_erp
+from tests.support.steered import in_turn, push_for, push_to_erp
 
 FRENCH = {"Accept-Language": "fr"}
 
@@ -140,6 +140,12 @@ def test_a_jobs_page_says_what_it_waits_for(sql_site):
     assert reason_of(limited) == "Its actor's concurrency or rate limit. Jobs ahead of it: 1."
     site.shop("pause", "async")
     assert reason_of(last) == "The end of the pause of the queue async."
+
+
+def test_a_job_that_waits_for_an_earlier_one_links_to_it(site):
+    first, second = (in_turn.send(1, step).message_id for step in (1, 2))
+    (address,) = links_in(Visitor(site).get(f"{JOBS}/job/{second}"), f"/job/{first}").values()
+    assert address == f"{JOBS}/job/{first}"
 
 
 def test_a_limit_that_is_not_reached_is_not_blamed(site):
