@@ -332,7 +332,8 @@ class Guarantees:
         job.is_unreadable = run.was_attempted and not release.can_read(job)
         if job.is_unreadable:
             return self.may(job, FAILED)
-        if job.actor is None and run.was_attempted:
+        # An `on_failure` or a `then` job takes no orders, and is done once its actor is called.
+        if job.actor is None and run.held.called_at:
             self.may(job, DONE)
         if run.ending == "finish":
             self.may(job, DONE)

@@ -48,3 +48,17 @@ def test_a_worker_that_lost_its_job_cannot_close_that_jobs_batch(system):
     shop.lose_a_worker(index=0, how="stall", for_long=True)
     shop.end(index=0, how="finish", lingers=False)
     assert list(system.view().batches.values()) == ["open"]
+
+
+@pytest.mark.parametrize("system", ["sqlite"], indirect=True)
+def test_a_handler_that_was_asked_to_stop_is_cancelled_after_its_workers_crash(system, monkeypatch):
+    monkeypatch.setattr("tests.simulation.machine.note", print)
+    shop = Shop(system)
+    options = (Options(on_failure=True), Options())
+    shop.open_the_shop(options=options, has_both=True, jobs=[(0, KEYS[0], "finish")])
+    shop.work(worker=0, lane=0, pages=0, how="fatal", again=False)
+    (run,) = shop._take(shop.workers[0], lane=0, room=1)
+    shop.cancel(index=1, send_again=False)
+    shop.lose_a_worker(index=0, how="crash", for_long=False)
+    shop.drain()
+    assert run.job.state == "cancelled"
