@@ -64,6 +64,8 @@ class Job:
     first_started_at: float = math.inf
     # The errors since its cursor last moved, and every mishap since it was sent or replayed.
     errors: int = 0
+    # An outage that it meets after a day of trying spends an attempt.
+    late_outages: int = 0
     mishaps: int = 0
     crashes: int = 0
     cuts: int = 0
@@ -119,7 +121,7 @@ class Guarantees:
             row = view.jobs.get(job.id)
             if row is None or row.place != job.state:
                 self._check_move(job, row and row.place)
-        for job_id, row in sorted(view.jobs.items(), key=lambda pair: pair[1]):
+        for job_id, row in sorted(view.jobs.items(), key=lambda pair: pair[1][:4]):
             if job_id not in self.jobs:
                 self._check_newcomer(job_id, row)
             self.require(2, self.jobs[job_id].state == row.place, "a job is back after its end")
@@ -146,7 +148,7 @@ class Guarantees:
             job.failed_at = self._system.now
             self._owed_handlers += [job.serial] * (job.options.on_failure and not job.is_unreadable)
         if state == QUEUED:
-            job.errors = job.mishaps = job.crashes = job.cuts = job.due_at = 0
+            job.errors = job.late_outages = job.mishaps = job.crashes = job.cuts = job.due_at = 0
             job.first_started_at = job.trying_since = math.inf
         if state in (FAILED, CANCELLED):
             job.started_at = None
@@ -263,7 +265,7 @@ class Guarantees:
             elif does_the_work and job.batch is kept.batch:
                 self.may(job, CANCELLED)
                 kept.expires_at = max(kept.expires_at, job.expires_at)
-                for count in ("errors", "mishaps", "crashes", "cuts"):
+                for count in ("errors", "late_outages", "mishaps", "crashes", "cuts"):
                     setattr(kept, count, max(getattr(kept, count), getattr(job, count)))
                 for time in ("trying_since", "first_started_at"):
                     setattr(kept, time, min(getattr(kept, time), getattr(job, time)))
@@ -321,7 +323,7 @@ class Guarantees:
         self.require(3, self.holds(run) or not is_new, "a worker wrote after it lost its lease")
         if is_new:
             job.pages = len(stored)
-            job.errors, job.trying_since = 0, math.inf
+            job.errors, job.late_outages, job.trying_since = 0, 0, math.inf
         return is_new
 
     def note_settled(self, run, release):
@@ -352,12 +354,14 @@ class Guarantees:
         retry_for = RETRY_FOR * options.retry_for
         at_least, at_most = run.ended_at - job.trying_since, now - job.first_started_at
         may_be_stale = job.mishaps > MOST_FRESH_STARTS or at_most >= FRESH_FOR
+        job.late_outages += run.ending == "outage" and at_most >= DAY
         is_spent = job.errors > options.retries
+        may_be_spent = job.errors + job.late_outages > options.retries
         may_fail, must_fail = {
             "error": (True, True)
             if options.retry_on
             else (
-                (is_spent or may_be_stale) and at_most >= retry_for,
+                (may_be_spent or may_be_stale) and at_most >= retry_for,
                 is_spent and (not retry_for or at_least > retry_for),
             ),
             "snooze": (at_most >= (retry_for or DAY), at_least > (retry_for or DAY)),
