@@ -30,7 +30,7 @@ from shop.host.presence import WorkerInfo, live_workers
 from shop.host.runtime import current_runtime
 from shop.jobs import outcomes
 from shop.limits.waits import waits_for
-from shop.records.cancelling import cancel_by_ids, make_due
+from shop.records.cancelling import cancel_by_ids, end_delays_and_holds
 from shop.records.finding import find_job, history_of, plain_id
 from shop.records.listing import count_in_brokers, list_jobs
 
@@ -153,7 +153,9 @@ def cancel_job(job_id: str) -> Any:
 
 
 def run_job_now(job_id: str) -> Any:
-    if current_runtime().database.atomically(partial(make_due, [plain_id(job_id) or ""])):
+    if current_runtime().database.atomically(
+        partial(end_delays_and_holds, [plain_id(job_id) or ""])
+    ):
         audit("made the job %s due", plain_id(job_id))
         tell(_("You ended the job's delay."), "busy")
     else:

@@ -16,7 +16,7 @@ from shop.jobs.outcomes import DELAYED, FAILED, STATES, Attempt
 from shop.jobs.values import as_json
 from shop.limits.waits import waits_for
 from shop.records import finding
-from shop.records.cancelling import cancel_by_ids, make_due
+from shop.records.cancelling import cancel_by_ids, end_delays_and_holds
 from shop.records.filters import JobFilter
 from shop.records.finding import JobRecord, find_job, plain_id
 from shop.records.listing import count_in_brokers, list_jobs, matching_rows
@@ -207,7 +207,7 @@ def run_now(ids: tuple[str, ...], everything: bool, force: bool, **filters: Any)
     chosen = due = 0
     for chunk in _chosen("Run", ids, everything, force, JobFilter(**filters)):
         chosen += len(chunk)
-        due += the_shop().database.atomically(partial(make_due, chunk))
+        due += the_shop().database.atomically(partial(end_delays_and_holds, chunk))
     click.echo(f"Due now: {due}.")
     if ids and due < chosen:
         raise click.ClickException(f"Not delayed, or not found: {chosen - due}.")

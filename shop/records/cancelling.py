@@ -22,9 +22,9 @@ from shop.host.after_writes import Debt, wait_if_anything_is_owed
 from shop.host.runtime import Runtime, current_runtime
 from shop.host.transactions import owner_for
 from shop.jobs.ending import Ending, end_jobs
-from shop.jobs.outcomes import CANCELLED, Entry, Outcome
+from shop.jobs.outcomes import CANCELLED, DELAYED, Entry, Outcome
 from shop.jobs.subjects import has_a_subject
-from shop.records.finding import describe_row, plain_id
+from shop.records.finding import IN_STATE, describe_row, plain_id
 
 T = TypeVar("T")
 
@@ -32,6 +32,8 @@ CANCELLED_REASON = "It was cancelled."
 _AT_ONCE = 500
 
 _c = jobs.c
+_is_delayed = IN_STATE[DELAYED]
+_MAKE_DUE = update_by_id(jobs).where(_is_delayed).values(available_at=now())
 _COLUMNS = (
     _c.id,
     _c.job_id,
@@ -176,21 +178,25 @@ def cancel_with_what_is_owed(
 
 
 def make_due(job_ids: Sequence[str], connection: sa.Connection) -> int:
-    """A hold on such a job falls due too, so that one job tries whether it can end."""
-    delayed = (_c.state <= READY) & (_c.available_at > now())
-    query = sa.select(_c.id, _c.lane, _c.actor, _c.limit_key).where(_c.job_id.in_(job_ids), delayed)
+    row_ids = list(connection.scalars(sa.select(_c.id).where(_c.job_id.in_(job_ids), _is_delayed)))
+    return connection.execute(_MAKE_DUE.where(_c.id.in_(row_ids))).rowcount
+
+
+def end_delays_and_holds(job_ids: Sequence[str], connection: sa.Connection) -> int:
+    """A person's request. A hold on such a job falls due too, so that one job tries it."""
+    query = sa.select(_c.lane, _c.actor, _c.limit_key).where(_c.job_id.in_(job_ids), _is_delayed)
     rows = connection.execute(query).all()
-    change = update_by_id(jobs).where(delayed).values(available_at=now())
-    count = connection.execute(change.where(_c.id.in_([row.id for row in rows]))).rowcount
-    for row in rows:
-        switches.end_the_wait_of(connection, switches.HOLD, row.lane or row.actor)
-        if until := switches.time_of(connection, switches.KEY_HOLD, row.limit_key or ""):
-            switches.end_the_wait_of(connection, switches.KEY_HOLD, row.limit_key)
+    count = make_due(job_ids, connection)
+    for lane in sorted({row.lane or row.actor for row in rows} - {None}):
+        switches.end_the_wait_of(connection, switches.HOLD, lane)
+    for key in sorted({row.limit_key for row in rows} - {None}):
+        if until := switches.time_of(connection, switches.KEY_HOLD, key):
+            switches.end_the_wait_of(connection, switches.KEY_HOLD, key)
             # The hold has put those off until its end.
             put_off = sa.select(_c.id).where(
-                _c.limit_key == row.limit_key,
+                _c.limit_key == key,
                 _c.state == READY,
                 _c.available_at.between(until - 1, until + 1),
             )
-            connection.execute(change.where(_c.id.in_(list(connection.scalars(put_off)))))
+            connection.execute(_MAKE_DUE.where(_c.id.in_(list(connection.scalars(put_off)))))
     return count
