@@ -96,9 +96,11 @@ def is_at_its_limit(
         return False
     if flow.concurrency and _count_running(connection, lane) + ahead >= flow.concurrency:
         return True
+    if not flow.rate:
+        return False
     counted = (starts.c.lane == (flow.budget or lane), starts.c.counts_until > now())
     used = connection.execute(sa.select(sa.func.count()).where(*counted)).scalar_one()
-    return bool(flow.rate and used + ahead >= flow.rate.starts)
+    return used + ahead >= flow.rate.starts
 
 
 def _count_running(connection: sa.Connection, lane: str) -> int:

@@ -157,11 +157,14 @@ class Sender:
         """In the caller's transaction, or after the writes of the host's Session, or now."""
         if not self._queued:
             return self._run_with_no_queue(jobs)
-        store_later = partial(self._store, jobs, replace, is_late=True)
-        debt = Debt(self._runtime.database, store_later, looks_afresh=replace)
-        if self._owner or not wait_for_the_hosts_writes(debt):
+        if self._owner or not self._put_off(jobs, replace):
             self._store(jobs, replace, self._owner)
         self._announce()
+
+    def _put_off(self, jobs: Sequence[Outgoing], replace: bool) -> bool:
+        """False if the host's Session has no writes to wait for."""
+        store = partial(self._store, jobs, replace, is_late=True)
+        return wait_for_the_hosts_writes(Debt(self._runtime.database, store, looks_afresh=replace))
 
     def _run_with_no_queue(self, jobs: Sequence[Outgoing]) -> None:
         if self._actor.unique_for:
