@@ -20,7 +20,7 @@ from shop.db.after_commit import after_commit, after_transaction
 from shop.db.dialects import storable
 from shop.errors import InvalidJob
 from shop.host import registry
-from shop.host.after_writes import Debt, wait_if_anything_is_owed
+from shop.host.after_writes import after_what_is_owed
 from shop.host.run import open_batch
 from shop.host.runtime import Runtime, current_runtime
 from shop.host.transactions import owner_for
@@ -146,8 +146,7 @@ def _close(opened: OpenBatch, work: Callable[[sa.Connection], object]) -> None:
 
 def _in_turn(runtime: Runtime, work: Callable[[sa.Connection], object]) -> None:
     """After the sends that wait for a Session of the host."""
-    later = Debt(runtime.database, partial(runtime.queues.change, work=work), looks_afresh=True)
-    if not wait_if_anything_is_owed(later):
+    if not after_what_is_owed(runtime.queues, work):
         runtime.queues.change(None, work)
 
 

@@ -111,7 +111,8 @@ _LISTENERS: dict[str, Callable[..., None]] = {
     "after_transaction_end": _InSession.ended,
 }
 for _name, _method in _LISTENERS.items():
-    event.listen(Session, _name, partial(_pass_on, _method))
+    # Ahead of the host's listeners: if one of those raised, we would not hear of the commit.
+    event.listen(Session, _name, partial(_pass_on, _method), insert=_name == "after_commit")
 
 
 class _InConnection(_Pending):

@@ -9,6 +9,10 @@ def is_read_only(error: BaseException) -> bool:
     return _has_code(error, "25006", 1290, 1792, 1836)
 
 
+def is_forbidden(error: BaseException) -> bool:
+    return _has_code(error, "42501", 1142, 1143)
+
+
 def _has_code(error: BaseException, *codes: str | int) -> bool:
     """PostgreSQL's state, or MySQL's number."""
     cause = getattr(error, "orig", error)

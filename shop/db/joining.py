@@ -36,6 +36,8 @@ def joining(database: Database, owner: Owner) -> Iterator[Connection]:
             with _in_our_schema(database, connection):
                 yield connection
     except DBAPIError as error:
+        # The host's engine would quote the job's arguments, in whatever logs this error.
+        error.hide_parameters = True
         # A deadlock is the caller's to catch, and to start its transaction again.
         if is_deadlock(error):
             raise

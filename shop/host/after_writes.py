@@ -7,21 +7,24 @@ cancel or checkpoint waits too, in order.
 
 import gc
 import logging
+import os
 import threading
 import weakref
-from collections.abc import Callable, Sequence
-from contextlib import suppress
+from collections.abc import Callable, Sequence, Set
 from dataclasses import dataclass
 from functools import partial
+from itertools import takewhile
 
 from sqlalchemy import Connection, event
-from sqlalchemy.exc import UnboundExecutionError
 from sqlalchemy.orm import Session
 
+from shop.brokers.queues import Queues
 from shop.db.after_commit import after_commit, after_transaction, awaits_the_commit
 from shop.db.database import Database
 from shop.db.dialects import is_doomed, is_streaming
+from shop.db.error_codes import is_forbidden
 from shop.db.joining import Owner
+from shop.errors import Refused, Unavailable, chain_of
 from shop.host.other_sessions import HostTransaction, our_transactions, transaction_of, writers
 
 log = logging.getLogger("shop.jobs")
@@ -30,12 +33,28 @@ log = logging.getLogger("shop.jobs")
 Write = Callable[[Session | None], object]
 
 
+@dataclass(frozen=True)
+class Keys:
+    """The `unique` and `in_order` keys of the jobs that a write sends or cancels."""
+
+    digests: Set[str | None] = frozenset()
+    # True for a cancel, a replacement and a job that is `in_order`.
+    order_matters: bool = False
+
+    def clash_with(self, other: "Keys") -> bool:
+        return (self.order_matters or other.order_matters) and any(self.digests & other.digests)
+
+
+NO_KEYS = Keys()
+
+
 @dataclass(eq=False)
 class Debt:
     database: Database
     write: Write
     # It must see what others have committed since the host's transaction began.
     looks_afresh: bool = False
+    keys: Keys = NO_KEYS
     is_committed: bool = False
 
     def note_committed(self) -> None:
@@ -50,9 +69,10 @@ class Debts:
         assert session
         self.owed: list[Debt] = []
         self._transaction, transaction.debts = transaction, self
+        self._paying = threading.RLock()
         # A Session that is dropped, or still open at the exit, announces no end.
         self._last_resort = weakref.finalize(session, self._when_abandoned)
-        after_transaction(session, self._pay)
+        after_transaction(session, self.pay)
 
     def __bool__(self) -> bool:
         return bool(self.owed)
@@ -66,17 +86,16 @@ class Debts:
     def write_in_the_session(self, all_of_them: bool = False) -> bool:
         """Those that it lacks, as far as they can be. False if any is left."""
         session, database = self._transaction.session(), self.owed[0].database
-        if not (session and self._transaction.is_open and _can_join(database, session)):
+        if not (session and _can_join(database, session, self._transaction)):
             return False
         written = len(self.owed)
         while written and not awaits_the_commit(session, self.owed[written - 1].note_committed):
             written -= 1
-        for debt in self.owed[written:]:
-            if debt.database is not database or (debt.looks_afresh and not all_of_them):
-                return False
-            debt.write(session)
-            after_commit(session, debt.note_committed)
-        return True
+        fitting = takewhile(
+            lambda debt: debt.database is database and (all_of_them or not debt.looks_afresh),
+            self.owed[written:],
+        )
+        return written + _write_in(session, list(fitting)) == len(self.owed)
 
     def are_in(self, owner: Owner) -> bool:
         return transaction_of(owner) is self._transaction
@@ -88,27 +107,30 @@ class Debts:
         if session := self._transaction.session():
             self._last_resort = weakref.finalize(session, self._when_abandoned)
         else:
-            self._pay()
+            self.pay()
 
-    def _pay(self) -> None:
-        self._last_resort.detach()
-        owed, self.owed = [each for each in self.owed if not each.is_committed], []
-        session = self._transaction.session()
-        if not owed:
-            return
-        if (debts := _debts_to_wait_behind()) is not None:
-            debts.owed.extend(owed)
-        elif session and isinstance(session.bind, Connection) and session.bind.in_transaction():
-            after_transaction(session.bind, partial(_write_each, owed))
-        else:
-            _write_each(owed)
+    def pay(self) -> None:
+        with self._paying:
+            self._last_resort.detach()
+            owed, self.owed = [each for each in self.owed if not each.is_committed], []
+            session = self._transaction.session()
+            if not owed:
+                return
+            if (debts := _debts_to_wait_behind()) is not None:
+                debts.owed.extend(owed)
+            elif session and isinstance(session.bind, Connection) and session.bind.in_transaction():
+                after_transaction(session.bind, partial(_write_each, owed))
+            else:
+                _write_each(owed)
 
     def _when_abandoned(self) -> None:
+        if self._transaction.process != os.getpid():
+            return
         if session := self._transaction.session():
             session.close()
         else:
             # Not in the collector's thread, which may hold any lock.
-            threading.Thread(target=self._pay).start()
+            threading.Thread(target=self.pay).start()
 
 
 def _write_each(owed: Sequence[Debt]) -> None:
@@ -122,21 +144,44 @@ def _write_each(owed: Sequence[Debt]) -> None:
             raise
 
 
-def _can_join(database: Database, session: Session) -> bool:
+def _write_in(session: Session, debts: Sequence[Debt]) -> int:
+    """Gives how many it has written: none, if the Session's role may not use our tables."""
+    if not debts:
+        return 0
+    savepoint = None if debts[0].database.is_sqlite else session.connection().begin_nested()
+    try:
+        for debt in debts:
+            debt.write(session)
+    except Unavailable as error:
+        if not (savepoint and any(map(is_forbidden, chain_of(error)))):
+            raise
+        savepoint.rollback()
+        return 0
+    if savepoint:
+        savepoint.commit()
+    for debt in debts:
+        after_commit(session, debt.note_committed)
+    return len(debts)
+
+
+def _can_join(database: Database, session: Session, transaction: HostTransaction) -> bool:
     """Whether this Session's commit is the real one, and the only one to wait for."""
-    with suppress(UnboundExecutionError):
+    try:
         bind = session.get_bind()
-        if isinstance(bind, Connection) or bind.dialect.is_async or not database.is_same_as(bind):
-            return False
-        if not session.is_active or writers(besides=session):
-            return False
-        connection = session.connection()
-        return not (
-            connection._is_autocommit_isolation()
-            or is_doomed(connection)
-            or is_streaming(connection)
-        )
-    return False
+        engines = {bind.engine, *transaction.engines_changed(session)}
+    except Exception:
+        # It has no default bind, or chooses one by a rule of its own, as for shards.
+        return False
+    if isinstance(bind, Connection) or bind.dialect.is_async or not database.is_same_as(bind):
+        return False
+    if len(engines) > 1 or writers(besides=session):
+        return False
+    if not (transaction.is_open and session.is_active):
+        return False
+    connection = session.connection()
+    return not (
+        connection._is_autocommit_isolation() or is_doomed(connection) or is_streaming(connection)
+    )
 
 
 @event.listens_for(Session, "before_commit")
@@ -148,7 +193,12 @@ def _write_before_the_commit(session: Session) -> None:
 
 
 def _open_debts() -> Debts | None:
-    return next((each.debts for each in our_transactions() if each.debts and each.session()), None)
+    transactions = our_transactions()
+    for each in transactions:
+        if each.debts is not None and not each.session():
+            # Its Session has been collected, and what it owed comes before any later write.
+            each.debts.pay()
+    return next((each.debts for each in transactions if each.debts), None)
 
 
 def _debts_to_wait_behind() -> Debts | None:
@@ -168,10 +218,29 @@ def wait_if_anything_is_owed(debt: Debt) -> bool:
     return debts is not None
 
 
-def bring_debts_into(owner: Owner) -> bool:
-    """Before a later write in that transaction. False if something is still owed elsewhere."""
+def after_what_is_owed(
+    queues: Queues, work: Callable[[Connection], object], keys: Keys = NO_KEYS
+) -> bool:
+    """False if nothing is owed. The work is then not done."""
+    write = partial(queues.change, work=work)
+    return wait_if_anything_is_owed(Debt(queues.database, write, looks_afresh=True, keys=keys))
+
+
+def bring_debts_into(owner: Owner, all_of_them: bool = False) -> bool:
+    """Before a later write in that transaction. False if something is still owed."""
     debts = _open_debts()
-    return debts is None or (debts.are_in(owner) and debts.write_in_the_session(all_of_them=True))
+    return debts is None or (debts.are_in(owner) and debts.write_in_the_session(all_of_them))
+
+
+def refuse_to_overtake(owner: Owner, keys: Keys) -> None:
+    """For a send or a cancel in a transaction. The wrong job of that key could else survive."""
+    debts = _open_debts()
+    clashes = debts and any(keys.clash_with(each.keys) for each in debts.owed)
+    if clashes and not bring_debts_into(owner, all_of_them=True):
+        raise Refused(
+            "This would commit ahead of an earlier send or cancel with the same key, which waits "
+            "for another Session's uncommitted writes. Commit that Session first."
+        )
 
 
 def pay_for_dropped_sessions(transactions: Sequence[HostTransaction]) -> None:

@@ -3,6 +3,7 @@
 A job that is sent meanwhile must wait for them, and `shop.transaction()` would not commit them.
 """
 
+import os
 import re
 import threading
 import weakref
@@ -46,7 +47,10 @@ class HostTransaction:
     session: weakref.ref[Session]
     # Looked up at each call, as gevent replaces it.
     thread: int = field(default_factory=lambda: threading.get_ident())
+    # A forked child inherits this object, and not the transaction.
+    process: int = field(default_factory=os.getpid)
     writes: int = 0
+    written_to: set[Engine] = field(default_factory=set)
     is_committing: bool = False
     # The changes that an earlier request has left in it.
     overlooked: set[object] = field(default_factory=set)
@@ -55,6 +59,11 @@ class HostTransaction:
     @property
     def is_open(self) -> bool:
         return getattr(self.session(), _ATTRIBUTE, None) is self
+
+    def engines_changed(self, session: Session) -> set[Engine]:
+        """With those that its next flush will write to."""
+        kinds = set(map(type, (*session.new, *session.deleted, *session.dirty)))
+        return self.written_to | {session.get_bind(each).engine for each in kinds}
 
     def changes(self) -> set[object]:
         session = self.session()
@@ -93,7 +102,8 @@ def our_transactions() -> list[HostTransaction]:
     return [
         each
         for each in _all_begun()
-        if each.thread == thread or any(each.session() is ours for _, ours in filled_scopes())
+        if each.process == os.getpid()
+        and (each.thread == thread or any(each.session() is ours for _, ours in filled_scopes()))
     ]
 
 
@@ -171,4 +181,5 @@ def _note_statement(
         assert session
         block.intruders.add(session)
         raise WrongSession
+    begun.written_to.add(connection.engine)
     begun.writes += not connection._is_autocommit_isolation()

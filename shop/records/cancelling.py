@@ -18,7 +18,7 @@ from shop.db.joining import Owner
 from shop.db.tables import jobs
 from shop.errors import SchemaError
 from shop.host import registry, switches
-from shop.host.after_writes import Debt, wait_if_anything_is_owed
+from shop.host.after_writes import Keys, after_what_is_owed, refuse_to_overtake
 from shop.host.runtime import Runtime, current_runtime
 from shop.host.transactions import owner_for
 from shop.jobs.ending import Ending, end_jobs
@@ -167,14 +167,18 @@ def cancel_by_ids(
 
 
 def cancel_with_what_is_owed(
-    runtime: Runtime, owner: Owner | None, cancel: Callable[[sa.Connection], T]
+    runtime: Runtime,
+    owner: Owner | None,
+    cancel: Callable[[sa.Connection], T],
+    digests: Sequence[str] = (),
 ) -> T:
     """Now, and again after the sends that wait for the host's Session."""
-    answer = runtime.queues.change(owner, cancel)
-    if owner is None:
-        again = partial(runtime.queues.change, work=cancel)
-        wait_if_anything_is_owed(Debt(runtime.database, again, looks_afresh=True))
-    return answer
+    keys = Keys({*digests}, order_matters=True)
+    if owner:
+        refuse_to_overtake(owner, keys)
+    else:
+        after_what_is_owed(runtime.queues, cancel, keys)
+    return runtime.queues.change(owner, cancel)
 
 
 def make_due(job_ids: Sequence[str], connection: sa.Connection) -> int:

@@ -274,9 +274,9 @@ class StoredTracker(Tracker):
             opened.has_got_further |= cursor != self._cursor
         write = partial(self._write_cursor, cursor, opened)
         if owner is None:
-            if not wait_if_anything_is_owed(Debt(self.runtime.database, write)):
+            if not wait_if_anything_is_owed(Debt(self.runtime.database, write, looks_afresh=True)):
                 write(None)
-        elif bring_debts_into(owner):
+        elif bring_debts_into(owner, all_of_them=True):
             write(owner)
         else:
             raise Refused(

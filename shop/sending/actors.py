@@ -111,7 +111,8 @@ class Sending(Generic[P, R]):
         if not runtime.queues.stores(self._actor.queue_name):
             return 0
         cancel = partial(cancel_equals, runtime, key=wanted, reason=CANCELLED_REASON)
-        return cancel_with_what_is_owed(runtime, owner_for(runtime, self._using), cancel)
+        owner = owner_for(runtime, self._using)
+        return cancel_with_what_is_owed(runtime, owner, cancel, wanted.under([self._actor.lane]))
 
 
 class Actor(Sending[P, R], DeclaredActor[P, R]):

@@ -17,7 +17,7 @@ from shop.db.after_commit import after_commit
 from shop.db.deadlines import waiting_at_most
 from shop.db.joining import Owner, joining
 from shop.errors import InvalidJob
-from shop.host.after_writes import Debt, wait_for_the_hosts_writes
+from shop.host.after_writes import Debt, Keys, refuse_to_overtake, wait_for_the_hosts_writes
 from shop.host.run import open_batch
 from shop.host.runtime import current_runtime
 from shop.host.switches import Switches
@@ -157,6 +157,8 @@ class Sender:
         """In the caller's transaction, or after the writes of the host's Session, or now."""
         if not self._queued:
             return self._run_with_no_queue(jobs)
+        if self._owner and self._flow:
+            refuse_to_overtake(self._owner, self._keys_of(jobs, replace))
         if self._owner or not self._put_off(jobs, replace):
             self._store(jobs, replace, self._owner)
         self._announce()
@@ -164,7 +166,12 @@ class Sender:
     def _put_off(self, jobs: Sequence[Outgoing], replace: bool) -> bool:
         """False if the host's Session has no writes to wait for."""
         store = partial(self._store, jobs, replace, is_late=True)
-        return wait_for_the_hosts_writes(Debt(self._runtime.database, store, looks_afresh=replace))
+        debt = Debt(self._runtime.database, store, replace, self._keys_of(jobs, replace))
+        return wait_for_the_hosts_writes(debt)
+
+    def _keys_of(self, jobs: Sequence[Outgoing], replace: bool) -> Keys:
+        digests = {key for job in jobs for key in (job.unique_key, job.order_key)}
+        return Keys(digests, order_matters=replace or bool(self._actor.in_order))
 
     def _run_with_no_queue(self, jobs: Sequence[Outgoing]) -> None:
         if self._actor.unique_for:

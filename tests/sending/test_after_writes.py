@@ -3,14 +3,18 @@
 import asyncio
 import gc
 import json
+import secrets
+import traceback
 
 import pytest
 import sqlalchemy as sa
 from sqlalchemy.ext.asyncio import AsyncSession, create_async_engine
+from sqlalchemy.ext.horizontal_shard import ShardedSession
 from sqlalchemy.orm import DeclarativeBase, Mapped, Session, mapped_column
 
 import shop
 from tests.support.jobs import work
+from tests.support.ledger import SECRET
 from tests.support.site import wait_until
 from tests.support.steered import all_done, remind
 
@@ -107,6 +111,159 @@ def test_a_cancel_finds_the_job_that_was_sent_before_it(sql_site, end):
         remind.send(2, "kept")
         end(session)
     assert queued(sql_site) == ["kept"]
+
+
+def replace_reminder(text):
+    remind.send_with_options(args=(1, text), replace=True)
+
+
+CLASHES = {
+    "a send after a cancel": (lambda: remind.cancel(cart_id=1), lambda: remind.send(1, "later")),
+    "a cancel after a send": (lambda: remind.send(1, "earlier"), lambda: remind.cancel(cart_id=1)),
+    "two replacements": (lambda: replace_reminder("earlier"), lambda: replace_reminder("later")),
+}
+
+
+@pytest.mark.parametrize("clash", CLASHES)
+def test_another_transaction_cannot_overtake_what_waits_with_its_key(site, clash):
+    earlier, later = CLASHES[clash]
+    with Session(site.runtime.database.engine) as session:
+        WRITES["pending"](session)
+        work.send("first")
+        earlier()
+        with pytest.raises(shop.ShopError, match="Commit that Session first"), shop.transaction():
+            later()
+        with shop.transaction():
+            remind.send(2, "another key")
+    assert queued(site)[:2] == ["another key", "first"] and "later" not in queued(site)
+
+
+def test_the_sessions_own_transaction_takes_in_only_what_it_would_overtake(make_site):
+    site = make_site("postgresql")
+    remind.send(1, "stored")
+    with Session(site.runtime.database.engine) as session:
+        WRITES["flushed"](session)
+        replace_reminder("replaced")
+        work.using(session).send("tied")
+        # A plain cancel would wait for ever for a row that this Session had locked.
+        assert site.sql("SELECT count(*) FROM (SELECT FROM shop_jobs FOR UPDATE NOWAIT) j") == [
+            (1,)
+        ]
+        remind.using(session).send_with_options(args=(1, "last"), replace=True)
+        session.commit()
+    assert queued(site) == ["tied", "last"]
+
+
+@pytest.mark.parametrize("write", ["pending", "flushed"])
+def test_it_waits_for_the_commit_of_each_of_a_sessions_binds(site, write):
+    Base.metadata.create_all(other := sa.create_engine("sqlite:///other.db"))
+    inserts = []
+    sa.event.listen(other, "commit", lambda _: inserts.append("the other commit"))
+    with Session(engine := site.runtime.database.engine, binds={Setting: other}) as session:
+        sa.event.listen(engine, "commit", lambda _: inserts.append("a commit with the job"))
+        WRITES[write](session)
+        work.send("a")
+        session.commit()
+    assert inserts == ["the other commit"] and queued(site) == ["a"]
+
+
+def test_it_follows_the_commit_of_a_session_with_shards(site):
+    choosers = {
+        "shard_chooser": lambda *_, **__: "only",
+        "identity_chooser": lambda *_, **__: ["only"],
+        "execute_chooser": lambda *_: ["only"],
+    }
+    with ShardedSession(shards={"only": site.runtime.database.engine}, **choosers) as session:
+        WRITES["flushed"](session)
+        work.send("a")
+        session.commit()
+    assert count(site) == count(site, "shop_settings") == 1
+
+
+def test_it_follows_the_commit_of_a_role_that_may_not_write_jobs(make_site):
+    site, role = make_site("postgresql"), f"shop_test_{secrets.token_hex(6)}"
+    with Session(site.runtime.database.engine) as session:
+        WRITES["flushed"](session)
+        session.execute(sa.text(f"CREATE ROLE {role}"))
+        session.execute(sa.text(f"SET LOCAL ROLE {role}"))
+        work.send("a")
+        session.commit()
+    site.sql(f"DROP ROLE {role}")
+    assert count(site) == count(site, "shop_settings") == 1
+
+
+def test_an_error_in_the_hosts_transaction_quotes_no_argument(site):
+    site.sql("CREATE TRIGGER no BEFORE INSERT ON shop_jobs BEGIN SELECT RAISE(FAIL, 'no'); END")
+    engine = sa.create_engine(site.runtime.database.engine.url)
+    with Session(engine) as session, pytest.raises(shop.ShopError) as raised:
+        work.using(session).send(SECRET)
+    assert "[parameters" not in "".join(traceback.format_exception(raised.value))
+
+
+def test_it_is_sent_once_though_an_earlier_listener_of_the_commit_raises(site):
+    site.declare("")
+    code = """if True:
+        import contextlib, os, sqlalchemy as sa, sqlalchemy.orm
+        sa.event.listen(sa.orm.Session, "after_commit", lambda _: 1 / 0)
+        from tests.support.jobs import work
+        engine = sa.create_engine(os.environ["DATABASE_URL"])
+        with contextlib.suppress(ZeroDivisionError), sa.orm.Session(engine) as session:
+            session.execute(sa.text("INSERT INTO shop_settings VALUES ('a', '')"))
+            work.send("a")
+            session.commit()"""
+    site.python("-c", code, SHOP_MODULES="tests.support.jobs").finish()
+    assert count(site) == count(site, "shop_settings") == 1
+
+
+def test_a_forked_child_neither_waits_for_its_parents_session_nor_pays_for_it(make_site):
+    site = make_site("postgresql")
+    code = """if True:
+        import os, sys, sqlalchemy as sa, sqlalchemy.orm
+        from tests.support.jobs import work
+        session = sa.orm.Session(sa.create_engine("sqlite://"))
+        session.execute(sa.text("CREATE TABLE notes (text)"))
+        session.execute(sa.text("INSERT INTO notes VALUES ('a')"))
+        work.send("the parent's")
+        if not os.fork():
+            work.send("the child's")
+            sys.exit()
+        os.wait()
+        session.commit()"""
+    site.python("-c", code).finish()
+    assert queued(site) == ["the child's", "the parent's"]
+
+
+def test_a_cancel_finds_the_job_of_a_session_that_was_just_collected(site, monkeypatch):
+    WRITES["pending"](session := Session(site.runtime.database.engine))
+    remind.send(1, "cancelled")
+    with monkeypatch.context() as too_slow:
+        too_slow.setattr("threading.Thread.start", lambda _: None)
+        del session
+        gc.collect()
+    assert remind.cancel(cart_id=1) == 1 and queued(site) == []
+
+
+def test_a_waiting_checkpoint_does_not_fail_a_commit_under_repeatable_read(make_site):
+    site = make_site("postgresql")
+    site.declare(
+        FANNING_OUT
+        + """
+    @shop.actor(retry_delays=[])
+    def stepping():
+        job, engine = shop.current_job(), current_runtime().database.engine
+        job.checkpoint(1)
+        with Session(engine.execution_options(isolation_level="REPEATABLE READ")) as session:
+            session.execute(sa.text("SELECT 1"))
+            job.checkpoint(2)
+            session.execute(sa.text("INSERT INTO shop_settings VALUES ('report', '')"))
+            child.send(0)
+            job.checkpoint(3)
+            session.commit()
+    """
+    )
+    site.send("host.stepping")
+    site.drain()
+    assert site.failed() == [] and site.keys() == [0]
 
 
 def test_a_stream_of_the_sessions_rows_is_not_cut_short(make_site):
