@@ -5,6 +5,7 @@ job through the buffer takes no lock.
 """
 
 import math
+import sys
 import threading
 import time
 from collections import deque
@@ -23,6 +24,8 @@ from shop.worker.pace import Pace
 _QUIET_SECONDS = 0.5
 # All of them would run again after a crash.
 _MOST_PUT_OFF = 2000
+# In a flood, how long Python lets a job's thread run while a source waits for the interpreter.
+_SHORT_TURN = 0.001
 
 
 class JobSource(Protocol):
@@ -71,6 +74,8 @@ class JobBuffer:
         self.spare_threads = 0
         # For a trial that must have nothing beside it.
         self.is_hushed = False
+        self.is_flooded = False
+        self._usual_turn = sys.getswitchinterval()
         self.on_settled: Callable[[Sequence[Delivery]], None] = lambda _: None
         self._threads = threads
         self._attempts_left = math.inf if limit is None else limit
@@ -129,10 +134,8 @@ class JobBuffer:
         """They have one queue and one priority, and pass the buffered jobs of a lower one."""
         if not deliveries:
             return
-        waiting, rank = (
-            self.queues[deliveries[0].queue.name].waiting,
-            RANKS[deliveries[0].claim.priority],
-        )
+        waiting = self.queues[deliveries[0].queue.name].waiting
+        rank = RANKS[deliveries[0].claim.priority]
         passed = []
         # The job threads take from the other end meanwhile.
         with suppress(IndexError):
@@ -140,7 +143,7 @@ class JobBuffer:
                 passed.append(waiting.pop())
         waiting.extend([*deliveries, *reversed(passed)])
         with self._arrival:
-            self._arrival.notify(len(deliveries))
+            self._arrival.notify(1 if self.is_flooded else len(deliveries))
 
     def reserve(self, feed: Feed) -> int:
         """How many jobs the feed may take now. `keep` must follow."""
@@ -219,6 +222,16 @@ class JobBuffer:
             self._turned_away -= others
         for source in others:
             source.wake(urgent=True)
+
+    def heed_a_flood(self) -> None:
+        """Tiny jobs need one thread. Eight would keep the source from claiming the next ones."""
+        moment = time.monotonic()
+        is_flooded = any(each.pace.is_flooded(moment) for each in self.queues.values())
+        if is_flooded != self.is_flooded:
+            with self._arrival:
+                self.is_flooded = is_flooded
+                sys.setswitchinterval(_SHORT_TURN if is_flooded else self._usual_turn)
+                self._arrival.notify_all()
 
     def sweep(self) -> None:
         """Hand back what no thread has come for, so that another worker can run it."""

@@ -1,6 +1,7 @@
 """How many of a queue's jobs a worker may hold beyond those that it is running."""
 
 import math
+import statistics
 from collections.abc import Sequence
 
 from shop.brokers.claims import TAKE_BYTES
@@ -8,8 +9,11 @@ from shop.jobs.delivery import Delivery
 
 # Enough to keep the threads busy while the next batch is claimed, and too little to hoard.
 _SECONDS_OF_WORK = 0.06
-_MOST_JOBS = 1000
+_MOST_JOBS = 2000
 _MEMORY_SECONDS = 0.1
+# No job that waits for a server is this quick.
+_TINY_JOB = 0.0002
+_FLOOD = 200
 
 
 class Pace:
@@ -18,10 +22,12 @@ class Pace:
         self._finished_lately = 0.0
         self._noted_at = 0.0
         self._fits = 0.0
+        self._usual_seconds = math.inf
 
     def note(self, finished: Sequence[Delivery], moment: float) -> None:
         count = len(finished)
-        seconds = sum(each.ended_at - each.started_at for each in finished) / count
+        times = [each.ended_at - each.started_at for each in finished]
+        seconds, self._usual_seconds = sum(times) / count, statistics.median(times)
         size = sum(len(each.claim.body) for each in finished) / count
         self._fits = min(
             _MOST_JOBS,
@@ -37,6 +43,11 @@ class Pace:
     def spare(self, moment: float) -> int:
         # Bounded by recent throughput too: threads that share one core are not eight cores.
         return int(min(self._fits, self._lately(moment)))
+
+    def is_flooded(self, moment: float) -> bool:
+        """Thousands of jobs a second, which take less time than the queue's work for them."""
+        is_recent = moment - self._noted_at < _MEMORY_SECONDS
+        return is_recent and self._usual_seconds < _TINY_JOB and self.spare(moment) >= _FLOOD
 
     def _lately(self, moment: float) -> float:
         return self._finished_lately * math.exp((self._noted_at - moment) / _MEMORY_SECONDS)

@@ -57,6 +57,7 @@ class Source(threading.Thread):
         while not self._is_stopping:
             self._turn_began, self._next_turn_in = time.monotonic(), POLL
             self._buffer.sweep()
+            self._buffer.heed_a_flood()
             # Each on its own: an outcome that cannot be written must not stop the renewals.
             for step in self.steps():
                 self._take_step(step)
@@ -74,6 +75,8 @@ class Source(threading.Thread):
     def _rest(self) -> None:
         if self.trouble:
             time.sleep(PAUSE_AFTER_FAILURE)
+        elif self._buffer.is_flooded:
+            self._awake.wait(min(self._next_turn_in, _LINGER))
         elif self._awake.wait(self._next_turn_in) and self._buffer.has_waiting:
             self._urgent.wait(_LINGER)
         self._awake.clear()

@@ -1,11 +1,16 @@
+import sys
+import threading
 import time
 from unittest.mock import Mock
+
+import pytest
 
 from shop.brokers.claims import Claim
 from shop.brokers.dsn import Queue
 from shop.jobs.delivery import Delivery
 from shop.jobs.outcomes import RELEASED
 from shop.worker.buffer import JobBuffer
+from tests.support.site import wait_until
 
 
 def test_a_queue_that_asked_during_an_empty_poll_of_another_is_called_back():
@@ -33,3 +38,21 @@ def test_a_job_that_stayed_in_the_buffer_past_its_time_is_handed_back_and_not_st
 
     assert buffer.take() is fresh
     assert handed_back == [overdue] and overdue.outcome is RELEASED
+
+
+def test_a_flood_wakes_one_thread_and_its_end_all_the_others():
+    queue, taken, usual = Queue("async", "sql", "async"), [], sys.getswitchinterval()
+    buffer = JobBuffer([queue], threads=4, limit=None)
+    pace = buffer.queues["async"].pace = Mock()
+    buffer.heed_a_flood()
+    try:
+        for _ in range(4):
+            threading.Thread(target=lambda: taken.append(buffer.take()), daemon=True).start()
+        wait_until(lambda: len(buffer._arrival._waiters) == 4)
+        buffer.add([Delivery(Claim(b"", 1), queue, start_by=float("inf")) for _ in range(4)])
+        assert len(buffer._arrival._waiters) == 3 and sys.getswitchinterval() < usual
+    finally:
+        pace.is_flooded.return_value = False
+        buffer.heed_a_flood()
+    wait_until(lambda: len(taken) == 4)
+    assert sys.getswitchinterval() == pytest.approx(usual)

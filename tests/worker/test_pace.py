@@ -21,3 +21,10 @@ def test_slow_or_large_jobs_are_not_hoarded():
 
 def test_a_burst_is_soon_forgotten():
     assert pace_after(200, 0.0001).spare(110) == 0
+
+
+def test_only_many_tiny_jobs_are_a_flood_and_only_while_they_go_on_ending():
+    assert pace_after(1000, 0.00005).is_flooded(100)
+    assert not pace_after(1000, 0.00005).is_flooded(100.11)
+    assert not pace_after(1000, 0.001).is_flooded(100)
+    assert not pace_after(100, 0.00005).is_flooded(100)
