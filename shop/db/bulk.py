@@ -3,12 +3,13 @@
 from collections import defaultdict
 from collections.abc import Iterable, Mapping, Sequence
 from decimal import Decimal
-from typing import Any
+from operator import itemgetter
+from typing import Any, Literal
 
 import sqlalchemy as sa
 from sqlalchemy.orm import Session
 
-from shop.db.dialects import MYSQL, insert_missing
+from shop.db.dialects import MYSQL, insert_missing, insert_or_update
 
 _AT_ONCE = 2000
 
@@ -145,20 +146,32 @@ def insert_rows(
     connection: sa.Connection,
     table: sa.Table,
     rows: Sequence[Mapping[str, Any]],
-    skip_duplicates: bool = False,
+    duplicates: Literal["refuse", "skip", "update"] = "refuse",
 ) -> None:
     """In their order. The rows have the same keys, and values that the driver takes as they are."""
     if not rows:
         return
+    names = list(rows[0])
     if connection.dialect.name != "postgresql":
-        statement = insert_missing(connection, table) if skip_duplicates else sa.insert(table)
+        statement = sa.insert(table)
+        if duplicates == "skip":
+            statement = insert_missing(connection, table)
+        elif duplicates == "update":
+            statement = insert_or_update(connection, table, names)
         connection.execute(statement, rows)
         return
-    names = list(rows[0])
     parts = filter(None, (connection.schema_for_object(table), table.name))
     target = ".".join(map(connection.dialect.identifier_preparer.quote, parts))
     sql = f"INSERT INTO {target} ({', '.join(names)}) SELECT * FROM "
-    sql += _unnest(connection.dialect, table, names) + " ON CONFLICT DO NOTHING" * skip_duplicates
+    sql += _unnest(connection.dialect, table, names)
+    if duplicates == "skip":
+        sql += " ON CONFLICT DO NOTHING"
+    elif duplicates == "update":
+        key = table.primary_key.columns.keys()
+        changes = ", ".join(f"{name} = excluded.{name}" for name in names)
+        sql += f" ON CONFLICT ({', '.join(key)}) DO UPDATE SET {changes}"
+        # One statement may not change a row twice.
+        rows = list({itemgetter(*key)(row): row for row in rows}.values())
     connection.exec_driver_sql(sql, tuple(_array([row[name] for row in rows]) for name in names))
 
 

@@ -178,21 +178,16 @@ def upsert(
         connection.execute(statement.on_conflict_do_update(index_elements=key, set_=changes or row))
 
 
-def upsert_rows(
-    connection: sa.Connection, table: sa.Table, rows: Sequence[Mapping[str, Any]]
-) -> None:
-    """They all have the same columns, and plain values."""
-    statement = _own_insert(connection.dialect.name, table)
+def insert_or_update(connection: sa.Connection, table: sa.Table, names: Sequence[str]) -> sa.Insert:
+    """An INSERT that sets those columns in a row whose key is taken."""
+    own = _own_insert(connection.dialect.name, table)
+    statement: sa.Insert
     if connection.dialect.name in MYSQL:
-        statement = statement.on_duplicate_key_update(
-            {name: statement.inserted[name] for name in rows[0]}
-        )
+        statement = own.on_duplicate_key_update({name: own.inserted[name] for name in names})
     else:
-        changes = {name: statement.excluded[name] for name in rows[0]}
-        statement = statement.on_conflict_do_update(
-            index_elements=list(table.primary_key), set_=changes
-        )
-    connection.execute(statement, rows)
+        changes = {name: own.excluded[name] for name in names}
+        statement = own.on_conflict_do_update(index_elements=list(table.primary_key), set_=changes)
+    return statement
 
 
 def _own_insert(dialect: str, table: sa.Table) -> Any:

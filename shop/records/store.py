@@ -13,7 +13,7 @@ import sqlalchemy as sa
 from shop.brokers.codec import actor_named_in, job_id_in
 from shop.brokers.sql import inserting
 from shop.db.bulk import insert_rows
-from shop.db.dialects import now, read_clock, upsert_rows
+from shop.db.dialects import now, read_clock
 from shop.db.tables import job_records
 from shop.host import registry
 from shop.host.runtime import Runtime
@@ -71,10 +71,7 @@ def write_records(_runtime: Runtime, connection: sa.Connection, endings: Sequenc
         else:
             alike.setdefault((entry.exists, tuple(row)), []).append(row)
     for (may_exist, _), rows in alike.items():
-        if may_exist:
-            upsert_rows(connection, job_records, rows)
-        else:
-            insert_rows(connection, job_records, rows, skip_duplicates=True)
+        insert_rows(connection, job_records, rows, duplicates="update" if may_exist else "skip")
     if unwanted:
         connection.execute(sa.delete(job_records).where(_c.job_id.in_(unwanted)))
 
