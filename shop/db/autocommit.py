@@ -13,11 +13,14 @@ from typing import Any, NamedTuple, cast
 
 import sqlalchemy as sa
 
-from shop.db.connections import is_behind_a_pooler, open_connection, ping_if_in_doubt
+from shop.db.connections import (
+    SPARES_KEPT_FOR,
+    is_behind_a_pooler,
+    open_connection,
+    ping_if_in_doubt,
+)
 from shop.db.deadlines import Deadline, Silent, server_timeout
 
-_ALWAYS_KEPT = 2
-_OTHERS_KEPT_FOR = 10.0
 # A plan that was made while the queue was empty would scan it once it is full.
 _PLANS_LAST = 2.0
 
@@ -45,7 +48,7 @@ class _Kept:
 
 class AutocommitConnections:
     def __init__(self, engine: sa.Engine) -> None:
-        self.most_kept = _ALWAYS_KEPT
+        self.most_kept = 2
         self._engine = engine
         self._dialect = engine.dialect
         self._compiled: dict[Any, tuple[Any, dict[str, Any]]] = {}
@@ -117,8 +120,8 @@ class AutocommitConnections:
         kept.used_at, idle = time.monotonic(), self._idle
         idle.append(kept)
         with suppress(IndexError):
-            has_a_spare = idle[0].used_at < kept.used_at - _OTHERS_KEPT_FOR
-            if len(idle) > (_ALWAYS_KEPT if has_a_spare else self.most_kept):
+            has_a_spare = idle[0].used_at < kept.used_at - SPARES_KEPT_FOR
+            if len(idle) > (1 if has_a_spare else self.most_kept):
                 idle.popleft().close()
 
     def _open(self) -> _Kept:

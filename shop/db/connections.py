@@ -10,7 +10,7 @@ import time
 from concurrent.futures import Future
 from contextvars import copy_context
 from functools import partial
-from typing import Any
+from typing import Any, cast
 from weakref import WeakSet
 
 import sqlalchemy as sa
@@ -31,6 +31,7 @@ _PING_WAIT = 5.0
 _TRUSTED_FOR = 1.0
 # Within this time a pool does not even look at its socket, as a busy job would pay for each look.
 _JUST_USED = 0.02
+SPARES_KEPT_FOR = 10.0
 _LAST_USED = "shop.last_used"
 _looked_after: WeakSet[sa.Engine] = WeakSet()
 
@@ -50,7 +51,26 @@ def private_engine(engine: sa.Engine, keeps_connections: bool) -> sa.Engine:
     own = sa.Engine(pool, engine.dialect, engine.url, hide_parameters=True)
     own.update_execution_options(**options)
     replace_closed_connections(own)
+    if keeps_connections:
+        _close_spare_connections(own)
     return own
+
+
+def _close_spare_connections(engine: sa.Engine) -> None:
+    """A pool keeps all that were ever in use at once, and a server has only so many to give."""
+    all_in_use_at = 0.0
+
+    def note_lent(*_: Any) -> None:
+        nonlocal all_in_use_at
+        if not cast(sa.QueuePool, engine.pool).checkedin():
+            all_in_use_at = time.monotonic()
+
+    def close_the_idle(*_: Any) -> None:
+        if time.monotonic() > all_in_use_at + SPARES_KEPT_FOR:
+            engine.pool.dispose()
+
+    sa.event.listen(engine, "checkout", note_lent)
+    sa.event.listen(engine, "checkin", close_the_idle)
 
 
 def _roll_back_returned(driver: Any, _record: Any, state: sa.PoolResetState) -> None:

@@ -90,6 +90,17 @@ def test_a_connection_that_vanishes_after_its_commit_keeps_nobody_waiting(site):
     assert site.sql("SELECT count(*) FROM shop_jobs") == [(0,)]
 
 
+def test_connections_that_have_been_spare_for_a_while_are_closed(site, monkeypatch):
+    database = site.runtime.database
+    with database.read(), database.read(), database.read():
+        pass
+    site.sql("SELECT 1")
+    assert database._own.pool.checkedin() == 3
+    monkeypatch.setattr(connections, "SPARES_KEPT_FOR", 0)
+    site.sql("SELECT 1")
+    assert database._own.pool.checkedin() == 1
+
+
 def test_a_read_only_spell_is_named_and_work_resumes_after_it(site):
     worker = site.ready_worker()
     work.send_with_options(args=("during",), delay=2000)
