@@ -94,7 +94,7 @@ def _causes_of_waits(
     More workers help only those that are merely behind.
     """
     long_ago, held_keys = read_clock(connection) - seconds, actors_with_held_keys(connection)
-    due = [(line.lane, at, False) for line, at in list(due_lines(connection, row_name))]
+    due = [(line.lane, at, False) for line, at in list(due_lines(connection.execute, row_name))]
     blocked = [(lane, at, True) for lane, at in oldest_over_limit(connection, row_name).items()]
     for lane, due_at, is_blocked in due + blocked:
         if due_at >= long_ago:

@@ -92,7 +92,7 @@ def _capped(count: int) -> str:
 def _count_ahead(connection: sa.Connection, row: Any, only_its_lane: bool) -> int:
     """Lanes take turns, so another lane's jobs are ahead only if their priority is higher."""
     ahead = 0
-    for line, _ in list(due_lines(connection, row.queue)):
+    for line, _ in list(due_lines(connection.execute, row.queue)):
         if line == Line(row.lane, row.priority):
             is_before = sa.tuple_(_c.available_at, _c.id) < sa.tuple_(row.available_at, row.id)
         elif RANKS[line.priority] < RANKS[row.priority]:

@@ -69,7 +69,7 @@ def count_up_to(connection: sa.Connection, cap: int) -> dict[str, QueueCounts]:
 
 def oldest_due(connection: sa.Connection, row_name: str) -> float | None:
     """Of the jobs that are due, if there are any. It reads a few index entries, and counts none."""
-    times: list[Any] = [due_at for _, due_at in due_lines(connection, row_name)]
+    times: list[Any] = [due_at for _, due_at in due_lines(connection.execute, row_name)]
     times += oldest_over_limit(connection, row_name).values()
     abandoned = sa.select(sa.func.min(_c.lease_until)).where(_c.queue == row_name, _c.state > READY)
     times.append(connection.scalar(abandoned))

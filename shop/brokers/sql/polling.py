@@ -7,7 +7,7 @@ few, for the jobs that were committed late or handed back, and for expired lease
 """
 
 import time
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from functools import lru_cache
 from typing import Any, NamedTuple
 
@@ -68,11 +68,11 @@ def _heads_of(row_name: str, lane: str) -> sa.Select[Any]:
     )
 
 
-def due_lines(connection: sa.Connection, row_name: str) -> Iterator[tuple[Line, float]]:
+def due_lines(ask: Callable[[Any], Iterable[Any]], row_name: str) -> Iterator[tuple[Line, float]]:
     """Each with its first job's time. It hops from lane to lane, however many wait in each."""
     lane: str | None = ""
     while lane is not None:
-        row: Any = connection.execute(_heads_of(row_name, lane)).one()
+        (row,) = ask(_heads_of(row_name, lane))
         for priority, due_at in zip(RANKS, row[:-1], strict=True):
             if due_at is not None:
                 yield Line(lane, priority), due_at
@@ -139,8 +139,7 @@ class QueuePoller:
             first, a_priority, a_lane, expired, lapsed = answers[index * 5 : index * 5 + 5]
             heads = {} if first is None else {Line(): first}
             if a_priority is not None or a_lane is not None:
-                with database.read() as connection:
-                    heads.update(due_lines(connection, name))
+                heads.update(due_lines(database.ask, name))
             self._starts |= {(name, Line("", each)): float(moment) - 1 for each in RANKS}
             self._starts |= {(name, line): due_at for line, due_at in heads.items()}
             is_all = expired is None and lapsed is None
