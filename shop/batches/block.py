@@ -28,7 +28,7 @@ from shop.jobs.outcomes import CANCELLED, DONE, FAILED, RUNNING
 from shop.limits.keys import key_of_call
 from shop.records.cancelling import cancel_with_what_is_owed
 from shop.records.finding import plain_id, reading_jobs
-from shop.records.tracking import StoredTracker, tracker_in
+from shop.records.stored_tracker import StoredTracker, tracker_in
 from shop.sending.at_once import run_at_once
 from shop.sending.sender import Sender
 

@@ -27,7 +27,7 @@ from shop.jobs.subjects import mark_subject
 from shop.limits.keys import lane_columns
 from shop.middleware.dead_letters import failure_of
 from shop.records import checkpoints
-from shop.records.tracking import StoredTracker, WorkerState
+from shop.records.stored_tracker import StoredTracker, WorkerState
 from shop.sending.at_once import run_and_end
 
 log = logging.getLogger("shop.failed")

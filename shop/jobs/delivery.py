@@ -15,7 +15,7 @@ from shop.jobs.outcomes import RELEASED, Outcome
 from shop.jobs.reading import AllowedJob
 
 if TYPE_CHECKING:
-    from shop.records.tracking import StoredTracker
+    from shop.records.stored_tracker import StoredTracker
 
 
 @dataclass(slots=True, eq=False, repr=False)

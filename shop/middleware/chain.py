@@ -22,7 +22,7 @@ from shop.middleware.flow_control import Holds, Limits
 from shop.middleware.host_hooks import HostHooks
 from shop.middleware.retries import Retries
 from shop.middleware.state_reset import StateReset
-from shop.records.tracking import WorkerState
+from shop.records.stored_tracker import WorkerState
 
 
 class Chain:

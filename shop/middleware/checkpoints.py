@@ -14,7 +14,7 @@ from shop.jobs.reading import check_arguments
 from shop.middleware.dead_letters import crashed_too_often
 from shop.records.cancelling import CANCELLED_REASON
 from shop.records.expiry import EXPIRED_REASON
-from shop.records.tracking import StoredTracker, WorkerState
+from shop.records.stored_tracker import StoredTracker, WorkerState
 
 log = logging.getLogger("shop.worker")
 

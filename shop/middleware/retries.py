@@ -25,7 +25,7 @@ from shop.middleware.dead_letters import (
     log_details,
 )
 from shop.records.cancelling import CANCELLED_REASON
-from shop.records.tracking import StoredTracker
+from shop.records.stored_tracker import StoredTracker
 
 log = logging.getLogger("shop.worker")
 

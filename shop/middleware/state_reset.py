@@ -8,7 +8,7 @@ from dramatiq import Middleware
 from shop.host.run import Run
 from shop.host.runtime import Runtime
 from shop.host.scope import Scope
-from shop.records.tracking import WorkerState
+from shop.records.stored_tracker import WorkerState
 
 
 class StateReset(Middleware):

@@ -19,7 +19,7 @@ from shop.jobs.delivery import Delivery
 from shop.jobs.outcomes import DONE, FAILED
 from shop.jobs.subjects import has_a_subject, mark_subject
 from shop.middleware.chain import Chain
-from shop.records.tracking import WorkerState
+from shop.records.stored_tracker import WorkerState
 from shop.sending.actors import Actor
 from shop.testing.stand_in import SentJob, StandInQueue, as_call
 from shop.worker.settling import settle

@@ -25,7 +25,7 @@ from shop.jobs.delivery import Delivery
 from shop.jobs.outcomes import DONE
 from shop.limits.lanes import LaneLimits
 from shop.middleware.chain import Chain
-from shop.records.tracking import WorkerState
+from shop.records.stored_tracker import WorkerState
 from shop.schedule.scheduler import Scheduler
 from shop.worker.broker_source import BrokerSource
 from shop.worker.buffer import JobBuffer

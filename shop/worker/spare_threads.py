@@ -10,7 +10,7 @@ from collections import Counter
 from shop.host.runtime import Runtime
 from shop.jobs.delivery import Delivery
 from shop.middleware.chain import Chain
-from shop.records.tracking import WorkerState
+from shop.records.stored_tracker import WorkerState
 from shop.worker.buffer import JobBuffer
 from shop.worker.threads import JobThread
 

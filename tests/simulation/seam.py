@@ -35,7 +35,7 @@ from shop.limits.sweep import KeySweep
 from shop.middleware.chain import Chain
 from shop.middleware.retries import cut_short
 from shop.purge import purge_every_minute
-from shop.records import tracking
+from shop.records import stored_tracker, tracking
 from shop.records.expiry import cancel_expired
 from shop.worker.buffer import JobBuffer
 from shop.worker.settling import settle
@@ -103,10 +103,10 @@ class System:
         self._database = self._runtime.database
         self._runtime.switch_cache.refreshed_elsewhere = True
         self._subscriptions = {}
-        self._clock = mock.patch.object(
-            tracking, "time", SimpleNamespace(time=lambda: self.now, monotonic=time.monotonic)
-        )
-        self._clock.start()
+        clock = SimpleNamespace(time=lambda: self.now, monotonic=time.monotonic)
+        self._clocks = [mock.patch.object(e, "time", clock) for e in (tracking, stored_tracker)]
+        for each in self._clocks:
+            each.start()
         migrate(self._database, {})
         mark_outages(engine)
         self.sql("CREATE TABLE simulated_clock (moment DOUBLE PRECISION)")
@@ -122,7 +122,8 @@ class System:
 
     def close(self):
         self.uninstall()
-        self._clock.stop()
+        for each in self._clocks:
+            each.stop()
         runtime.hosted.discard(self._runtime)
         self._engine.dispose()
 
@@ -187,7 +188,7 @@ class System:
                 table.claim_for_trial(connection, claim.row_id, claim.token, held.queue.terms)
         # Its time in the buffer, which a worker measures on its own clock.
         held.claimed_at, held.started_at = 0, self.now - claim.claimed_at
-        state = tracking.WorkerState(_AlwaysFresh(self._database), is_stopping)
+        state = stored_tracker.WorkerState(_AlwaysFresh(self._database), is_stopping)
         try:
             held.outcome = Chain(self._runtime, state).attempt(held)
         except CutShort:
