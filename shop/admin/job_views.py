@@ -101,10 +101,7 @@ def job(job_id: str) -> Any:
     return render(
         "job.html",
         job=found,
-        waits_for=(reason := waits_for(runtime, found.id)),
-        earlier_job=next(
-            filter(None, map(plain_id, (reason or "").replace(",", "").split())), None
-        ),
+        wait=waits_for(runtime, found.id),
         worker=_worker_of(found.id),
         is_stopping=found.state == outcomes.RUNNING and _was_asked_to_stop(found.id),
         attempts=history_of(runtime, found.id),

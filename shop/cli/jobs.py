@@ -120,7 +120,7 @@ def show(job_id: str, verbose: int, output_format: str) -> None:
         raise click.ClickException(f"No job {job_id} is known. {_NOT_FOUND}")
     fields = _fields(job, output_format == "text")
     if (wait := waits_for(runtime, job_id)) or output_format == "json":
-        fields["waits_for"] = wait
+        fields["waits_for"] = wait and wait.reason
     if job.state == FAILED:
         failures = list_failed(runtime, Selection(numbers_of(runtime, job_id)), 1)
         fields["handled"] = any(each.handled for each in failures)

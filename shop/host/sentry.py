@@ -26,9 +26,8 @@ def report(job: "Job | None", failure: BaseException | str, may_quote: bool = Fa
     _drop_second_events(sdk)
     # Nothing that goes wrong here may change what becomes of the job.
     with suppress(Exception), sdk.new_scope() as scope:
-        scope.add_event_processor(_without_variables)
-        if not _allows_personal_data(sdk.get_client().options, may_quote):
-            scope.add_event_processor(_without_texts)
+        for each in _filters(sdk, may_quote):
+            scope.add_event_processor(each)
         if job:
             scope.set_transaction_name(job.actor, "task")
             tags = {"actor": job.actor, "queue": job.queue, "job_id": job.id}
@@ -44,9 +43,14 @@ def report(job: "Job | None", failure: BaseException | str, may_quote: bool = Fa
 def reduce_every_event(may_quote: bool) -> None:
     """In a worker, where the SDK also reports a job's dying thread, and what a job logs."""
     if sdk := _sdk():
-        sdk.scope.add_global_event_processor(_without_variables)
-        if not _allows_personal_data(sdk.get_client().options, may_quote):
-            sdk.scope.add_global_event_processor(_without_texts)
+        for each in _filters(sdk, may_quote):
+            sdk.scope.add_global_event_processor(each)
+
+
+def _filters(sdk: Any, may_quote: bool) -> list[Any]:
+    if _allows_personal_data(sdk.get_client().options, may_quote):
+        return [_without_variables]
+    return [_without_variables, _without_texts]
 
 
 def _allows_personal_data(options: dict[str, Any], in_logs: bool) -> bool:

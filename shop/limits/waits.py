@@ -1,5 +1,6 @@
 """What a job is waiting for."""
 
+from collections import Counter
 from collections.abc import Iterator
 from typing import Any, NamedTuple
 
@@ -31,7 +32,13 @@ class Blockage(NamedTuple):
     failed_job: str | None
 
 
-def waits_for(runtime: Runtime, job_id: str) -> str | None:
+class Wait(NamedTuple):
+    reason: str
+    # The job that comes first with the same key, if that is the reason.
+    earlier_job: str | None = None
+
+
+def waits_for(runtime: Runtime, job_id: str) -> Wait | None:
     """None if it is not waiting or delayed. The first of these reasons that applies."""
     with reading_jobs(runtime) as connection:
         turn = (
@@ -49,13 +56,14 @@ def waits_for(runtime: Runtime, job_id: str) -> str | None:
         queue = runtime.queues_by_row_name().get(row.queue)
         name = queue.name if queue else row.queue
         if switches.time_of(connection, switches.PAUSED, name) is not None:
-            return Text("The end of the pause of the queue {}.", name)
+            return Wait(Text("The end of the pause of the queue {}.", name))
         if earlier in (None, job_id):
-            return _hold_or_limit(connection, row) or _turn(runtime, connection, row, name)
+            return Wait(_hold_or_limit(connection, row) or _turn(runtime, connection, row, name))
     if not (job := find_job(earlier)):
-        return "An earlier job with the same key."
+        return Wait("An earlier job with the same key.")
     text = Text("The {} job {}, which comes first with the same key", job.state, job.id)
-    return Text("{}, to be replayed or removed." if job.state == "failed" else "{}.", text)
+    ending = "{}, to be replayed or removed." if job.state == "failed" else "{}."
+    return Wait(Text(ending, text), job.id)
 
 
 def _hold_or_limit(connection: sa.Connection, row: Any) -> str | None:
@@ -78,20 +86,20 @@ def _turn(runtime: Runtime, connection: sa.Connection, row: Any, queue: str) -> 
     if is_unserved:
         return Text("A worker for the queue {}. None is running right now.", queue)
     known = registry.actors.named(row.actor)
-    ahead = _count_ahead(connection, row, only_its_lane=True)
-    if is_at_its_limit(connection, row.lane, known and known.value.flow_in(runtime), ahead):
-        return Text("Its actor's concurrency or rate limit. Jobs ahead of it: {}.", _capped(ahead))
-    ahead = _count_ahead(connection, row, only_its_lane=False)
-    return Text("A free worker. Jobs ahead of it: {}.", _capped(ahead))
+    ahead, flow = _count_ahead(connection, row), known and known.value.flow_in(runtime)
+    if is_at_its_limit(connection, row.lane, flow, ahead[row.lane]):
+        count = _capped(ahead[row.lane])
+        return Text("Its actor's concurrency or rate limit. Jobs ahead of it: {}.", count)
+    return Text("A free worker. Jobs ahead of it: {}.", _capped(ahead.total()))
 
 
 def _capped(count: int) -> str:
     return f"{_MOST_AHEAD}+" if count > _MOST_AHEAD else str(count)
 
 
-def _count_ahead(connection: sa.Connection, row: Any, only_its_lane: bool) -> int:
-    """Lanes take turns, so another lane's jobs are ahead only if their priority is higher."""
-    ahead = 0
+def _count_ahead(connection: sa.Connection, row: Any) -> Counter[str]:
+    """By lane. Lanes take turns, so another's jobs are ahead only if their priority is higher."""
+    ahead: Counter[str] = Counter()
     for line, _ in list(due_lines(connection.execute, row.queue)):
         if line == Line(row.lane, row.priority):
             is_before = sa.tuple_(_c.available_at, _c.id) < sa.tuple_(row.available_at, row.id)
@@ -99,10 +107,9 @@ def _count_ahead(connection: sa.Connection, row: Any, only_its_lane: bool) -> in
             is_before = sa.true()
         else:
             continue
-        if line.lane == row.lane or not only_its_lane:
-            due = sa.select(_c.id).filter_by(queue=row.queue, state=READY, **line._asdict())
-            due = on_index(due.where(_c.available_at <= now(), is_before), jobs, INDEX)
-            ahead += count_some(connection, due, _MOST_AHEAD)
+        due = sa.select(_c.id).filter_by(queue=row.queue, state=READY, **line._asdict())
+        due = on_index(due.where(_c.available_at <= now(), is_before), jobs, INDEX)
+        ahead[line.lane] += count_some(connection, due, _MOST_AHEAD)
     return ahead
 
 
