@@ -1,8 +1,8 @@
 """A worker with this module acknowledges each job before it runs, and so may lose it."""
 
-from shop.brokers.sql import table
+from shop.brokers.sql import claiming, table
 
-_claim = table.claim_due
+_claim = claiming.claim_due
 
 
 def _claim_and_delete(connection, *arguments, **options):
@@ -11,5 +11,5 @@ def _claim_and_delete(connection, *arguments, **options):
     return claims
 
 
-table.claim_due = _claim_and_delete
-table.claim_in_one_trip = lambda *_: []
+claiming.claim_due = _claim_and_delete
+claiming.claim_in_one_trip = lambda *_: []

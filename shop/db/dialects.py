@@ -5,7 +5,7 @@ from collections.abc import Iterator, Mapping, Sequence
 from decimal import ROUND_HALF_UP, Decimal
 from functools import lru_cache
 from importlib import import_module
-from typing import Any, TypeVar
+from typing import Any, TypeVar, cast
 
 import sqlalchemy as sa
 from sqlalchemy.dialects import mysql
@@ -181,13 +181,12 @@ def upsert(
 def insert_or_update(connection: sa.Connection, table: sa.Table, names: Sequence[str]) -> sa.Insert:
     """An INSERT that sets those columns in a row whose key is taken."""
     own = _own_insert(connection.dialect.name, table)
-    statement: sa.Insert
     if connection.dialect.name in MYSQL:
         statement = own.on_duplicate_key_update({name: own.inserted[name] for name in names})
     else:
         changes = {name: own.excluded[name] for name in names}
         statement = own.on_conflict_do_update(index_elements=list(table.primary_key), set_=changes)
-    return statement
+    return cast(sa.Insert, statement)
 
 
 def _own_insert(dialect: str, table: sa.Table) -> Any:

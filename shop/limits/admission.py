@@ -11,7 +11,7 @@ from typing import NamedTuple
 import sqlalchemy as sa
 
 from shop.brokers.claims import Claim, Line
-from shop.brokers.sql import table
+from shop.brokers.sql import claiming, table
 from shop.db.dialects import distinct_values, insert_missing, now, read_clock
 from shop.db.leases import LeaseTerms
 from shop.db.tables import jobs, lanes, starts
@@ -63,11 +63,13 @@ def claim_lane(
         free, first_free_in = _starts_left(connection, budget, flow.rate, moment)
         if (limit := min(limit, free)) <= 0:
             return Admission([], first_free_in)
-    choice = among = None
+    choice = None
     if flow.in_order or flow.per_key:
         choice = choose_by_key(connection, row_name, line, flow, limit, not_before, moment)
-        among = [row.id for row in choice.rows]
-    claims = table.claim_due(connection, row_name, limit, terms, line, not_before, among=among)
+        chosen = [row.id for row in choice.rows]
+        claims = claiming.claim_chosen(connection, row_name, chosen, terms, line)
+    else:
+        claims = claiming.claim_due(connection, row_name, limit, terms, line, not_before)
     for claim in claims if held_until is not None else ():
         claim.probes = ((switches.HOLD, lane),)
     if choice:

@@ -193,26 +193,25 @@ class Sender:
         self, jobs: Sequence[Outgoing], replace: bool, owner: Owner | None, is_late: bool = False
     ) -> None:
         """`owner` is the caller's Session or Connection, if the jobs are to commit with it."""
-        runtime, queue = self._runtime, self._queue
-
-        def store(connection: Connection) -> None:
-            if self._batch:
-                self._batch.admit(connection, is_late)
-            if replace:
-                sent = codec.decode(jobs[0].body)
-                key = UniqueKey.of_call(self._actor, (sent.args, sent.kwargs))
-                cancel_equals(runtime, connection, key, REPLACED_REASON)
-            inserting.insert(connection, queue.row_name, jobs)
-
         with waiting_at_most(_TIMEOUT + _SECONDS_FOR_A_MB * len(jobs[-1].body) / 2**20):
             if not (owner or replace or self._batch):
-                # It commits them, and wakes the workers.
-                return runtime.queues.send(queue, jobs)
-            runtime.queues.change(owner, store)
+                return self._runtime.queues.send(self._queue, jobs)
+            self._runtime.queues.change(owner, partial(self._insert, jobs, replace, is_late))
         if self._batch:
             self._batch.note_owner(owner)
         if jobs[0].is_due:
             self._wake_workers(owner)
+
+    def _insert(
+        self, jobs: Sequence[Outgoing], replace: bool, is_late: bool, connection: Connection
+    ) -> None:
+        if self._batch:
+            self._batch.admit(connection, is_late)
+        if replace:
+            sent = codec.decode(jobs[0].body)
+            key = UniqueKey.of_call(self._actor, (sent.args, sent.kwargs))
+            cancel_equals(self._runtime, connection, key, REPLACED_REASON)
+        inserting.insert(connection, self._queue.row_name, jobs)
 
     def _wake_workers(self, owner: Owner | None) -> None:
         wake = partial(self._runtime.queues.wake_workers, self._queue, self._priority)

@@ -27,12 +27,12 @@ def settle(runtime: Runtime, database: Database, deliveries: Sequence[Delivery])
     endings = [
         Ending(each.claim, each.outcome, each.started_at, each.ended_at) for each in deliveries
     ]
+    # A short cut on PostgreSQL, which usually leaves nothing.
     endings = end_plain_successes(runtime, database, endings)
     if not endings:
         return []
-    has_a_batch = any(may_touch_a_batch(each) for each in endings if not each.is_plain)
-    if not has_a_batch:
-        # Usually this worker still holds every job.
+    if not any(may_touch_a_batch(each) for each in endings if not each.is_plain):
+        # If this worker has lost one of the jobs, all of this is rolled back.
         with suppress(ClaimLost):
             database.atomically(partial(end_jobs, runtime, endings), SHORT_LOCK_WAIT)
             return []

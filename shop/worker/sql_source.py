@@ -10,7 +10,7 @@ from sqlalchemy import Connection
 from shop.brokers.claims import HIGH, LOW, NORMAL, RANKS, SUSPECT_CRASHES, Line
 from shop.brokers.dsn import Queue
 from shop.brokers.queues import row_topic
-from shop.brokers.sql import table
+from shop.brokers.sql import claiming, table
 from shop.brokers.sql.table import renew_leases
 from shop.db.database import SHORT_LOCK_WAIT
 from shop.host.runtime import Runtime
@@ -231,7 +231,7 @@ class TrialSource(SqlSource):
         if not self._has_taken and (room := self._buffer.reserve(feed)):
             try:
                 claims = self._database.atomically(
-                    lambda connection: table.claim_for_trial(
+                    lambda connection: claiming.claim_for_trial(
                         connection, trial["row_id"], trial["token"], queue.terms
                     )
                 )

@@ -1,5 +1,5 @@
 from shop.brokers.claims import Line
-from shop.brokers.sql import polling, table
+from shop.brokers.sql import claiming, polling
 from shop.brokers.sql.polling import QueuePoller
 from tests.support.jobs import work
 
@@ -18,7 +18,7 @@ def test_while_looks_are_slow_a_late_commit_waits_for_the_next_full_look(sql_sit
     work.send("in time")
     assert poller.poll(database)["async"].due == [Line()]
     with database.write() as connection:
-        claims = table.claim_due(
+        claims = claiming.claim_due(
             connection, "async", 9, terms, Line(), poller.not_before("async", Line())
         )
     assert [claim.row_id for claim in claims] == [2]

@@ -4,7 +4,7 @@ from alembic.autogenerate import compare_metadata
 from alembic.migration import MigrationContext
 
 from shop.brokers.claims import Line
-from shop.brokers.sql import table
+from shop.brokers.sql import claiming, table
 from shop.brokers.sql.polling import QueuePoller
 from shop.catalog.models import Base
 from shop.db import schema, tables
@@ -50,7 +50,7 @@ def plan_of(connection, sql, values=()):
 
 def test_the_claim_and_the_poll_stay_on_their_index_with_no_sort(sql_site):
     work.send_many((str(number),) for number in range(3000))
-    claim = table.DUE.params(row_name="async", lane_name="", level=0, count=100)
+    claim = claiming.DUE.params(row_name="async", lane_name="", level=0, count=100)
     for query in (claim, QueuePoller(["async"]).query):
         with sql_site.runtime.database.read() as connection:
             sql = query.compile(connection, compile_kwargs={"literal_binds": True})
@@ -75,9 +75,9 @@ def test_a_stale_holder_can_neither_finish_retry_nor_renew(sql_site):
     work.send("a")
     terms = sql_site.runtime.queues.named("async").terms
     with sql_site.runtime.database.write() as connection:
-        (stale,) = table.claim_due(connection, "async", 1, terms, Line())
+        (stale,) = claiming.claim_due(connection, "async", 1, terms, Line())
         table.release(connection, [stale])
-        (holder,) = table.claim_due(connection, "async", 1, terms, Line())
+        (holder,) = claiming.claim_due(connection, "async", 1, terms, Line())
 
         assert table.finish(connection, [stale]) == table.renew(connection, [stale], terms) == 0
         assert not table.reschedule(connection, stale, 0, {})
@@ -91,9 +91,9 @@ def test_a_claim_in_one_trip_leaves_crashed_and_large_jobs_to_the_other(make_sit
     site.sql(f"UPDATE shop_jobs SET {change} WHERE id = 3")
     database, terms = site.runtime.database, site.runtime.queues.named("async").terms
 
-    assert table.claim_in_one_trip(database, "async", 3, terms, Line(), 0) == []
+    assert claiming.claim_in_one_trip(database, "async", 3, terms, Line(), 0) == []
     assert [
-        each.row_id for each in table.claim_in_one_trip(database, "async", 2, terms, Line(), 0)
+        each.row_id for each in claiming.claim_in_one_trip(database, "async", 2, terms, Line(), 0)
     ] == [
         1,
         2,

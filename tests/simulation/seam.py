@@ -15,7 +15,7 @@ from sqlalchemy.ext.compiler import compiles
 import shop
 from shop.batches.sweep import sweep_batches
 from shop.brokers.claims import SUSPECT_CRASHES
-from shop.brokers.sql import table
+from shop.brokers.sql import claiming
 from shop.brokers.sql.table import renew_leases
 from shop.db import dialects, tables
 from shop.db.migrate import migrate
@@ -185,7 +185,7 @@ class System:
         claim = held.claim
         if claim.crashes == SUSPECT_CRASHES:
             with self._database.write() as connection:
-                table.claim_for_trial(connection, claim.row_id, claim.token, held.queue.terms)
+                claiming.claim_for_trial(connection, claim.row_id, claim.token, held.queue.terms)
         # Its time in the buffer, which a worker measures on its own clock.
         held.claimed_at, held.started_at = 0, self.now - claim.claimed_at
         state = stored_tracker.WorkerState(_AlwaysFresh(self._database), is_stopping)

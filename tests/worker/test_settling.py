@@ -1,5 +1,5 @@
 from shop.brokers.claims import Line
-from shop.brokers.sql import table
+from shop.brokers.sql import claiming
 from shop.jobs.delivery import Delivery
 from shop.jobs.outcomes import SUCCESS
 from shop.worker.settling import settle
@@ -30,7 +30,7 @@ def test_a_batch_with_one_lost_job_settles_the_others_and_names_that_one(sql_sit
     work.send("ours")
     queue, database = sql_site.runtime.queues.named("async"), sql_site.runtime.database
     with database.write() as connection:
-        claims = table.claim_due(connection, "async", 2, queue.terms, Line())
+        claims = claiming.claim_due(connection, "async", 2, queue.terms, Line())
     sql_site.sql("UPDATE shop_jobs SET token = 1 WHERE id = 1")
 
     settle(
