@@ -27,8 +27,8 @@ class Ending(NamedTuple):
     ended_at: float = 0
 
     @property
-    def is_plain(self) -> bool:
-        """Only its row changes: it has nothing to record, and no other job waits for it."""
+    def changes_only_its_row(self) -> bool:
+        """It has nothing to record, and no other job waits for it."""
         claim = self.claim
         return self.outcome in (REMEMBERED, SUCCESS, RELEASED) and not (
             claim.lane or claim.batch_id
@@ -45,8 +45,8 @@ Step = Callable[[Runtime, Connection, Sequence[Ending]], None]
 def end_jobs(runtime: Runtime, endings: Sequence[Ending], connection: Connection) -> None:
     """Raises `ClaimLost` if a row no longer has its claim's token."""
     _copy_to_the_history(runtime, connection, endings)
-    _change_rows(connection, endings)
-    if others := [each for each in endings if not each.is_plain]:
+    _delete_or_requeue_rows(connection, endings)
+    if others := [each for each in endings if not each.changes_only_its_row]:
         # Imported late, as the features in that list import this file.
         for step in import_module("shop.steps").STEPS:
             step(runtime, connection, others)
@@ -56,7 +56,7 @@ def end_plain_successes(
     runtime: Runtime, database: Database, endings: Sequence[Ending]
 ) -> list[Ending]:
     """On PostgreSQL, what `end_jobs` would do for them, in one statement. Gives the rest."""
-    if not all(each.is_plain and each.outcome is not RELEASED for each in endings):
+    if not all(each.changes_only_its_row and each.outcome is not RELEASED for each in endings):
         return list(endings)
     done = [
         (claim, started_at, ended_at) if outcome is REMEMBERED else (claim, 0.0, 0.0)
@@ -82,7 +82,7 @@ def _copy_to_the_history(
         history.copy_done(connection, claims, runtime.checked_queues.values(), *times)
 
 
-def _change_rows(connection: Connection, endings: Sequence[Ending]) -> None:
+def _delete_or_requeue_rows(connection: Connection, endings: Sequence[Ending]) -> None:
     ended, released, locked = [], [], []
     for claim, outcome, *_ in endings:
         if not claim.row_id:

@@ -54,12 +54,12 @@ class Sender:
         self._runtime = runtime = current_runtime()
         self._owner = owner_for(runtime, using)
         self._queue = runtime.queues.named(actor.queue_name)
-        self._queued = runtime.queues.stores(actor.queue_name)
+        self._has_a_queue = runtime.queues.stores(actor.queue_name)
         self._batch: OpenBatch | None = open_batch.get()
         if self._batch and self._batch.runtime is not runtime:
             self._batch = None
         if self._batch:
-            self._queued = self._batch.is_stored
+            self._has_a_queue = self._batch.is_stored
             if using is None and self._batch.owner is not None:
                 self._owner = self._batch.owner
             self._batch.check_owner(self._owner)
@@ -67,7 +67,7 @@ class Sender:
         self._hooks = runtime.host_middleware
         self._unannounced: list[tuple[Message[Any], int | None]] = []
         self._check_allowed()
-        self._flow = actor.flow_in(runtime) if self._queued else None
+        self._flow = actor.flow_in(runtime) if self._has_a_queue else None
         self._stays_in_sql = bool(
             actor.keep_in(runtime.config) or self._priority or any(self._expiry)
         )
@@ -75,7 +75,7 @@ class Sender:
     def _switches_by_the_callers_connection(self) -> Switches | None:
         """So that a send in a transaction needs no second connection."""
         runtime = self._runtime
-        if not (self._owner and self._queued) or runtime.queues.database.is_sqlite:
+        if not (self._owner and self._has_a_queue) or runtime.queues.database.is_sqlite:
             return None
         if not runtime.switch_cache.is_stale:
             return runtime.switch_cache.last_read
@@ -85,10 +85,10 @@ class Sender:
     def _check_allowed(self) -> None:
         actor, modules = self._actor, self._runtime.modules
         switches = self._switches_by_the_callers_connection()
-        if self._queued:
+        if self._has_a_queue:
             _ = self._runtime.checked_queues
         owner = modules.owner_of(actor.python_module)
-        if (owner or self._queued) and (
+        if (owner or self._has_a_queue) and (
             why := modules.refusal(actor.actor_name, actor.python_module, switches)
         ):
             if owner:
@@ -131,7 +131,7 @@ class Sender:
         if self._stays_in_sql:
             seconds, moment = self._expiry
             job = job._replace(priority=self._priority, expires_in=seconds, expires_at=moment)
-        if actor.describe and self._queued:
+        if actor.describe and self._has_a_queue:
             job = job._replace(description=actor.description_of(args, kwargs))
         if self._flow:
             job = job._replace(**lane_and_keys(actor, call))
@@ -145,7 +145,7 @@ class Sender:
     def send_all(self, jobs: Iterable[Outgoing]) -> int:
         count = 0
         try:
-            for chunk in _chunks(jobs, _CHUNK_JOBS if self._queued else 1):
+            for chunk in _chunks(jobs, _CHUNK_JOBS if self._has_a_queue else 1):
                 self.send(chunk)
                 count += len(chunk)
         except Exception as error:
@@ -155,16 +155,16 @@ class Sender:
 
     def send(self, jobs: Sequence[Outgoing], replace: bool = False) -> None:
         """In the caller's transaction, or after the writes of the host's Session, or now."""
-        if not self._queued:
+        if not self._has_a_queue:
             return self._run_with_no_queue(jobs)
         if self._owner and self._flow:
             refuse_to_overtake(self._owner, self._keys_of(jobs, replace))
-        if self._owner or not self._put_off(jobs, replace):
+        if self._owner or not self._waits_for_a_session(jobs, replace):
             self._store(jobs, replace, self._owner)
         self._announce()
 
-    def _put_off(self, jobs: Sequence[Outgoing], replace: bool) -> bool:
-        """False if the host's Session has no writes to wait for."""
+    def _waits_for_a_session(self, jobs: Sequence[Outgoing], replace: bool) -> bool:
+        """True if the host's Session has uncommitted writes. The jobs are then stored later."""
         store = partial(self._store, jobs, replace, is_late=True)
         debt = Debt(self._runtime.database, store, replace, self._keys_of(jobs, replace))
         return wait_for_the_hosts_writes(debt)
@@ -192,7 +192,10 @@ class Sender:
     def _store(
         self, jobs: Sequence[Outgoing], replace: bool, owner: Owner | None, is_late: bool = False
     ) -> None:
-        """`owner` is the caller's Session or Connection, if the jobs are to commit with it."""
+        """`owner` is the caller's Session or Connection, if the jobs are to commit with it.
+
+        `is_late` says that their `send` has returned, as they have waited for a Session.
+        """
         with waiting_at_most(_TIMEOUT + _SECONDS_FOR_A_MB * len(jobs[-1].body) / 2**20):
             if not (owner or replace or self._batch):
                 return self._runtime.queues.send(self._queue, jobs)

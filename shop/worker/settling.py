@@ -31,8 +31,8 @@ def settle(runtime: Runtime, database: Database, deliveries: Sequence[Delivery])
     endings = end_plain_successes(runtime, database, endings)
     if not endings:
         return []
-    if not any(may_touch_a_batch(each) for each in endings if not each.is_plain):
-        # If this worker has lost one of the jobs, all of this is rolled back.
+    if not any(may_touch_a_batch(each) for each in endings if not each.changes_only_its_row):
+        # If this worker has lost one of the jobs, this rolls back, and the last line takes over.
         with suppress(ClaimLost):
             database.atomically(partial(end_jobs, runtime, endings), SHORT_LOCK_WAIT)
             return []

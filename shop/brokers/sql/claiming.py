@@ -49,7 +49,7 @@ _LOCK_DUE = (
 DUE = on_index(_LOCK_DUE, jobs, INDEX)
 _CHOSEN = on_index(_LOCK_DUE.where(among_ids(_c.id, "ids")), jobs, "PRIMARY")
 _claimed = {**LEASED, "token": sa.bindparam("holder"), "started_at": now()}
-_HOLD = update_by_id(jobs).where(among_ids(_c.id, "ids")).values(_claimed)
+_LEASE = update_by_id(jobs).where(among_ids(_c.id, "ids")).values(_claimed)
 
 
 def claim_due(
@@ -62,7 +62,7 @@ def claim_due(
 ) -> list[Claim]:
     """Up to `limit` due jobs of one queue, the oldest first. Other workers' rows are skipped."""
     rows = connection.execute(DUE, _wanted(row_name, line, not_before) | {"count": limit})
-    return _hold(connection, rows.all(), line, terms)
+    return _lease(connection, rows.all(), line, terms)
 
 
 def claim_chosen(
@@ -71,7 +71,7 @@ def claim_chosen(
     """Those that flow control has chosen, as far as they are still due."""
     wanted = _wanted(row_name, line, 0) | {"ids": row_ids, "count": len(row_ids)}
     rows = connection.execute(_CHOSEN, wanted).all() if row_ids else []
-    return _hold(connection, rows, line, terms)
+    return _lease(connection, rows, line, terms)
 
 
 def _wanted(row_name: str, line: Line, not_before: float) -> dict[str, Any]:
@@ -79,7 +79,7 @@ def _wanted(row_name: str, line: Line, not_before: float) -> dict[str, Any]:
     return place | {"not_before": not_before}
 
 
-def _hold(
+def _lease(
     connection: sa.Connection, rows: Sequence[Any], line: Line, terms: LeaseTerms
 ) -> list[Claim]:
     """Lease the locked rows under one token, as many as one worker should take."""
@@ -87,6 +87,7 @@ def _hold(
     size = crashed = 0
     for row_id, body, *fields in rows:
         if body is None:
+            # A large body, which the query has left out.
             body = connection.scalar(sa.select(as_bytes(_c.body)).where(_c.id == row_id))
         claims.append(claim := Claim(body, token, row_id, *fields))
         claim.lane = line.lane
@@ -95,7 +96,7 @@ def _hold(
         if size >= TAKE_BYTES or crashed == _CRASHED_AT_ONCE:
             break
     if ids := [each.row_id for each in claims]:
-        connection.execute(_HOLD, {"ids": ids, "holder": token, "seconds": terms.length})
+        connection.execute(_LEASE, {"ids": ids, "holder": token, "seconds": terms.length})
     return claims
 
 
@@ -105,7 +106,7 @@ _due = (
     .cte("due")
 )
 _ids_if_all_fit = sa.select(sa.func.array_agg(_due.c.id)).having(sa.func.every(_due.c.fits))
-_LOCK_AND_HOLD = (
+_LOCK_AND_LEASE = (
     sa.update(jobs)
     .where(_c.id == sa.any_(sa.cast(_ids_if_all_fit.scalar_subquery(), sa.ARRAY(sa.BigInteger))))
     # After a long wait for a lock the worker may have hung up, and this would commit all the same.
@@ -123,7 +124,7 @@ def claim_in_one_trip(
         return []
     token = new_token()
     lease = {"most": limit, "holder": token, "seconds": terms.length}
-    answer = database.in_one_trip(_LOCK_AND_HOLD, _wanted(row_name, line, not_before) | lease)
+    answer = database.in_one_trip(_LOCK_AND_LEASE, _wanted(row_name, line, not_before) | lease)
     claims = [Claim(bytes(row[0]), token, *row[1:]) for row in (answer.rows if answer else ())]
     return sorted(claims, key=attrgetter("due_at", "row_id"))
 
