@@ -1,3 +1,4 @@
+import gc
 import os
 import shutil
 from contextlib import ExitStack
@@ -5,7 +6,7 @@ from contextlib import ExitStack
 import pytest
 from hypothesis import HealthCheck, settings
 
-from shop.host import modules, runtime
+from shop.host import modules, runtime, sessions
 from tests.support import mocks, servers
 from tests.support.routes import compile_each_route_once
 from tests.support.site import SETTINGS, Site, open_site
@@ -106,3 +107,10 @@ def web():
 def pytest_sessionfinish():
     # The processes of pytest-xdist may end without calling `atexit`.
     drop_templates()
+
+
+def pytest_collection_finish():
+    """Each full collection would walk all that the tests have imported."""
+    sessions.find_scoped_sessions()
+    gc.freeze()
+    gc.set_threshold(10_000)

@@ -112,8 +112,8 @@ def test_only_refused_recipients_are_retried_and_replayed(sql_site, mailbox):
     assert len({each["Message-ID"] for each in mailbox.messages}) == 1
 
 
-def test_a_kill_between_the_receipt_and_the_acknowledgement_sends_nothing_twice(any_site, mailbox):
-    site, mailer = any_site, {"MAILER_DSN": f"smtp://{mailbox.address}"}
+def test_a_kill_between_the_receipt_and_the_acknowledgement_sends_nothing_twice(sql_site, mailbox):
+    site, mailer = sql_site, {"MAILER_DSN": f"smtp://{mailbox.address}"}
     shop.mail.send(mail(), code="die")
     site.worker(**mailer).finish(-9)
     worker = site.worker("--limit", "1", **mailer)

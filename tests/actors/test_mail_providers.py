@@ -45,8 +45,8 @@ def let_the_wait_pass(site):
     site.sql("UPDATE shop_switches SET since = 0 WHERE kind = 'hold'")
 
 
-def test_a_wrong_password_holds_all_mail_until_the_settings_are_saved(any_site, guarded):
-    site, (host, port) = any_site, guarded.address.split(":")
+def test_a_wrong_password_holds_all_mail_until_the_settings_are_saved(sql_site, guarded):
+    site, (host, port) = sql_site, guarded.address.split(":")
 
     def save(password):
         save_server(site.runtime, ServerForm(host, port, "none", "u", password, "s@example.com"))

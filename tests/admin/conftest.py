@@ -16,7 +16,9 @@ def office(make_site, mailbox):
 @pytest.fixture(scope="module")
 def browser():
     """Not for the session, as Playwright's event loop would be in the way of other tests."""
-    if not (chromium := shutil.which("chromium") or shutil.which("chromium-browser")):
+    # The first is the same engine with no window, and takes far less of the processor.
+    names = ("chromium-headless-shell", "chromium", "chromium-browser")
+    if not (chromium := next(filter(None, map(shutil.which, names)), None)):
         pytest.skip("no chromium on PATH")
     expect.set_options(timeout=30_000)
     with sync_playwright() as playwright:

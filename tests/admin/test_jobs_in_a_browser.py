@@ -21,6 +21,7 @@ from tests.admin.browsing import (
 )
 from tests.support import steered
 from tests.support.jobs import SECRET, work
+from tests.support.servers import DATABASES
 
 # Radio buttons are reached with the arrow keys.
 CONTROLS = """new Set([...document.querySelectorAll(
@@ -34,8 +35,11 @@ def page(office, open_page):
     return page
 
 
-def test_jobs_are_followed_and_steered_in_a_hosts_app_with_default_settings(any_site, open_page):
-    site = any_site
+@pytest.mark.parametrize("backend", [*DATABASES, "rabbitmq"])
+def test_jobs_are_followed_and_steered_in_a_hosts_app_with_default_settings(
+    make_site, backend, open_page
+):
+    site = make_site(backend)
     with mounted(site) as address:
         page = open_page(address)
         work.send_many((f"bowl {n}", "refuse", f"The ERP refused order {n}.") for n in range(12))

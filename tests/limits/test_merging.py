@@ -11,14 +11,14 @@ from tests.support.site import wait_until
 from tests.support.steered import push_prices, webhook
 
 
-def test_a_job_with_a_cursor_stands_for_no_later_one(any_site):
+def test_a_job_with_a_cursor_stands_for_no_later_one(sql_site):
     push_prices.send("snooze")
-    any_site.drain()
+    sql_site.drain()
     push_prices.send()
-    any_site.sql("UPDATE shop_jobs SET available_at = id")
-    any_site.drain("--threads", "1")
+    sql_site.sql("UPDATE shop_jobs SET available_at = id")
+    sql_site.drain("--threads", "1")
 
-    assert any_site.keys("pushed") == [0, 1, 0, 1]
+    assert sql_site.keys("pushed") == [0, 1, 0, 1]
 
 
 def test_a_job_that_was_asked_to_stop_does_not_take_its_replacement_with_it(sql_site):

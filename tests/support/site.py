@@ -278,5 +278,6 @@ def open_site(folder, backend, database=None, **settings):
             for process in site.processes:
                 process.kill()
                 process.wait()
-            _kill_what_they_started(folder)
+            if site.processes:
+                _kill_what_they_started(folder)
             site.close_shop()
