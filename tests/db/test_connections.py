@@ -192,7 +192,7 @@ def test_nothing_is_prepared_behind_a_pooler(make_site, monkeypatch):
 
 def test_a_connection_that_the_server_has_just_closed_costs_no_send(site, monkeypatch):
     monkeypatch.setattr(connections, "_TRUSTED_FOR", 3600)
-    with Proxy(site.settings[URL]) as proxy:
+    with Proxy(direct := site.settings[URL]) as proxy:
         site.configure(**{URL: proxy.url})
         work.send("before")
         driver = site.runtime.database._autocommit._idle[-1].driver
@@ -200,7 +200,9 @@ def test_a_connection_that_the_server_has_just_closed_costs_no_send(site, monkey
         proxy.cut()
         wait_until(lambda: connections._has_unasked_input(driver))
         work.send("after")
-        assert site.stats()["waiting"] == 2
+    # The cut has also ended a pooled connection, which is not looked at if it was just used.
+    site.configure(**{URL: direct})
+    assert site.stats()["waiting"] == 2
 
 
 def test_jobs_that_use_up_the_servers_connections_cost_no_lease(make_site):
