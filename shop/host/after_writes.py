@@ -69,10 +69,10 @@ class Debts:
         assert session
         self.owed: list[Debt] = []
         self._transaction, transaction.debts = transaction, self
-        self._paying = threading.RLock()
+        self._payer: threading.Thread | None = None
         # A Session that is dropped, or still open at the exit, announces no end.
         self._last_resort = weakref.finalize(session, self._when_abandoned)
-        after_transaction(session, self.pay)
+        after_transaction(session, self._pay)
 
     def __bool__(self) -> bool:
         return bool(self.owed)
@@ -107,30 +107,37 @@ class Debts:
         if session := self._transaction.session():
             self._last_resort = weakref.finalize(session, self._when_abandoned)
         else:
-            self.pay()
+            self._pay()
 
-    def pay(self) -> None:
-        with self._paying:
-            self._last_resort.detach()
-            owed, self.owed = [each for each in self.owed if not each.is_committed], []
-            session = self._transaction.session()
-            if not owed:
-                return
-            if (debts := _debts_to_wait_behind()) is not None:
-                debts.owed.extend(owed)
-            elif session and isinstance(session.bind, Connection) and session.bind.in_transaction():
-                after_transaction(session.bind, partial(_write_each, owed))
-            else:
-                _write_each(owed)
+    def wait_for_the_payment(self) -> None:
+        """Of a collected Session's debts. Briefly, as it may need a lock that the caller holds."""
+        payer, self._payer = self._payer, None
+        if payer:
+            payer.join(1)
+
+    def _pay(self) -> None:
+        self._last_resort.detach()
+        owed, self.owed = [each for each in self.owed if not each.is_committed], []
+        session = self._transaction.session()
+        if not (owed and self._transaction.process == os.getpid()):
+            return
+        if (debts := _debts_to_wait_behind()) is not None:
+            debts.owed.extend(owed)
+        elif session and isinstance(session.bind, Connection) and session.bind.in_transaction():
+            after_transaction(session.bind, partial(_write_each, owed))
+        else:
+            _write_each(owed)
 
     def _when_abandoned(self) -> None:
+        # In a forked child, to close the Session would roll the parent's transaction back.
         if self._transaction.process != os.getpid():
             return
         if session := self._transaction.session():
             session.close()
         else:
             # Not in the collector's thread, which may hold any lock.
-            threading.Thread(target=self.pay).start()
+            (payer := threading.Thread(target=self._pay)).start()
+            self._payer = payer
 
 
 def _write_each(owed: Sequence[Debt]) -> None:
@@ -146,20 +153,19 @@ def _write_each(owed: Sequence[Debt]) -> None:
 
 def _write_in(session: Session, debts: Sequence[Debt]) -> int:
     """Gives how many it has written: none, if the Session's role may not use our tables."""
-    if not debts:
-        return 0
-    savepoint = None if debts[0].database.is_sqlite else session.connection().begin_nested()
-    try:
-        for debt in debts:
-            debt.write(session)
-    except Unavailable as error:
-        if not (savepoint and any(map(is_forbidden, chain_of(error)))):
-            raise
-        savepoint.rollback()
-        return 0
-    if savepoint:
-        savepoint.commit()
     for debt in debts:
+        # The first write shows whether it may.
+        is_a_trial = debt is debts[0] and not debt.database.is_sqlite
+        savepoint = session.connection().begin_nested() if is_a_trial else None
+        try:
+            debt.write(session)
+        except Unavailable as error:
+            if not (savepoint and any(map(is_forbidden, chain_of(error)))):
+                raise
+            savepoint.rollback()
+            return 0
+        if savepoint:
+            savepoint.commit()
         after_commit(session, debt.note_committed)
     return len(debts)
 
@@ -195,10 +201,9 @@ def _write_before_the_commit(session: Session) -> None:
 def _open_debts() -> Debts | None:
     transactions = our_transactions()
     for each in transactions:
-        if each.debts is not None and not each.session():
-            # Its Session has been collected, and what it owed comes before any later write.
-            each.debts.pay()
-    return next((each.debts for each in transactions if each.debts), None)
+        if each.debts is not None:
+            each.debts.wait_for_the_payment()
+    return next((each.debts for each in transactions if each.debts and each.session()), None)
 
 
 def _debts_to_wait_behind() -> Debts | None:
@@ -239,7 +244,7 @@ def refuse_to_overtake(owner: Owner, keys: Keys) -> None:
     if clashes and not bring_debts_into(owner, all_of_them=True):
         raise Refused(
             "This would commit ahead of an earlier send or cancel with the same key, which waits "
-            "for another Session's uncommitted writes. Commit that Session first."
+            "for a Session's uncommitted writes. Commit that Session first."
         )
 
 

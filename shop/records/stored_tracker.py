@@ -155,7 +155,7 @@ class StoredTracker(Tracker):
         else:
             raise Refused(
                 "job.checkpoint() would commit ahead of jobs that were sent before it, and that "
-                "wait for another Session's uncommitted writes. Commit that Session first."
+                "wait for a Session's uncommitted writes. Commit that Session first."
             )
 
     def _write_cursor(self, cursor: str, opened: "OpenBatch | None", owner: Owner | None) -> None:

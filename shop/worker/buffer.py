@@ -25,7 +25,7 @@ _QUIET_SECONDS = 0.5
 # All of them would run again after a crash.
 _MOST_PUT_OFF = 2000
 # In a flood, how long Python lets a job's thread run while a source waits for the interpreter.
-_SHORT_TURN = 0.001
+_SHORT_TURN, _USUAL_TURN = 0.001, sys.getswitchinterval()
 
 
 class JobSource(Protocol):
@@ -75,7 +75,6 @@ class JobBuffer:
         # For a trial that must have nothing beside it.
         self.is_hushed = False
         self.is_flooded = False
-        self._usual_turn = sys.getswitchinterval()
         self.on_settled: Callable[[Sequence[Delivery]], None] = lambda _: None
         self._threads = threads
         self._attempts_left = math.inf if limit is None else limit
@@ -226,11 +225,12 @@ class JobBuffer:
     def heed_a_flood(self) -> None:
         """Tiny jobs need one thread. Eight would keep the source from claiming the next ones."""
         moment = time.monotonic()
-        is_flooded = any(each.pace.is_flooded(moment) for each in self.queues.values())
+        queues = () if self.closed else self.queues.values()
+        is_flooded = any(each.pace.is_flooded(moment) for each in queues)
         if is_flooded != self.is_flooded:
             with self._arrival:
                 self.is_flooded = is_flooded
-                sys.setswitchinterval(_SHORT_TURN if is_flooded else self._usual_turn)
+                sys.setswitchinterval(_SHORT_TURN if is_flooded else _USUAL_TURN)
                 self._arrival.notify_all()
 
     def sweep(self) -> None:

@@ -4,6 +4,7 @@ import asyncio
 import gc
 import json
 import secrets
+import threading
 import traceback
 
 import pytest
@@ -13,6 +14,7 @@ from sqlalchemy.ext.horizontal_shard import ShardedSession
 from sqlalchemy.orm import DeclarativeBase, Mapped, Session, mapped_column
 
 import shop
+from shop.host import after_writes
 from tests.support.jobs import work
 from tests.support.ledger import SECRET
 from tests.support.site import wait_until
@@ -226,6 +228,7 @@ def test_a_forked_child_neither_waits_for_its_parents_session_nor_pays_for_it(ma
         work.send("the parent's")
         if not os.fork():
             work.send("the child's")
+            session.close()
             sys.exit()
         os.wait()
         session.commit()"""
@@ -236,11 +239,41 @@ def test_a_forked_child_neither_waits_for_its_parents_session_nor_pays_for_it(ma
 def test_a_cancel_finds_the_job_of_a_session_that_was_just_collected(site, monkeypatch):
     WRITES["pending"](session := Session(site.runtime.database.engine))
     remind.send(1, "cancelled")
-    with monkeypatch.context() as too_slow:
-        too_slow.setattr("threading.Thread.start", lambda _: None)
-        del session
-        gc.collect()
+    write, join, is_awaited = after_writes._write_each, threading.Thread.join, threading.Event()
+    monkeypatch.setattr(
+        after_writes, "_write_each", lambda owed: is_awaited.wait(30) and write(owed)
+    )
+    monkeypatch.setattr(threading.Thread, "join", lambda it, _: is_awaited.set() or join(it))
+    del session
+    gc.collect()
     assert remind.cancel(cart_id=1) == 1 and queued(site) == []
+    monkeypatch.undo()
+
+
+def test_a_collected_sessions_job_may_wait_for_the_lock_of_the_next_sender(site):
+    WRITES["pending"](dropped := Session(site.runtime.database.engine))
+    work.send("first")
+    with Session(site.runtime.database.engine) as session:
+        WRITES["flushed"](session)
+        del dropped
+        gc.collect()
+        work.send("second")
+        session.commit()
+    wait_until(lambda: count(site) == 2)
+
+
+def test_it_is_sent_once_though_a_commit_is_tried_again_after_a_later_send_failed(site):
+    refusal = "WHEN NEW.actor LIKE '%remind' BEGIN SELECT RAISE(ABORT, 'no'); END"
+    site.sql(f"CREATE TRIGGER no BEFORE INSERT ON shop_jobs {refusal}")
+    with Session(site.runtime.database.engine) as session:
+        WRITES["flushed"](session)
+        work.send("first")
+        remind.send(1, "second")
+        with pytest.raises(shop.ShopError):
+            session.commit()
+        session.execute(sa.text("DROP TRIGGER no"))
+        session.commit()
+    assert queued(site) == ["first", "second"]
 
 
 def test_a_waiting_checkpoint_does_not_fail_a_commit_under_repeatable_read(make_site):
