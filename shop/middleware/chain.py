@@ -7,8 +7,6 @@ They decide an outcome, and only the settling transaction writes it.
 
 from typing import Any
 
-from dramatiq import Middleware
-
 from shop.errors import CutShort
 from shop.host.runtime import Runtime
 from shop.host.time_limits import Interrupter
@@ -30,7 +28,7 @@ class Chain:
         """With no `worker` the job runs at once, and its exception is the caller's."""
         self._broker = runtime.host_middleware
         # The outermost first.
-        self.middleware: list[Middleware] = []
+        self.middleware: list[Any] = []
         if worker:
             self.middleware += [
                 Holds(worker),  # Passes a snooze on to the actor's other jobs.
@@ -64,23 +62,37 @@ class Chain:
         assert delivery.decision
         return delivery.decision
 
-    def run(self, delivery: Delivery, depth: int = 0) -> object:
-        if depth == len(self.middleware):
-            assert delivery.scope
-            return delivery.scope.context.run(_call_actor, delivery)
-        each, broker = self.middleware[depth], self._broker
-        as_message: Any = delivery
+    def run(self, delivery: Delivery) -> object:
+        """Inwards through the list to the actor, and back out. A decision turns back early."""
+        entered: list[Any] = []
+        broker, result = self._broker, None
         try:
-            each.before_process_message(broker, as_message)
-            result = None if delivery.decision else self.run(delivery, depth + 1)
+            for each in self.middleware:
+                entered.append(each)
+                each.before_process_message(broker, delivery)
+                if delivery.decision:
+                    break
+            else:
+                assert delivery.scope
+                result = delivery.scope.context.run(_call_actor, delivery)
+            while entered:
+                entered.pop().after_process_message(broker, delivery, result=result)
         except BaseException as error:
-            if isinstance(error, CutShort):
-                # The worker that has cut it short gives it its outcome.
-                delivery.decision = RELEASED
-            each.after_process_message(broker, as_message, exception=error)
+            self._pass_outwards(error, entered, delivery)
             raise
-        each.after_process_message(broker, as_message, result=result)
         return result
+
+    def _pass_outwards(self, error: BaseException, entered: list[Any], delivery: Delivery) -> None:
+        """If a middleware raises in its turn, those further out get that error instead."""
+        if isinstance(error, CutShort):
+            # The worker that has cut it short gives it its outcome.
+            delivery.decision = RELEASED
+        try:
+            while entered:
+                entered.pop().after_process_message(self._broker, delivery, exception=error)
+        except BaseException as another:
+            self._pass_outwards(another, entered, delivery)
+            raise
 
 
 def _call_actor(delivery: Delivery) -> object:
