@@ -111,7 +111,7 @@ def _join_again(opened: OpenBatch, tracker: StoredTracker) -> bool:
     opened.id, opened.is_owned = min(ours, key=lambda each: states[each] != rows.OPEN), True
     opened.is_a_repeat = states[opened.id] in (RUNNING, DONE)
     if opened.is_a_repeat:
-        tracker.closed_batches.add(opened.id)
+        tracker.closed_batches |= {opened.id}
     return True
 
 
@@ -126,7 +126,7 @@ def _seal(opened: OpenBatch, tracker: StoredTracker | None) -> None:
 
     if tracker is None:
         return _close(opened, partial(seal, None))
-    tracker.closed_batches.add(opened.id)
+    tracker.closed_batches |= {opened.id}
     if opened.is_uncommitted or not (sender := opened.unfinished_sender()):
         return _close(opened, partial(seal, tracker))
     # After a rollback the job will send those jobs again, so a batch that it owns stays open.

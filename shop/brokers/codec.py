@@ -53,6 +53,10 @@ class Envelope(NamedTuple):
     parameters: list[str] | None = None
 
 
+_STORED = Envelope._fields[:-1]
+_KINDS, _TEXT = [str, str, list, dict, str], {str}
+
+
 def new_id() -> str:
     """A UUID of version 7. It begins with the time, so that new jobs share their index pages."""
     digits = f"{time.time_ns() // 1_000_000:012x}{os.urandom(9).hex()}"
@@ -89,18 +93,16 @@ def encode(envelope: Envelope) -> bytes:
 
 def decode(body: bytes) -> Envelope:
     fields = _fields_of(body)
-    get = fields.get
-    parts = get("queue_name"), get("actor_name"), get("args"), get("kwargs"), get("message_id")
-    if tuple(map(type, parts)) != (str, str, list, dict, str):
+    *parts, options, sent_at = map(fields.get, _STORED)
+    if [*map(type, parts)] != _KINDS:
         raise Unreadable("it does not have the shape of a job")
-    if type(get("options")) is not dict:
+    if type(options) is not dict:
         raise Unreadable("its options are not an object")
-    sent_at = get("message_timestamp")
-    is_a_time = type(sent_at) is int and 0 < sent_at < 2**53
-    names = fields["options"].pop(_PARAMETERS, None)
-    if names is not None and (type(names) is not list or set(map(type, names)) - {str}):
+    names = options.pop(_PARAMETERS, None)
+    if names is not None and not (type(names) is list and _TEXT.issuperset(map(type, names))):
         raise Unreadable("it does not have the shape of a job")
-    envelope = Envelope(*parts, fields["options"], sent_at if is_a_time else 0, names)
+    is_a_time = type(sent_at) is int and 0 < sent_at < 2**53
+    envelope = Envelope._make((*parts, options, sent_at if is_a_time else 0, names))
     if _is_too_deep(body, envelope):
         raise Unreadable(f"it is {TOO_DEEP}")
     return envelope

@@ -6,6 +6,8 @@ import sys
 import threading
 import traceback
 from collections.abc import Iterator, Mapping, Sequence
+from functools import cache
+from itertools import accumulate
 from pathlib import Path
 from types import ModuleType
 from typing import TypeVar
@@ -36,6 +38,12 @@ _known = {CATALOG}
 
 def is_within(python_module: str, package: str) -> bool:
     return python_module == package or python_module.startswith(package + ".")
+
+
+@cache
+def _packages_of(python_module: str) -> frozenset[str]:
+    """Its own name among them."""
+    return frozenset(accumulate(python_module.split("."), "{}.{}".format))
 
 
 class Modules:
@@ -93,7 +101,7 @@ class Modules:
         """Whether what that file declares counts here: the core's, the host's, or a module's."""
         if owner := self.owner_of(python_module):
             return self.is_on(owner)
-        return not any(is_within(python_module, name) for name in tuple(_known))
+        return _known.isdisjoint(_packages_of(python_module))
 
     def active(self, register: Mapping[str, Declared[T]]) -> dict[str, T]:
         self.load()

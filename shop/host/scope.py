@@ -26,8 +26,7 @@ class Scope:
     def __init__(self, runtime: Runtime, run: Run) -> None:
         self._runtime = runtime
         self._run = run
-        # With no queue a job is part of its sender's work, and sees the sender's variables.
-        self.context = Context() if run.is_from_a_queue else copy_context()
+        self.context = Context() if run.is_from_a_queue else _context_of_the_sender()
         self._flask = self.context.run(contexts_for, runtime.app, runtime.config)
         self._callers_sessions = sessions.take_scoped_sessions()
 
@@ -57,11 +56,10 @@ class Scope:
 
     def _push(self) -> None:
         running.set(self._run)
-        open_transaction.set(None)
-        open_batch.set(None)
-        self._with_flask = copy_context()
-        self._flask.push()
-        self._with_flask = copy_context()
+        try:
+            self._flask.push()
+        finally:
+            self._with_flask = copy_context()
         if self._run.calls_reset_hooks and registry.reset_hooks:
             for hook in list(registry.reset_hooks.values()):
                 if self._runtime.modules.applies(hook.python_module):
@@ -85,6 +83,14 @@ class Scope:
                 sentry.report(self._run.job, error, self._runtime.config.logs_whole_exceptions)
             # After the teardown, which may use them, yet in their scope.
             self._with_flask.run(sessions.close_scoped_sessions)
+
+
+def _context_of_the_sender() -> Context:
+    """With no queue a job sees its sender's variables, but for the open transaction and batch."""
+    context = copy_context()
+    context.run(open_transaction.set, None)
+    context.run(open_batch.set, None)
+    return context
 
 
 def in_scope(runtime: Runtime, run: Run, work: Callable[[], T]) -> T:

@@ -53,6 +53,9 @@ class StoredTracker(Tracker):
 
     # Its record says that it is over: a broker has delivered it once more.
     had_ended = False
+    # The block of `shop.batch()` that the job is in, and those that this run has ended.
+    open_batch: "OpenBatch | None" = None
+    closed_batches: frozenset[str] = frozenset()
     _was_asked_to_stop = False
 
     def __init__(
@@ -61,13 +64,10 @@ class StoredTracker(Tracker):
         super().__init__(runtime, job)
         self._claim = claim
         self._worker = worker
-        self._sent_at = job.envelope.message_timestamp / 1000 or None
+        self._sent_at_ms = job.envelope.message_timestamp
         self.batch_id = claim.batch_id
         if self._is_kept_by_default:
             self.keep = KEPT_BY_DEFAULT
-        # The block of `shop.batch()` that the job is in, and those that this run has ended.
-        self.open_batch: OpenBatch | None = None
-        self.closed_batches: set[str] = set()
 
     @property
     def job_id(self) -> str:
@@ -82,8 +82,8 @@ class StoredTracker(Tracker):
         return dict(zip(("job_id", "queue", "actor"), self._names, strict=True))
 
     def _as_sent(self) -> dict[str, Any]:
-        claim = self._claim
-        sent_at = (claim.is_replay and self._sent_at) or claim.queued_at or self._sent_at
+        claim, stated = self._claim, self._sent_at_ms / 1000 or None
+        sent_at = (claim.is_replay and stated) or claim.queued_at or stated
         return {"sent_at": sent_at, "priority": claim.priority}
 
     def needs_only_its_row(self, job: AllowedJob) -> bool:
