@@ -15,6 +15,7 @@ from shop.jobs.job import Job, Tracking
 from shop.jobs.signatures import Call
 
 _FOLLOW_UPS = ("pipe_target", "on_success", "on_failure", "group_completion_callbacks")
+_EMPTY = codec.Envelope("", "", [], {}, "", {}, 0)
 
 
 @dataclass(slots=True, eq=False, repr=False)
@@ -23,6 +24,8 @@ class AllowedJob(Job):
 
     declared: DeclaredActor[Any, Any]
     envelope: codec.Envelope
+    # Seconds since 1970, as its sender has stated them. Zero if it has not.
+    sent_at: float = 0
     # None until `load_arguments`, which needs the job's Flask context.
     call: Call | None = None
 
@@ -36,6 +39,10 @@ class AllowedJob(Job):
     def load_arguments(self) -> Call:
         self.call = self.declared.arguments.load(self.envelope.args, self.envelope.kwargs)
         return self.call
+
+    def forget_arguments(self) -> None:
+        """Thousands of ended jobs may wait to be settled, and each collection would walk them."""
+        self.envelope, self.call = _EMPTY, None
 
     @property
     def _values(self) -> Call:
@@ -57,14 +64,13 @@ def read_job(runtime: Runtime, queue: Queue, body: bytes, attempt: int = 1) -> A
         raise Unreadable("it names another queue")
     if envelope.options and any(map(envelope.options.get, _FOLLOW_UPS)):
         raise Unreadable("it has a Dramatiq callback or a next step, which would be dropped")
-    entry = registry.actors.named(envelope.actor_name)
-    if entry is None:
+    if (entry := registry.actors.named(envelope.actor_name)) is None:
         raise Unreadable("its actor is unknown to this release")
-    name = entry.value.actor_name
-    if refusal := runtime.modules.refusal(name, entry.python_module):
+    actor, sent_at = entry.value, envelope.message_timestamp / 1000
+    if refusal := runtime.modules.refusal(actor.actor_name, entry.python_module):
         raise Unreadable(refusal)
-    envelope = entry.value.arguments.as_declared_now(envelope)
-    return AllowedJob(codec.job_id_in(body), name, queue.name, attempt, entry.value, envelope)
+    job_id, envelope = codec.job_id_in(body), actor.arguments.as_declared_now(envelope)
+    return AllowedJob(job_id, actor.actor_name, queue.name, attempt, actor, envelope, sent_at)
 
 
 def check_arguments(runtime: Runtime, job: AllowedJob) -> None:

@@ -64,7 +64,7 @@ class StoredTracker(Tracker):
         super().__init__(runtime, job)
         self._claim = claim
         self._worker = worker
-        self._sent_at_ms = job.envelope.message_timestamp
+        self._sent_at = job.sent_at or None
         self.batch_id = claim.batch_id
         if self._is_kept_by_default:
             self.keep = KEPT_BY_DEFAULT
@@ -82,8 +82,8 @@ class StoredTracker(Tracker):
         return dict(zip(("job_id", "queue", "actor"), self._names, strict=True))
 
     def _as_sent(self) -> dict[str, Any]:
-        claim, stated = self._claim, self._sent_at_ms / 1000 or None
-        sent_at = (claim.is_replay and stated) or claim.queued_at or stated
+        claim = self._claim
+        sent_at = (claim.is_replay and self._sent_at) or claim.queued_at or self._sent_at
         return {"sent_at": sent_at, "priority": claim.priority}
 
     def needs_only_its_row(self, job: AllowedJob) -> bool:

@@ -5,7 +5,6 @@ job through the buffer takes no lock.
 """
 
 import math
-import sys
 import threading
 import time
 from collections import deque
@@ -24,8 +23,6 @@ from shop.worker.pace import Pace
 _QUIET_SECONDS = 0.5
 # All of them would run again after a crash.
 _MOST_PUT_OFF = 2000
-# In a flood, how long Python lets a job's thread run while a source waits for the interpreter.
-_SHORT_TURN, _USUAL_TURN = 0.001, sys.getswitchinterval()
 
 
 class JobSource(Protocol):
@@ -76,6 +73,7 @@ class JobBuffer:
         self.is_hushed = False
         self.is_flooded = False
         self.on_settled: Callable[[Sequence[Delivery]], None] = lambda _: None
+        self.on_flood: Callable[[bool], None] = lambda _: None
         self._threads = threads
         self._attempts_left = math.inf if limit is None else limit
         self._deques = [buffered.waiting for buffered in self.queues.values()]
@@ -230,7 +228,7 @@ class JobBuffer:
         if is_flooded != self.is_flooded:
             with self._arrival:
                 self.is_flooded = is_flooded
-                sys.setswitchinterval(_SHORT_TURN if is_flooded else _USUAL_TURN)
+                self.on_flood(is_flooded)
                 self._arrival.notify_all()
 
     def sweep(self) -> None:

@@ -1,6 +1,5 @@
 """One run of `shop consume`: start, watch the limits, and stop without losing anything."""
 
-import gc
 import logging
 import threading
 import time
@@ -20,7 +19,6 @@ from shop.errors import SchemaError, Unavailable
 from shop.health import alerts
 from shop.host import sentry
 from shop.host.runtime import Runtime
-from shop.host.sessions import find_scoped_sessions
 from shop.jobs.delivery import Delivery
 from shop.jobs.outcomes import DONE
 from shop.limits.lanes import LaneLimits
@@ -29,6 +27,7 @@ from shop.records.stored_tracker import WorkerState
 from shop.schedule.scheduler import Scheduler
 from shop.worker.broker_source import BrokerSource
 from shop.worker.buffer import JobBuffer
+from shop.worker.interpreter import ThreadTurns, collect_less_often
 from shop.worker.monitor import Monitor
 from shop.worker.process.children import (
     BLOCKED,
@@ -58,8 +57,6 @@ log = logging.getLogger("shop.worker")
 _ORPHAN_WAIT = 3.0
 # A successor that is no longer needed goes on serving while it has a job that is older than this.
 _LONG_JOB = 1.0
-# No more, or a mailing's garbage piles up: at 20,000 its worker took 157 MB.
-_YOUNG_OBJECTS = 2000
 
 
 class Worker:
@@ -76,6 +73,7 @@ class Worker:
         self._scheduler = Scheduler(runtime, options.reset, only_purges=not self._runs_tasks)
         self._buffer = JobBuffer(self._queues, options.threads, options.limit)
         self._buffer.on_settled = self._note_settled
+        self._buffer.on_flood = ThreadTurns().shorten_in_a_flood
         state = WorkerState(runtime.switch_cache, lambda: self._buffer.closed, options.reset)
         self._threads = [
             JobThread(runtime, self._buffer, Chain(runtime, state)) for _ in range(options.threads)
@@ -108,11 +106,7 @@ class Worker:
                 self._tell_parent(STARTED)
             hooks = self._runtime.host_middleware
             hooks.boot(self)
-            find_scoped_sessions()
-            # What is loaded by now stays for good, and need not be walked by each collection.
-            gc.freeze()
-            # At Python's default, each batch of jobs would be walked several times over.
-            gc.set_threshold(max(_YOUNG_OBJECTS, gc.get_threshold()[0]))
+            collect_less_often()
             for thread in [*self._threads, *sources]:
                 thread.start()
             if self._has_a_scheduler:

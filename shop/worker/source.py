@@ -99,7 +99,8 @@ class Source(threading.Thread):
         moment = time.monotonic()
         # An answer that took most of a lease to come may be about jobs that are no longer ours.
         start_by = min(moment + _START_WITHIN, asked_at + queue.terms.length * 0.75)
-        return [Delivery(claim, queue, self.report, moment, start_by) for claim in claims]
+        report = self.report
+        return [Delivery(claim, queue, report, moment, start_by) for claim in claims]
 
     def collect_finished(self) -> list[Delivery]:
         return [self._finished.popleft() for _ in range(len(self._finished))]

@@ -57,5 +57,5 @@ class Tally:
             measures.retry_in = max(measures.retry_in, outcome.delay or 0)
         if delivery.called_at:
             measures.run.add(seconds)
-            if due_at := delivery.claim.due_at or job.envelope.message_timestamp / 1000:
+            if due_at := delivery.claim.due_at or job.sent_at:
                 measures.wait.add(max(0, epoch + delivery.started_at - due_at))

@@ -45,7 +45,9 @@ class JobThread(threading.Thread):
             # A job that was given up as blocked has its outcome already.
             if not delivery.ended_at:
                 delivery.end(outcome)
-            # An idle thread must not keep its last job's arguments.
+            if delivery.job:
+                delivery.job.forget_arguments()
+            # An idle thread must not keep its last job's body.
             del delivery, outcome
 
     def _next_job(self) -> Delivery | None:

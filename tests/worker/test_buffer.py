@@ -10,6 +10,7 @@ from shop.brokers.dsn import Queue
 from shop.jobs.delivery import Delivery
 from shop.jobs.outcomes import RELEASED
 from shop.worker.buffer import JobBuffer
+from shop.worker.interpreter import ThreadTurns
 from tests.support.site import wait_until
 
 
@@ -41,8 +42,9 @@ def test_a_job_that_stayed_in_the_buffer_past_its_time_is_handed_back_and_not_st
 
 
 def test_a_flood_wakes_one_thread_and_its_end_all_the_others():
-    queue, taken, usual = Queue("async", "sql", "async"), [], sys.getswitchinterval()
+    queue, taken, floods = Queue("async", "sql", "async"), [], []
     buffer = JobBuffer([queue], threads=4, limit=None)
+    buffer.on_flood = floods.append
     pace = buffer.queues["async"].pace = Mock()
     buffer.heed_a_flood()
     try:
@@ -50,9 +52,21 @@ def test_a_flood_wakes_one_thread_and_its_end_all_the_others():
             threading.Thread(target=lambda: taken.append(buffer.take()), daemon=True).start()
         wait_until(lambda: len(buffer._arrival._waiters) == 4)
         buffer.add([Delivery(Claim(b"", 1), queue, start_by=float("inf")) for _ in range(4)])
-        assert len(buffer._arrival._waiters) == 3 and sys.getswitchinterval() < usual
+        assert len(buffer._arrival._waiters) == 3
     finally:
         pace.is_flooded.return_value = False
         buffer.heed_a_flood()
     wait_until(lambda: len(taken) == 4)
-    assert sys.getswitchinterval() == pytest.approx(usual)
+    assert floods == [True, False]
+
+
+def test_the_end_of_a_flood_gives_back_the_turns_that_the_host_had_set():
+    turns, usual = ThreadTurns(), sys.getswitchinterval()
+    try:
+        sys.setswitchinterval(0.02)
+        turns.shorten_in_a_flood(True)
+        assert sys.getswitchinterval() < usual
+        turns.shorten_in_a_flood(False)
+        assert sys.getswitchinterval() == pytest.approx(0.02)
+    finally:
+        sys.setswitchinterval(usual)
