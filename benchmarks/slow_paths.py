@@ -2,15 +2,15 @@
 
 import os
 
-from shop.brokers.sql import claiming, history
+from shop.brokers.sql import postgresql
 from shop.db.autocommit import AutocommitConnections
 from shop.host import flask_context
 from shop.records import checkpoints
 
 FAST_PATHS = {
     "autocommit": (AutocommitConnections, "run", lambda *_: None),
-    "claim_in_one_trip": (claiming, "claim_in_one_trip", lambda *_: []),
-    "finish_in_one_trip": (history, "finish_in_one_trip", lambda *_: set()),
+    "claim_in_one_trip": (postgresql, "claim_in_one_trip", lambda *_: []),
+    "finish_in_one_trip": (postgresql, "finish_in_one_trip", lambda *_: set()),
     "try_to_save": (checkpoints, "try_to_save", lambda *_: False),
     "lazy_context": (flask_context, "IS_TESTED_FLASK", False),
 }

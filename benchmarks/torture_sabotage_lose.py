@@ -1,6 +1,6 @@
 """A worker with this module acknowledges each job before it runs, and so may lose it."""
 
-from shop.brokers.sql import claiming, table
+from shop.brokers.sql import claiming, postgresql, table
 
 _claim = claiming.claim_due
 
@@ -12,4 +12,4 @@ def _claim_and_delete(connection, *arguments, **options):
 
 
 claiming.claim_due = _claim_and_delete
-claiming.claim_in_one_trip = lambda *_: []
+postgresql.claim_in_one_trip = lambda *_: []

@@ -54,7 +54,7 @@ class Waker:
         self._next_signal_at[topic] = moment + SIGNAL_INTERVAL
         if self._wake_here(topic) or only_here or moment < self._notify_again_at:
             return
-        if self._database.engine.dialect.name == "postgresql" and not self._notify(topic):
+        if self._database.is_postgresql and not self._notify(topic):
             self._notify_again_at = time.monotonic() + _REST_AFTER_FAILURE
 
     def _notify(self, topic: str) -> bool:

@@ -50,6 +50,7 @@ class Database:
         # On PostgreSQL, the one that our tables were found in.
         self.schema: str | None = None
         self.is_sqlite = self.engine.dialect.name == "sqlite"
+        self.is_postgresql = self.engine.dialect.name == "postgresql"
         self.name = hide_passwords(self.engine.url.set(query={}).render_as_string())
         self.file = sqlite_file(self.engine.url) if self.is_sqlite else None
         self._schema_is_current = False

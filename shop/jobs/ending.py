@@ -12,7 +12,7 @@ from typing import NamedTuple
 from sqlalchemy import Connection
 
 from shop.brokers.claims import Claim
-from shop.brokers.sql import history, table
+from shop.brokers.sql import history, postgresql, table
 from shop.db.database import Database
 from shop.host.runtime import Runtime
 from shop.jobs.outcomes import RELEASED, REMEMBERED, SUCCESS, WAITING, Outcome
@@ -62,7 +62,7 @@ def end_plain_successes(
         (claim, started_at, ended_at) if outcome is REMEMBERED else (claim, 0.0, 0.0)
         for claim, outcome, started_at, ended_at in endings
     ]
-    gone = history.finish_in_one_trip(database, done, runtime.checked_queues.values())
+    gone = postgresql.finish_in_one_trip(database, done, runtime.checked_queues.values())
     return [each for each in endings if (each.claim.row_id, each.claim.token) not in gone]
 
 

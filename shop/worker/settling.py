@@ -27,8 +27,8 @@ def settle(runtime: Runtime, database: Database, deliveries: Sequence[Delivery])
     endings = [
         Ending(each.claim, each.outcome, each.started_at, each.ended_at) for each in deliveries
     ]
-    # A short cut on PostgreSQL, which usually leaves nothing.
-    endings = end_plain_successes(runtime, database, endings)
+    if database.is_postgresql:
+        endings = end_plain_successes(runtime, database, endings)
     if not endings:
         return []
     if not any(may_touch_a_batch(each) for each in endings if not each.changes_only_its_row):

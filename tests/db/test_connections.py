@@ -10,7 +10,7 @@ from sqlalchemy.orm import Session
 
 import shop
 from shop.brokers.claims import Line
-from shop.brokers.sql import claiming, table
+from shop.brokers.sql import postgresql, table
 from shop.db import autocommit, connections
 from shop.db.database import Database
 from shop.db.deadlines import waiting_at_most
@@ -168,12 +168,12 @@ def test_a_plan_for_the_empty_queue_is_not_used_on_a_full_one(make_site, monkeyp
     database = site.runtime.database
     terms = site.runtime.queues.named("async").terms
     for _ in range(10):
-        claiming.claim_in_one_trip(database, "async", 8, terms, Line(), 0)
+        postgresql.claim_in_one_trip(database, "async", 8, terms, Line(), 0)
     driver = database._autocommit._idle[-1].driver
     driver.execute("SET plan_cache_mode = force_generic_plan")
-    claiming.claim_in_one_trip(database, "async", 8, terms, Line(), 0)
+    postgresql.claim_in_one_trip(database, "async", 8, terms, Line(), 0)
     work.send_many((str(number),) for number in range(5000))
-    claiming.claim_in_one_trip(database, "async", 8, terms, Line(), 0)
+    postgresql.claim_in_one_trip(database, "async", 8, terms, Line(), 0)
 
     claim = "SELECT name, cardinality(parameter_types) FROM pg_prepared_statements WHERE statement ~ '^WITH'"
     name, count = driver.execute(claim).fetchone()
@@ -256,11 +256,11 @@ def test_a_claim_that_was_given_up_behind_a_lock_takes_no_job_later(make_site):
     work.send("a")
     database, terms = site.runtime.database, site.runtime.queues.named("async").terms
     # Once it is prepared, the whole statement reaches the server before the wait.
-    claiming.claim_in_one_trip(database, "another", 8, terms, Line(), 0)
+    postgresql.claim_in_one_trip(database, "another", 8, terms, Line(), 0)
     with database.write() as migration:
         migration.exec_driver_sql("LOCK shop_jobs IN SHARE MODE")
         with waiting_at_most(1.5), pytest.raises(shop.ShopError):
-            claiming.claim_in_one_trip(database, "async", 8, terms, Line(), 0)
+            postgresql.claim_in_one_trip(database, "async", 8, terms, Line(), 0)
     still_running = "datname = current_database() AND query LIKE 'WITH%' AND state = 'active'"
     wait_until(lambda: not site.sql(f"SELECT pid FROM pg_stat_activity WHERE {still_running}"))
     assert site.sql("SELECT state FROM shop_jobs") == [(table.READY,)]

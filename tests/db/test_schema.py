@@ -4,7 +4,7 @@ from alembic.autogenerate import compare_metadata
 from alembic.migration import MigrationContext
 
 from shop.brokers.claims import Line
-from shop.brokers.sql import claiming, table
+from shop.brokers.sql import claiming, postgresql, table
 from shop.brokers.sql.polling import QueuePoller
 from shop.catalog.models import Base
 from shop.db import schema, tables
@@ -91,9 +91,9 @@ def test_a_claim_in_one_trip_leaves_crashed_and_large_jobs_to_the_other(make_sit
     site.sql(f"UPDATE shop_jobs SET {change} WHERE id = 3")
     database, terms = site.runtime.database, site.runtime.queues.named("async").terms
 
-    assert claiming.claim_in_one_trip(database, "async", 3, terms, Line(), 0) == []
+    assert postgresql.claim_in_one_trip(database, "async", 3, terms, Line(), 0) == []
     assert [
-        each.row_id for each in claiming.claim_in_one_trip(database, "async", 2, terms, Line(), 0)
+        each.row_id for each in postgresql.claim_in_one_trip(database, "async", 2, terms, Line(), 0)
     ] == [
         1,
         2,

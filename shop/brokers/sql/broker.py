@@ -10,7 +10,7 @@ from dramatiq.errors import QueueJoinTimeout
 
 from shop.brokers.claims import Claim, Line, Outgoing
 from shop.brokers.dsn import Queue
-from shop.brokers.sql import claiming, inserting, table
+from shop.brokers.sql import claiming, inserting, postgresql, table
 from shop.brokers.sql.polling import PollResult, QueuePoller
 from shop.db.database import SHORT_LOCK_WAIT, Database
 from shop.db.tables import jobs
@@ -80,7 +80,9 @@ class SqlSubscription:
         """Jobs that are under no flow control."""
         not_before = self.poller.not_before(queue.row_name, line)
         wanted = (queue.row_name, limit, queue.terms, line, not_before)
-        # On PostgreSQL, one statement can usually do it.
-        return claiming.claim_in_one_trip(self._database, *wanted) or self._database.atomically(
+        database = self._database
+        if database.is_postgresql and (claims := postgresql.claim_in_one_trip(database, *wanted)):
+            return claims
+        return database.atomically(
             lambda connection: claiming.claim_due(connection, *wanted), SHORT_LOCK_WAIT
         )
