@@ -6,15 +6,14 @@ from typing import Any
 
 import click
 from dramatiq import Middleware
-from flask import Flask, appcontext_popped, has_app_context, request_started
+from flask import Flask, request_started
 
 from shop.admin.rights import Admin
 from shop.errors import ConfigurationError
 from shop.host import registry
-from shop.host.after_writes import pay_for_dropped_sessions
 from shop.host.middleware import checked_middleware
 from shop.host.modules import is_within
-from shop.host.other_sessions import our_transactions, overlook_what_is_left
+from shop.host.other_sessions import overlook_what_is_left
 from shop.host.runtime import EXTENSION, Runtime, add_hosted
 
 
@@ -79,14 +78,8 @@ class Shop:
         mount(app, current_admin or self._current_admin, prefix)
         app.cli.add_command(_Commands("shop", help="Background jobs for a web shop."))
         request_started.connect(_when_a_request_begins, app)
-        appcontext_popped.connect(_when_a_context_ends, app)
         add_hosted(runtime)
 
 
 def _when_a_request_begins(_app: Flask, **_: Any) -> None:
     overlook_what_is_left()
-
-
-def _when_a_context_ends(_app: Flask, **_: Any) -> None:
-    if not has_app_context():
-        pay_for_dropped_sessions(our_transactions())

@@ -146,8 +146,9 @@ def _close(opened: OpenBatch, work: Callable[[sa.Connection], object]) -> None:
 
 def _in_turn(runtime: Runtime, work: Callable[[sa.Connection], object]) -> None:
     """After the sends that wait for a Session of the host."""
-    if not after_what_is_owed(runtime.queues, work):
-        runtime.queues.change(None, work)
+    write = partial(runtime.queues.change, work=work)
+    if not after_what_is_owed(runtime.queues.database, write):
+        write(None)
 
 
 def _prepared(then: object, opened: OpenBatch) -> Outgoing:

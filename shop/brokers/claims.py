@@ -90,8 +90,8 @@ class Claim:
     must_be_alone: bool = False
     priority: int = NORMAL
     expires_at: float | None = None
-    # When it was claimed, on the database's clock.
-    claimed_at: float = 0
+    # When it was claimed, on the database's clock. Only a job that may expire is told.
+    claimed_at: float | None = None
     lane: str = ""
     # The holds, by kind and name, of which this job tries whether they can end.
     probes: tuple[tuple[str, str], ...] = ()

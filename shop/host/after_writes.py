@@ -15,13 +15,12 @@ from dataclasses import dataclass
 from functools import partial
 from itertools import takewhile
 
+from flask import appcontext_popped, has_app_context
 from sqlalchemy import Connection, event
 from sqlalchemy.orm import Session
 
-from shop.brokers.queues import Queues
 from shop.db.after_commit import after_commit, after_transaction, awaits_the_commit
 from shop.db.database import Database
-from shop.db.dialects import is_doomed, is_streaming
 from shop.db.error_codes import is_forbidden
 from shop.db.joining import Owner
 from shop.errors import Refused, Unavailable, chain_of
@@ -73,6 +72,8 @@ class Debts:
         # A Session that is dropped, or still open at the exit, announces no end.
         self._last_resort = weakref.finalize(session, self._when_abandoned)
         after_transaction(session, self._pay)
+        # Not sooner, as each job and request pays for a receiver.
+        appcontext_popped.connect(_when_a_context_ends)
 
     def __bool__(self) -> bool:
         return bool(self.owed)
@@ -86,7 +87,7 @@ class Debts:
     def write_in_the_session(self, all_of_them: bool = False) -> bool:
         """Those that it lacks, as far as they can be. False if any is left."""
         session, database = self._transaction.session(), self.owed[0].database
-        if not (session and _can_join(database, session, self._transaction)):
+        if not (session and self._transaction.can_take_jobs_of(database, session)):
             return False
         written = len(self.owed)
         while written and not awaits_the_commit(session, self.owed[written - 1].note_committed):
@@ -121,7 +122,7 @@ class Debts:
         session = self._transaction.session()
         if not (owed and self._transaction.process == os.getpid()):
             return
-        if (debts := _debts_to_wait_behind()) is not None:
+        if (debts := debts_to_wait_behind()) is not None:
             debts.owed.extend(owed)
         elif session and isinstance(session.bind, Connection) and session.bind.in_transaction():
             after_transaction(session.bind, partial(_write_each, owed))
@@ -170,26 +171,6 @@ def _write_in(session: Session, debts: Sequence[Debt]) -> int:
     return len(debts)
 
 
-def _can_join(database: Database, session: Session, transaction: HostTransaction) -> bool:
-    """Whether this Session's commit is the real one, and the only one to wait for."""
-    try:
-        bind = session.get_bind()
-        engines = {bind.engine, *transaction.engines_changed(session)}
-    except Exception:
-        # It has no default bind, or chooses one by a rule of its own, as for shards.
-        return False
-    if isinstance(bind, Connection) or bind.dialect.is_async or not database.is_same_as(bind):
-        return False
-    if len(engines) > 1 or writers(besides=session):
-        return False
-    if not (transaction.is_open and session.is_active):
-        return False
-    connection = session.connection()
-    return not (
-        connection._is_autocommit_isolation() or is_doomed(connection) or is_streaming(connection)
-    )
-
-
 @event.listens_for(Session, "before_commit")
 def _write_before_the_commit(session: Session) -> None:
     if (transaction := transaction_of(session)) and not session.in_nested_transaction():
@@ -206,29 +187,16 @@ def _open_debts() -> Debts | None:
     return next((each.debts for each in transactions if each.debts and each.session()), None)
 
 
-def _debts_to_wait_behind() -> Debts | None:
+def debts_to_wait_behind() -> Debts | None:
+    """None if no Session has uncommitted writes, and nothing is owed."""
     return _open_debts() or (Debts(found[0]) if (found := writers()) else None)
 
 
-def wait_for_the_hosts_writes(debt: Debt) -> bool:
-    """False if there are none. The caller then writes at once."""
-    if (debts := _debts_to_wait_behind()) is not None:
-        debts.add(debt)
-    return debts is not None
-
-
-def wait_if_anything_is_owed(debt: Debt) -> bool:
+def after_what_is_owed(database: Database, write: Write, keys: Keys = NO_KEYS) -> bool:
+    """False if nothing is owed. The write is then not made."""
     if debts := _open_debts():
-        debts.add(debt)
+        debts.add(Debt(database, write, looks_afresh=True, keys=keys))
     return debts is not None
-
-
-def after_what_is_owed(
-    queues: Queues, work: Callable[[Connection], object], keys: Keys = NO_KEYS
-) -> bool:
-    """False if nothing is owed. The work is then not done."""
-    write = partial(queues.change, work=work)
-    return wait_if_anything_is_owed(Debt(queues.database, write, looks_afresh=True, keys=keys))
 
 
 def bring_debts_into(owner: Owner, all_of_them: bool = False) -> bool:
@@ -253,3 +221,8 @@ def pay_for_dropped_sessions(transactions: Sequence[HostTransaction]) -> None:
     for each in transactions:
         if each.debts:
             each.debts.pay_if_dropped()
+
+
+def _when_a_context_ends(_app: object, **_: object) -> None:
+    if not has_app_context():
+        pay_for_dropped_sessions(our_transactions())

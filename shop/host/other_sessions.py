@@ -16,6 +16,7 @@ from typing import TYPE_CHECKING, Any
 from sqlalchemy import Connection, Engine, event
 from sqlalchemy.orm import Session, SessionTransaction
 
+from shop.db.dialects import is_doomed, is_streaming
 from shop.errors import Refused
 from shop.host.run import running
 from shop.host.sessions import filled_scopes
@@ -60,10 +61,29 @@ class HostTransaction:
     def is_open(self) -> bool:
         return getattr(self.session(), _ATTRIBUTE, None) is self
 
-    def engines_changed(self, session: Session) -> set[Engine]:
+    def _engines_changed(self, session: Session) -> set[Engine]:
         """With those that its next flush will write to."""
         kinds = set(map(type, (*session.new, *session.deleted, *session.dirty)))
         return self.written_to | {session.get_bind(each).engine for each in kinds}
+
+    def can_take_jobs_of(self, database: "Database", session: Session) -> bool:
+        """Whether its Session's commit is the real one, and the only one to wait for."""
+        try:
+            bind = session.get_bind()
+            engines = {bind.engine, *self._engines_changed(session)}
+        except Exception:
+            # It has no default bind, or chooses one by a rule of its own, as for shards.
+            return False
+        if isinstance(bind, Connection) or bind.dialect.is_async or not database.is_same_as(bind):
+            return False
+        if len(engines) > 1 or writers(besides=session) or not (self.is_open and session.is_active):
+            return False
+        connection = session.connection()
+        return not (
+            connection._is_autocommit_isolation()
+            or is_doomed(connection)
+            or is_streaming(connection)
+        )
 
     def changes(self) -> set[object]:
         session = self.session()

@@ -4,7 +4,6 @@ A worker, a cancel, a removal, a purge and a run with no queue all come here. So
 can forget a job's record, its keys, its batch or its `on_failure`.
 """
 
-from collections import defaultdict
 from collections.abc import Callable, Sequence
 from importlib import import_module
 from typing import NamedTuple
@@ -16,6 +15,8 @@ from shop.brokers.sql import history, postgresql, table
 from shop.db.database import Database
 from shop.host.runtime import Runtime
 from shop.jobs.outcomes import RELEASED, REMEMBERED, SUCCESS, WAITING, Outcome
+
+_PLAIN = (REMEMBERED, SUCCESS, RELEASED)
 
 
 class Ending(NamedTuple):
@@ -30,9 +31,7 @@ class Ending(NamedTuple):
     def changes_only_its_row(self) -> bool:
         """It has nothing to record, and no other job waits for it."""
         claim = self.claim
-        return self.outcome in (REMEMBERED, SUCCESS, RELEASED) and not (
-            claim.lane or claim.batch_id
-        )
+        return self.outcome in _PLAIN and not (claim.lane or claim.batch_id)
 
 
 class ClaimLost(Exception):
@@ -44,12 +43,34 @@ Step = Callable[[Runtime, Connection, Sequence[Ending]], None]
 
 def end_jobs(runtime: Runtime, endings: Sequence[Ending], connection: Connection) -> None:
     """Raises `ClaimLost` if a row no longer has its claim's token."""
-    _copy_to_the_history(runtime, connection, endings)
+    remembered = (each for each in endings if each.outcome.is_remembered and each.claim.row_id)
+    if done := [(each.claim, each.started_at, each.ended_at) for each in remembered]:
+        history.copy_done(connection, done, runtime.checked_queues.values())
     _delete_or_requeue_rows(connection, endings)
     if others := [each for each in endings if not each.changes_only_its_row]:
         # Imported late, as the features in that list import this file.
         for step in import_module("shop.steps").STEPS:
             step(runtime, connection, others)
+
+
+def _delete_or_requeue_rows(connection: Connection, endings: Sequence[Ending]) -> None:
+    ended, unstarted, cancelled = [], [], []
+    for claim, outcome, _, _ in endings:
+        if not claim.row_id:
+            continue
+        if not claim.token:
+            cancelled.append(claim.row_id)
+        elif outcome.state != WAITING:
+            ended.append(claim)
+        elif outcome is RELEASED:
+            unstarted.append(claim)
+        elif not table.reschedule(connection, claim, outcome.delay, outcome.changes):
+            raise ClaimLost
+    changed = table.finish(connection, ended) + table.release(connection, unstarted)
+    if changed < len(ended) + len(unstarted):
+        raise ClaimLost
+    if cancelled:
+        table.delete_locked(connection, cancelled)
 
 
 def end_plain_successes(
@@ -64,39 +85,3 @@ def end_plain_successes(
     ]
     gone = postgresql.finish_in_one_trip(database, done, runtime.checked_queues.values())
     return [each for each in endings if (each.claim.row_id, each.claim.token) not in gone]
-
-
-def _copy_to_the_history(
-    runtime: Runtime, connection: Connection, endings: Sequence[Ending]
-) -> None:
-    """Jobs that began and ended within the same twentieth of a second share one statement."""
-    groups = defaultdict(list)
-    for each in endings:
-        if each.outcome.is_remembered and each.claim.row_id:
-            groups[each.claim.token, int(each.started_at * 20), int(each.ended_at * 20)].append(
-                each
-            )
-    for group in groups.values():
-        times = max(each.started_at for each in group), max(each.ended_at for each in group)
-        claims = [each.claim for each in group]
-        history.copy_done(connection, claims, runtime.checked_queues.values(), *times)
-
-
-def _delete_or_requeue_rows(connection: Connection, endings: Sequence[Ending]) -> None:
-    ended, released, locked = [], [], []
-    for claim, outcome, *_ in endings:
-        if not claim.row_id:
-            continue
-        if not claim.token:
-            locked.append(claim.row_id)
-        elif outcome.state != WAITING:
-            ended.append(claim)
-        elif outcome is RELEASED:
-            released.append(claim)
-        elif not table.reschedule(connection, claim, outcome.delay, outcome.changes):
-            raise ClaimLost
-    changed = table.finish(connection, ended) + table.release(connection, released)
-    if changed < len(ended) + len(released):
-        raise ClaimLost
-    if locked:
-        table.delete_locked(connection, locked)

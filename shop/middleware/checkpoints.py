@@ -83,4 +83,5 @@ def cancelled(delivery: Delivery, reason: str) -> Outcome:
 def _has_expired(delivery: Delivery) -> bool:
     claim = delivery.claim
     in_the_buffer = max(0, delivery.started_at - delivery.claimed_at)
-    return bool(claim.expires_at and claim.claimed_at + in_the_buffer >= claim.expires_at)
+    assert claim.expires_at and claim.claimed_at
+    return claim.claimed_at + in_the_buffer >= claim.expires_at

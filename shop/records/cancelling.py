@@ -173,24 +173,28 @@ def cancel_with_what_is_owed(
     digests: Sequence[str] = (),
 ) -> T:
     """Now, and again after the sends that wait for the host's Session."""
-    keys = Keys({*digests}, order_matters=True)
+    keys, write = Keys({*digests}, order_matters=True), partial(runtime.queues.change, work=cancel)
     if owner:
         refuse_to_overtake(owner, keys)
     else:
-        after_what_is_owed(runtime.queues, cancel, keys)
-    return runtime.queues.change(owner, cancel)
+        after_what_is_owed(runtime.queues.database, write, keys)
+    return write(owner)
+
+
+def _delayed_among(connection: sa.Connection, job_ids: Sequence[str]) -> Sequence[Any]:
+    query = sa.select(_c.id, _c.lane, _c.actor, _c.limit_key)
+    return connection.execute(query.where(_c.job_id.in_(job_ids), _is_delayed)).all()
 
 
 def make_due(job_ids: Sequence[str], connection: sa.Connection) -> int:
-    row_ids = list(connection.scalars(sa.select(_c.id).where(_c.job_id.in_(job_ids), _is_delayed)))
+    row_ids = [row.id for row in _delayed_among(connection, job_ids)]
     return connection.execute(_MAKE_DUE.where(_c.id.in_(row_ids))).rowcount
 
 
 def end_delays_and_holds(job_ids: Sequence[str], connection: sa.Connection) -> int:
     """A person's request. A hold on such a job falls due too, so that one job tries it."""
-    query = sa.select(_c.lane, _c.actor, _c.limit_key).where(_c.job_id.in_(job_ids), _is_delayed)
-    rows = connection.execute(query).all()
-    count = make_due(job_ids, connection)
+    rows = _delayed_among(connection, job_ids)
+    count = connection.execute(_MAKE_DUE.where(_c.id.in_([row.id for row in rows]))).rowcount
     for lane in sorted({row.lane or row.actor for row in rows} - {None}):
         switches.end_the_wait_of(connection, switches.HOLD, lane)
     for key in sorted({row.limit_key for row in rows} - {None}):

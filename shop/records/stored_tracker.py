@@ -16,7 +16,7 @@ from shop.db.after_commit import after_commit
 from shop.db.joining import Owner
 from shop.errors import Cancelled, HandedBack, Interrupted, LostJob, Refused
 from shop.host import switches
-from shop.host.after_writes import Debt, bring_debts_into, wait_if_anything_is_owed
+from shop.host.after_writes import after_what_is_owed, bring_debts_into
 from shop.host.run import current_run
 from shop.host.runtime import Runtime
 from shop.host.switch_cache import SwitchCache
@@ -148,7 +148,7 @@ class StoredTracker(Tracker):
             opened.has_got_further |= cursor != self._cursor
         write = partial(self._write_cursor, cursor, opened)
         if owner is None:
-            if not wait_if_anything_is_owed(Debt(self.runtime.database, write, looks_afresh=True)):
+            if not after_what_is_owed(self.runtime.database, write):
                 write(None)
         elif bring_debts_into(owner, all_of_them=True):
             write(owner)

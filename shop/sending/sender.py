@@ -17,7 +17,7 @@ from shop.db.after_commit import after_commit
 from shop.db.deadlines import waiting_at_most
 from shop.db.joining import Owner, joining
 from shop.errors import InvalidJob
-from shop.host.after_writes import Debt, Keys, refuse_to_overtake, wait_for_the_hosts_writes
+from shop.host.after_writes import Debt, Keys, debts_to_wait_behind, refuse_to_overtake
 from shop.host.run import open_batch
 from shop.host.runtime import current_runtime
 from shop.host.switches import Switches
@@ -157,17 +157,16 @@ class Sender:
         """In the caller's transaction, or after the writes of the host's Session, or now."""
         if not self._has_a_queue:
             return self._run_with_no_queue(jobs)
-        if self._owner and self._flow:
-            refuse_to_overtake(self._owner, self._keys_of(jobs, replace))
-        if self._owner or not self._waits_for_a_session(jobs, replace):
+        if self._owner:
+            if self._flow:
+                refuse_to_overtake(self._owner, self._keys_of(jobs, replace))
             self._store(jobs, replace, self._owner)
+        elif (debts := debts_to_wait_behind()) is not None:
+            store = partial(self._store, jobs, replace, is_late=True)
+            debts.add(Debt(self._runtime.database, store, replace, self._keys_of(jobs, replace)))
+        else:
+            self._store(jobs, replace, None)
         self._announce()
-
-    def _waits_for_a_session(self, jobs: Sequence[Outgoing], replace: bool) -> bool:
-        """True if the host's Session has uncommitted writes. The jobs are then stored later."""
-        store = partial(self._store, jobs, replace, is_late=True)
-        debt = Debt(self._runtime.database, store, replace, self._keys_of(jobs, replace))
-        return wait_for_the_hosts_writes(debt)
 
     def _keys_of(self, jobs: Sequence[Outgoing], replace: bool) -> Keys:
         digests = {key for job in jobs for key in (job.unique_key, job.order_key)}

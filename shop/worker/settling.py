@@ -5,7 +5,6 @@ Until it commits the jobs are still held, so a crash at any moment loses none of
 
 import logging
 from collections.abc import Sequence
-from contextlib import suppress
 from functools import partial
 
 from sqlalchemy import Connection
@@ -31,12 +30,13 @@ def settle(runtime: Runtime, database: Database, deliveries: Sequence[Delivery])
         endings = end_plain_successes(runtime, database, endings)
     if not endings:
         return []
-    if not any(may_touch_a_batch(each) for each in endings if not each.changes_only_its_row):
-        # If this worker has lost one of the jobs, this rolls back, and the last line takes over.
-        with suppress(ClaimLost):
-            database.atomically(partial(end_jobs, runtime, endings), SHORT_LOCK_WAIT)
-            return []
-    return _settle_with_care(runtime, database, deliveries, endings)
+    if any(may_touch_a_batch(each) for each in endings if not each.changes_only_its_row):
+        return _settle_with_care(runtime, database, deliveries, endings)
+    try:
+        database.atomically(partial(end_jobs, runtime, endings), SHORT_LOCK_WAIT)
+    except ClaimLost:
+        return _settle_with_care(runtime, database, deliveries, endings)
+    return []
 
 
 def _settle_with_care(

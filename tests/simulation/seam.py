@@ -187,7 +187,7 @@ class System:
             with self._database.write() as connection:
                 claiming.claim_for_trial(connection, claim.row_id, claim.token, held.queue.terms)
         # Its time in the buffer, which a worker measures on its own clock.
-        held.claimed_at, held.started_at = 0, self.now - claim.claimed_at
+        held.claimed_at, held.started_at = 0, self.now - (claim.claimed_at or self.now)
         state = stored_tracker.WorkerState(_AlwaysFresh(self._database), is_stopping)
         try:
             held.outcome = Chain(self._runtime, state).attempt(held)

@@ -31,7 +31,8 @@ FIELDS = (
     _c.alone,
     _c.priority,
     _c.expires_at,
-    now(),
+    # Only a job that may expire needs the time of its claim.
+    sa.case((_c.expires_at.is_not(None), now())),
 )
 IS_SMALL = sa.func.length(_c.body) <= _SMALL_BODY
 LOCK_DUE = (
@@ -63,20 +64,6 @@ def claim_due(
     return _lease(connection, rows.all(), line, terms)
 
 
-def claim_chosen(
-    connection: sa.Connection, row_name: str, row_ids: Sequence[int], terms: LeaseTerms, line: Line
-) -> list[Claim]:
-    """Those that flow control has chosen, as far as they are still due."""
-    wanted = parameters_for(row_name, line, 0) | {"ids": row_ids, "count": len(row_ids)}
-    rows = connection.execute(_CHOSEN, wanted).all() if row_ids else []
-    return _lease(connection, rows, line, terms)
-
-
-def parameters_for(row_name: str, line: Line, not_before: float) -> dict[str, Any]:
-    place = {"row_name": row_name, "lane_name": line.lane, "level": line.priority}
-    return place | {"not_before": not_before}
-
-
 def _lease(
     connection: sa.Connection, rows: Sequence[Any], line: Line, terms: LeaseTerms
 ) -> list[Claim]:
@@ -96,6 +83,20 @@ def _lease(
     if ids := [each.row_id for each in claims]:
         connection.execute(_LEASE, {"ids": ids, "holder": token, "seconds": terms.length})
     return claims
+
+
+def claim_chosen(
+    connection: sa.Connection, row_name: str, row_ids: Sequence[int], terms: LeaseTerms, line: Line
+) -> list[Claim]:
+    """Those that flow control has chosen, as far as they are still due."""
+    wanted = parameters_for(row_name, line, 0) | {"ids": row_ids, "count": len(row_ids)}
+    rows = connection.execute(_CHOSEN, wanted).all() if row_ids else []
+    return _lease(connection, rows, line, terms)
+
+
+def parameters_for(row_name: str, line: Line, not_before: float) -> dict[str, Any]:
+    place = {"row_name": row_name, "lane_name": line.lane, "level": line.priority}
+    return place | {"not_before": not_before}
 
 
 def claim_for_trial(

@@ -1,7 +1,8 @@
 """Copying the rows of jobs that are done to their records, by the set. No body is copied."""
 
 import time
-from collections.abc import Iterable, Sequence
+from collections import defaultdict
+from collections.abc import Iterable
 from functools import lru_cache
 from typing import Any
 
@@ -16,22 +17,24 @@ from shop.db.tables import job_records, jobs
 KEPT_BY_DEFAULT = 86400
 
 _c = jobs.c
+# A job's claim, and when it began and ended, on the monotonic clock.
+Done = tuple[Claim, float, float]
 # Of the queues whose rows have another name: that one, and their own.
 QueueNames = tuple[tuple[str, str], ...]
 
 
-def copy_done(
-    connection: sa.Connection,
-    claims: Sequence[Claim],
-    queues: Iterable[Queue],
-    started_at: float,
-    ended_at: float,
-) -> None:
-    """The claims have one token, and the times are on the monotonic clock."""
-    moment = time.monotonic()
-    values = {"ids": [each.row_id for each in claims], "holder": claims[0].token}
-    values |= {"since_start": moment - started_at, "since_end": moment - ended_at}
-    connection.execute(_copying(connection.dialect.name, renamed_among(queues)), values)
+def copy_done(connection: sa.Connection, done: Iterable[Done], queues: Iterable[Queue]) -> None:
+    """Jobs that began and ended within the same twentieth of a second share one statement."""
+    groups = defaultdict(list)
+    for each in done:
+        claim, started_at, ended_at = each
+        groups[claim.token, int(started_at * 20), int(ended_at * 20)].append(each)
+    copying = _copying(connection.dialect.name, renamed_among(queues))
+    for group in groups.values():
+        (claims, starts, ends), moment = zip(*group, strict=True), time.monotonic()
+        values = {"ids": [each.row_id for each in claims], "holder": claims[0].token}
+        values |= {"since_start": moment - max(starts), "since_end": moment - max(ends)}
+        connection.execute(copying, values)
 
 
 def renamed_among(queues: Iterable[Queue]) -> QueueNames:

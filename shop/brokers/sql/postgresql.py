@@ -11,7 +11,7 @@ import sqlalchemy as sa
 from shop.brokers.claims import Claim, Line
 from shop.brokers.dsn import Queue
 from shop.brokers.sql.claiming import CLAIMED, FIELDS, IS_SMALL, LOCK_DUE, parameters_for
-from shop.brokers.sql.history import QueueNames, record_of, renamed_among
+from shop.brokers.sql.history import Done, QueueNames, record_of, renamed_among
 from shop.db.database import Database
 from shop.db.dialects import insert_missing_for
 from shop.db.leases import LeaseTerms, new_token
@@ -48,7 +48,7 @@ def claim_in_one_trip(
 
 
 def finish_in_one_trip(
-    database: Database, done: Sequence[tuple[Claim, float, float]], queues: Iterable[Queue]
+    database: Database, done: Sequence[Done], queues: Iterable[Queue]
 ) -> set[tuple[int, int]]:
     """Delete those rows, and copy each that has its times. Gives ids and tokens."""
     moment = time.monotonic()
