@@ -21,6 +21,8 @@ _PROBE_AFTER, _PROBE_EVERY, _VANISHED_AFTER = 15, 5, 30
 
 # Well inside a lease, so that a worker whose connection went silent still has its jobs.
 BACKGROUND_TIMEOUT = 20.0
+# How long a send waits for each answer of the database.
+SEND_TIMEOUT = 10.0
 # How long the present work may wait for the database each time. None stands for no limit.
 server_timeout: ContextVar[float | None] = ContextVar("shop.server_timeout", default=None)
 

@@ -5,7 +5,7 @@ import math
 import re
 import string
 from collections.abc import Callable, Mapping, Sequence
-from datetime import timedelta
+from datetime import datetime, timedelta
 from typing import Any, Literal, TypedDict
 
 from dramatiq import Actor
@@ -14,7 +14,7 @@ from marshmallow import Schema
 from shop.brokers.claims import PRIORITIES
 from shop.brokers.codec import ACTOR_NAME
 from shop.brokers.dsn import HEAVY, QUEUE_NAME, RESERVED
-from shop.errors import ConfigurationError, unknown_name
+from shop.errors import ConfigurationError, InvalidJob, unknown_name
 from shop.jobs.flow import Flow, Rate
 
 Priority = Literal["high", "normal", "low"]
@@ -182,6 +182,15 @@ def priority_of(given: object, refusal: type[Exception] = ConfigurationError) ->
     if (name := str(given).strip().lower()) not in PRIORITIES:
         raise refusal(f'priority is {given!r}. Write "high", "normal" or "low".')
     return PRIORITIES[name]
+
+
+def expiry_of(expires: object) -> tuple[float, float]:
+    """Of one send: as a length of time, or else as a moment."""
+    if isinstance(expires, timedelta) and expires > timedelta(0):
+        return expires.total_seconds(), 0
+    if isinstance(expires, datetime) and expires.utcoffset() is not None:
+        return 0, max(1, expires.timestamp())
+    raise InvalidJob("expires is a timedelta above zero, or a datetime with a time zone.")
 
 
 def retry_test(given: Any) -> Callable[[BaseException], object] | None:

@@ -2,7 +2,6 @@
 
 import time
 from collections.abc import Iterable, Iterator, Mapping, Sequence
-from datetime import datetime, timedelta
 from functools import partial
 from typing import TYPE_CHECKING, Any
 
@@ -14,18 +13,18 @@ from shop.brokers import codec
 from shop.brokers.claims import Outgoing
 from shop.brokers.sql import inserting
 from shop.db.after_commit import after_commit
-from shop.db.deadlines import waiting_at_most
-from shop.db.joining import Owner, joining
+from shop.db.deadlines import SEND_TIMEOUT, waiting_at_most
+from shop.db.joining import Owner
 from shop.errors import InvalidJob
 from shop.host.after_writes import Debt, Keys, debts_to_wait_behind, refuse_to_overtake
 from shop.host.run import open_batch
 from shop.host.runtime import current_runtime
-from shop.host.switches import Switches
 from shop.host.transactions import owner_for
 from shop.jobs.declaration import DeclaredActor
-from shop.jobs.options import priority_of
+from shop.jobs.options import expiry_of, priority_of
 from shop.limits.keys import UniqueKey, lane_and_keys
 from shop.limits.merging import REPLACED_REASON, cancel_equals
+from shop.middleware.allow_list import refuse_unless_allowed
 from shop.sending.at_once import run_at_once
 
 if TYPE_CHECKING:
@@ -33,8 +32,6 @@ if TYPE_CHECKING:
 
 _CHUNK_JOBS = 1000
 _CHUNK_BYTES = 2**20
-# How long a send waits for each answer of the database.
-_TIMEOUT = 10.0
 _SECONDS_FOR_A_MB = 2.0
 
 
@@ -50,7 +47,7 @@ class Sender:
     ) -> None:
         self._actor = actor
         self._priority = actor.level if priority is None else priority_of(priority, InvalidJob)
-        self._expiry = (actor.expires_in, 0.0) if expires is None else _expiry_of(expires)
+        self._expiry = (actor.expires_in, 0.0) if expires is None else expiry_of(expires)
         self._runtime = runtime = current_runtime()
         self._owner = owner_for(runtime, using)
         self._queue = runtime.queues.named(actor.queue_name)
@@ -66,39 +63,41 @@ class Sender:
             self._batch.actors.add(actor.actor_name)
         self._hooks = runtime.host_middleware
         self._unannounced: list[tuple[Message[Any], int | None]] = []
-        self._check_allowed()
+        refuse_unless_allowed(runtime, actor, self._owner, self._has_a_queue)
         self._flow = actor.flow_in(runtime) if self._has_a_queue else None
         self._stays_in_sql = bool(
             actor.keep_in(runtime.config) or self._priority or any(self._expiry)
         )
 
-    def _switches_by_the_callers_connection(self) -> Switches | None:
-        """So that a send in a transaction needs no second connection."""
-        runtime = self._runtime
-        if not (self._owner and self._has_a_queue) or runtime.queues.database.is_sqlite:
-            return None
-        if not runtime.switch_cache.is_stale:
-            return runtime.switch_cache.last_read
-        with waiting_at_most(_TIMEOUT), joining(runtime.database, self._owner) as connection:
-            return runtime.switch_cache.current(on=connection)
+    def send(self, jobs: Sequence[Outgoing], replace: bool = False) -> None:
+        """In the caller's transaction, or after the writes of the host's Session, or now."""
+        if not self._has_a_queue:
+            return self._run_with_no_queue(jobs)
+        if self._owner:
+            # The caller has named a Session or a Connection, and the jobs are to commit with it.
+            if self._flow:
+                refuse_to_overtake(self._owner, self._keys_of(jobs, replace))
+            self._store(jobs, replace, self._owner)
+        elif (debts := debts_to_wait_behind()) is not None:
+            # A Session has uncommitted writes, which the jobs may need to see.
+            store = partial(self._store, jobs, replace, is_late=True)
+            debts.add(Debt(self._runtime.database, store, replace, self._keys_of(jobs, replace)))
+        else:
+            self._store(jobs, replace, None)
+        self._announce()
 
-    def _check_allowed(self) -> None:
-        actor, modules = self._actor, self._runtime.modules
-        switches = self._switches_by_the_callers_connection()
-        if self._has_a_queue:
-            _ = self._runtime.checked_queues
-        owner = modules.owner_of(actor.python_module)
-        if (owner or self._has_a_queue) and (
-            why := modules.refusal(actor.actor_name, actor.python_module, switches)
-        ):
-            if owner:
-                remedy = f"Run `shop module enable {owner}`"
-            elif actor.python_module == "__main__":
-                remedy = "A worker cannot import a script: move the actor to a module, and list it"
-            else:
-                where = self._runtime.list_of_modules
-                remedy = f'Add "{actor.python_module}" to {where}, so that workers have it too'
-            raise InvalidJob(f"A job of {actor.actor_name} cannot be sent: {why}. {remedy}.")
+    def _store(
+        self, jobs: Sequence[Outgoing], replace: bool, owner: Owner | None, is_late: bool = False
+    ) -> None:
+        """`is_late` says that their `send` has returned, as they have waited for a Session."""
+        with waiting_at_most(SEND_TIMEOUT + _SECONDS_FOR_A_MB * len(jobs[-1].body) / 2**20):
+            if not (owner or replace or self._batch):
+                return self._runtime.queues.send(self._queue, jobs)
+            self._runtime.queues.change(owner, partial(self._insert, jobs, replace, is_late))
+        if self._batch:
+            self._batch.note_owner(owner)
+        if jobs[0].is_due:
+            self._wake_workers(owner)
 
     def prepare(
         self, args: Sequence[Any], kwargs: Mapping[str, Any], delay: float = 0, at: float = 0
@@ -153,21 +152,6 @@ class Sender:
             raise
         return count
 
-    def send(self, jobs: Sequence[Outgoing], replace: bool = False) -> None:
-        """In the caller's transaction, or after the writes of the host's Session, or now."""
-        if not self._has_a_queue:
-            return self._run_with_no_queue(jobs)
-        if self._owner:
-            if self._flow:
-                refuse_to_overtake(self._owner, self._keys_of(jobs, replace))
-            self._store(jobs, replace, self._owner)
-        elif (debts := debts_to_wait_behind()) is not None:
-            store = partial(self._store, jobs, replace, is_late=True)
-            debts.add(Debt(self._runtime.database, store, replace, self._keys_of(jobs, replace)))
-        else:
-            self._store(jobs, replace, None)
-        self._announce()
-
     def _keys_of(self, jobs: Sequence[Outgoing], replace: bool) -> Keys:
         digests = {key for job in jobs for key in (job.unique_key, job.order_key)}
         return Keys(digests, order_matters=replace or bool(self._actor.in_order))
@@ -187,22 +171,6 @@ class Sender:
                 after_commit(self._owner, run)
         if self._batch:
             self._batch.note_owner(self._owner)
-
-    def _store(
-        self, jobs: Sequence[Outgoing], replace: bool, owner: Owner | None, is_late: bool = False
-    ) -> None:
-        """`owner` is the caller's Session or Connection, if the jobs are to commit with it.
-
-        `is_late` says that their `send` has returned, as they have waited for a Session.
-        """
-        with waiting_at_most(_TIMEOUT + _SECONDS_FOR_A_MB * len(jobs[-1].body) / 2**20):
-            if not (owner or replace or self._batch):
-                return self._runtime.queues.send(self._queue, jobs)
-            self._runtime.queues.change(owner, partial(self._insert, jobs, replace, is_late))
-        if self._batch:
-            self._batch.note_owner(owner)
-        if jobs[0].is_due:
-            self._wake_workers(owner)
 
     def _insert(
         self, jobs: Sequence[Outgoing], replace: bool, is_late: bool, connection: Connection
@@ -240,12 +208,3 @@ def _chunks(jobs: Iterable[Outgoing], most: int) -> Iterator[list[Outgoing]]:
             chunk, size = [], 0
     if chunk:
         yield chunk
-
-
-def _expiry_of(expires: object) -> tuple[float, float]:
-    """As a length of time, or else as a moment."""
-    if isinstance(expires, timedelta) and expires > timedelta(0):
-        return expires.total_seconds(), 0
-    if isinstance(expires, datetime) and expires.utcoffset() is not None:
-        return 0, max(1, expires.timestamp())
-    raise InvalidJob("expires is a timedelta above zero, or a datetime with a time zone.")

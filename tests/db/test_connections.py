@@ -46,7 +46,8 @@ def test_a_send_to_a_silent_database_raises_our_error(site, monkeypatch, connect
                 monkeypatch.context() as patch,
                 pytest.raises(shop.ShopError, match="no answer within"),
             ):
-                patch.setattr("shop.sending.sender._TIMEOUT", 1)
+                patch.setattr("shop.sending.sender.SEND_TIMEOUT", 1)
+                patch.setattr("shop.middleware.allow_list.SEND_TIMEOUT", 1)
                 sender.send("during")
         proxy.up()
         work.send("after")

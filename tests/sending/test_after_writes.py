@@ -236,6 +236,24 @@ def test_a_forked_child_neither_waits_for_its_parents_session_nor_pays_for_it(ma
     assert queued(site) == ["the child's", "the parent's"]
 
 
+def test_a_forked_child_that_exits_leaves_its_parents_session_open(make_site):
+    site = make_site("sqlite")
+    code = """if True:
+        import os, pathlib, sys, sqlalchemy as sa, sqlalchemy.orm
+        from tests.support.jobs import work
+        session = sa.orm.Session(sa.create_engine("sqlite://"))
+        session.close = pathlib.Path("closed").touch
+        session.execute(sa.text("CREATE TABLE notes (text)"))
+        session.execute(sa.text("INSERT INTO notes VALUES ('a')"))
+        work.send("the parent's")
+        if not os.fork():
+            sys.exit()
+        os.wait()
+        session.commit()"""
+    site.python("-c", code).finish()
+    assert queued(site) == ["the parent's"] and not (site.folder / "closed").exists()
+
+
 def test_a_cancel_finds_the_job_of_a_session_that_was_just_collected(site, monkeypatch):
     WRITES["pending"](session := Session(site.runtime.database.engine))
     remind.send(1, "cancelled")
