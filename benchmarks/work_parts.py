@@ -60,6 +60,7 @@ def fast_paths(figures, rounds):
         "claim_in_one_trip": ("1,000 / ms to start a job", lambda site: 1000 / time_to_start(site)),
         "finish_in_one_trip": ("Jobs/s that update a row", rows),
         "lazy_context": ("Empty jobs/s", partial(drain, jobs.nothing, JOBS)),
+        "is_flooded": ("Empty jobs/s", partial(drain, jobs.nothing, JOBS)),
         "try_to_save": ("Jobs/s with five checkpoints", partial(drain, jobs.five_steps, 1000)),
     }
     modules = "benchmarks.jobs,benchmarks.flask_shop,benchmarks.slow_paths"

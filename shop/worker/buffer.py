@@ -17,7 +17,7 @@ from shop.brokers.claims import RANKS
 from shop.brokers.dsn import Queue
 from shop.jobs.delivery import Delivery
 from shop.jobs.outcomes import RELEASED
-from shop.worker.pace import Pace
+from shop.worker.pace import MOST_AT_ONCE, Pace
 
 # How long "there was nothing to take" lets later queues go first.
 _QUIET_SECONDS = 0.5
@@ -170,7 +170,7 @@ class JobBuffer:
             room = min(room, most - buffered.held + buffered.put_off)
         else:
             room += buffered.pace.spare(moment)
-        return int(min(room, self._attempts_left))
+        return int(min(room, self._attempts_left, MOST_AT_ONCE))
 
     def keep(self, feed: Feed, reserved: int, taken: int) -> None:
         with self._counting:

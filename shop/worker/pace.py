@@ -10,6 +10,8 @@ from shop.jobs.delivery import Delivery
 # Enough to keep the threads busy while the next batch is claimed, and too little to hoard.
 _SECONDS_OF_WORK = 0.06
 _MOST_JOBS = 2000
+# For one claim. In a flood, one half of the jobs runs while the other is settled and replaced.
+MOST_AT_ONCE = _MOST_JOBS // 2
 _MEMORY_SECONDS = 0.1
 # No job that waits for a server is this quick.
 _TINY_JOB = 0.0002
@@ -42,12 +44,14 @@ class Pace:
 
     def spare(self, moment: float) -> int:
         # Bounded by recent throughput too: threads that share one core are not eight cores.
-        return int(min(self._fits, self._lately(moment)))
+        halves = 2 if self.is_flooded(moment) else 1
+        return int(min(self._fits, self._lately(moment) * halves))
 
     def is_flooded(self, moment: float) -> bool:
         """Thousands of jobs a second, which take less time than the queue's work for them."""
         is_recent = moment - self._noted_at < _MEMORY_SECONDS
-        return is_recent and self._usual_seconds < _TINY_JOB and self.spare(moment) >= _FLOOD
+        are_many = min(self._fits, self._lately(moment)) >= _FLOOD
+        return is_recent and are_many and self._usual_seconds < _TINY_JOB
 
     def _lately(self, moment: float) -> float:
         return self._finished_lately * math.exp((self._noted_at - moment) / _MEMORY_SECONDS)

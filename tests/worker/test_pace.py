@@ -11,7 +11,12 @@ def pace_after(count, seconds, size=100):
 
 
 def test_quick_jobs_are_taken_ahead_as_many_as_lately_ended():
-    assert pace_after(200, 0.0001).spare(100) == 200
+    assert pace_after(200, 0.001).spare(100) == 200
+
+
+def test_in_a_flood_twice_as_many_are_taken_and_never_over_2000():
+    assert pace_after(300, 0.0001).spare(100) == 600
+    assert pace_after(5000, 0.0001).spare(100) == 2000
 
 
 def test_slow_or_large_jobs_are_not_hoarded():
