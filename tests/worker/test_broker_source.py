@@ -11,8 +11,7 @@ from tests.support.jobs import work
 from tests.support.proxy import Proxy
 from tests.support.site import wait_until
 
-FREEZES_BEFORE_A_STEP = """
-import signal
+WAITS_BEFORE_A_STEP = """
 from shop.worker.broker_source import BrokerSource
 
 has_started = []
@@ -28,25 +27,26 @@ def job():
 if name := os.getenv("STEP"):
     step = getattr(BrokerSource, name)
 
-    def freeze_once(source):
-        if source._held and not Path("frozen").exists():
+    def wait_once(source):
+        if source._held and not Path("waiting").exists():
             while not has_started:
                 time.sleep(0.01)
-            Path("frozen").touch()
-            signal.raise_signal(signal.SIGSTOP)
+            Path("waiting").touch()
+            wait_for_file("go-on")
         step(source)
 
-    setattr(BrokerSource, name, freeze_once)
+    setattr(BrokerSource, name, wait_once)
 """
 
 
 @pytest.mark.parametrize("step", ["_acknowledge", "_move_to_table", "_take"])
 def test_a_worker_that_thaws_does_not_bring_back_a_job_that_another_has_done(broker_site, step):
     site = broker_site
-    site.declare(FREEZES_BEFORE_A_STEP)
+    site.declare(WAITS_BEFORE_A_STEP)
     site.send("host.job")
     frozen = site.worker(STEP=step)
-    wait_until((site.folder / "frozen").exists)
+    wait_until((site.folder / "waiting").exists)
+    site.freeze(frozen)
     rival = site.worker()
     site.wait_for(1, "end")
     rival.stop()
