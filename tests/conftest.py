@@ -8,7 +8,7 @@ from hypothesis import HealthCheck, settings
 
 from shop.host import modules, runtime, sessions
 from tests.support import mocks, servers
-from tests.support.routes import compile_each_route_once
+from tests.support.shortcuts import compile_each_route_once
 from tests.support.site import SETTINGS, Site, open_site
 from tests.support.templates import drop_templates
 
