@@ -9,6 +9,7 @@ from shop.db.tables import jobs
 from shop.jobs.outcomes import RELEASED
 from shop.middleware.chain import Chain
 from shop.worker import settling, unsettled
+from tests.support.forked import fork_trials_too
 from tests.support.jobs import note
 
 _attempt, _settle, _recover = Chain.attempt, settling.settle, table.recover
@@ -65,3 +66,4 @@ unsettled.settle = _settle_and_note
 table.recover = _recover_and_note
 _watch(redis.RedisSubscription)
 _watch(rabbitmq.RabbitSubscription)
+fork_trials_too()

@@ -8,7 +8,7 @@ from hypothesis import HealthCheck, settings
 
 from shop.host import modules, runtime, sessions
 from tests.support import mocks, servers
-from tests.support.shortcuts import compile_each_route_once
+from tests.support.shortcuts import compile_each_route_once, parse_each_file_once
 from tests.support.site import SETTINGS, Site, open_site
 from tests.support.templates import drop_templates
 
@@ -25,6 +25,7 @@ if "?" not in servers.URLS["mysql"]:
     # PyMySQL would read the system's certificates for each of thousands of connections.
     servers.URLS["mysql"] += "?ssl_disabled=true"
 compile_each_route_once()
+parse_each_file_once()
 # Collecting the example's tests imports it, and its listener would count as every host's own.
 modules._known.update(("stock_sync", "webhooks"))
 

@@ -15,7 +15,7 @@ def python_of(page):
 def run_the_code_of(page, site):
     names = [site.file(re.match(r"# (\w+\.py)\n", code)[1], code).name for code in python_of(page)]
     if names[-1].startswith("test_"):
-        return site.python("-m", "pytest", names[-1]).finish()
+        return site.python_without_shop("-m", "pytest", names[-1]).finish()
     site.warm_python("-c", f"import {', '.join(name[:-3] for name in names)}").finish()
 
 
@@ -31,7 +31,7 @@ def test_the_documented_import_and_export_work(inline_site):
     site.sql("CREATE TABLE redirects (source TEXT PRIMARY KEY, target TEXT)")
 
     def shop(*arguments):
-        return site.python("-m", "shop", *arguments, SHOP_MODULES="redirects").finish()
+        return site.command(*arguments, SHOP_MODULES="redirects").finish()
 
     assert "Imported 1, refused 1" in shop("import", "redirects", "old.csv")
     assert "/a,https://shop.example/b" in shop("export", "redirects", "--output", "-")
@@ -88,6 +88,6 @@ def test_the_wheel_holds_every_file_and_works_outside_the_checkout(site):
     assert (
         str(installed) in site.python("-c", "import shop; print(shop.__file__)", **fresh).finish()
     )
-    site.python("-m", "shop", "migrate", **fresh).finish()
+    site.python_without_shop("-m", "shop", "migrate", **fresh).finish()
     worker = site.python("-m", "shop", "consume", "--until-empty", **fresh)
     assert "nothing more is due" in worker.finish()

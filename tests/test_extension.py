@@ -31,7 +31,7 @@ def test_the_example_host_works_under_gunicorn_with_preload_and_both_kinds_of_wo
         "DATABASE_URL": "sqlite:///unused.db",
         "DEFAULT_URI": "https://shop.example/fr",
     }
-    site.python("-m", "flask", "--app", "host_shop", "create-tables", **host).finish()
+    site.warm_python("-m", "flask", "--app", "host_shop", "create-tables", **host).finish()
     web = site.python(
         "-m",
         "gunicorn",

@@ -69,7 +69,7 @@ work.send("after the fork")
 
 
 def test_a_forked_child_and_its_parent_can_both_send(any_site):
-    any_site.python("-c", FORKING).finish()
+    any_site.warm_python("-c", FORKING).finish()
     assert any_site.stats()["waiting"] == 3
 
 

@@ -48,7 +48,9 @@ RENAMED_AND_MOVED = '{"actor_name": f"new.{name}", "aliases": [name]}'
 )
 def test_its_keys_go_on_holding(site, second_release, options):
     def earlier(*arguments):
-        site.python(*arguments, PYTHONPATH=str(second_release), IS_EARLIER="1").finish()
+        site.python_without_shop(
+            *arguments, PYTHONPATH=str(second_release), IS_EARLIER="1"
+        ).finish()
 
     site.declare(HOST % options)
     earlier("-m", "shop", "migrate")

@@ -49,13 +49,14 @@ def test_the_old_release_goes_on_after_the_migration_and_the_new_finishes_its_wo
     site, mailbox, second_release
 ):
     def old(*arguments):
-        return site.python(*arguments, PYTHONPATH=str(second_release))
+        return site.python_without_shop(*arguments, PYTHONPATH=str(second_release))
 
+    assert str(second_release) in old("-c", "import shop; print(shop.__file__)").finish()
     site.declare(HOST, SHOP_MODULES="shop.catalog,host")
     site.file("products.csv", "ref,title,stock\nBOWL,Glazed bowl,3\n")
     old("-m", "shop", "migrate").finish()
     kept = old("-c", AT_WORK).finish().split()[0]
-    old_worker = old("-m", "shop", "consume", "async")
+    old_worker = site.python("-m", "shop", "consume", "async", PYTHONPATH=str(second_release))
     site.wait_for(2, "end")
 
     site.shop("migrate")

@@ -22,7 +22,7 @@ shop.transfers.start_import("products", "products.csv")
 @pytest.fixture
 def old(site, first_release):
     def start(*arguments):
-        return site.python(*arguments, PYTHONPATH=str(first_release))
+        return site.python_without_shop(*arguments, PYTHONPATH=str(first_release))
 
     assert str(first_release) in start("-c", "import shop; print(shop.__file__)").finish()
     start("-m", "shop", "migrate").finish()

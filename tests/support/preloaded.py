@@ -1,23 +1,24 @@
-"""What the fork server does once, so that no worker has to."""
+"""What a fork server does once, so that no worker has to."""
 
 import gc
 from importlib import import_module
+from pathlib import Path
+
+import shop
+from shop.host import module_files, registry
+from tests.support.shortcuts import parse_each_file_once
 
 for name in (
-    *("shop.cli", "shop.worker.consume", "shop.worker.process.logs", "shop.catalog"),
-    *(
-        "shop.mail",
-        "shop.actors.notify",
-        "shop.steps",
-        "shop.extension",
-        "shop.admin.mounting",
-        *("shop.cli.worker", "shop.cli.transfers", "shop.cli.admin", "tests.support.ledger"),
-    ),
-    *("shop.brokers.redis", "shop.brokers.rabbitmq", "shop.schedule.triggers"),
-    *(f"sqlalchemy.dialects.{each}" for each in ("sqlite", "postgresql", "mysql")),
-    *("sqlalchemy.orm", "psycopg", "pymysql", "pytest", "alembic.command"),
+    *("tests.support.libraries", "tests.support.ledger"),
+    *("shop.cli", "shop.cli.worker", "shop.cli.transfers", "shop.cli.admin"),
+    *("shop.worker.consume", "shop.worker.process.logs", "shop.schedule.triggers"),
+    *("shop.catalog", "shop.mail", "shop.actors.notify", "shop.steps"),
+    *("shop.extension", "shop.admin.mounting", "shop.brokers.redis", "shop.brokers.rabbitmq"),
 ):
     import_module(name)
 
-# Otherwise each worker's first collection would walk, and so copy, all of that.
+parse_each_file_once()
+module_files.declaring_files(Path(shop.catalog.__file__).parent)
+for entry in registry.actors.values():
+    entry.value.arguments.check_hints()
 gc.freeze()

@@ -1,6 +1,15 @@
-"""Each test makes an app, and most of that cost is Werkzeug compiling the same routes again."""
+"""Work that each of hundreds of tests would do again, with the same result."""
+
+from functools import cache
 
 from werkzeug.routing import Rule
+
+from shop.host import module_files
+
+
+def parse_each_file_once():
+    aliases_in = module_files._aliases_in
+    module_files._aliases_in = cache(lambda source: list(aliases_in(source)))
 
 
 def compile_each_route_once():

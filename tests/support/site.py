@@ -23,7 +23,7 @@ from shop.cli import cli
 from shop.db.deadlines import waiting_at_most
 from shop.errors import Unavailable
 from shop.host import runtime
-from tests.support.forked import Forked
+from tests.support.forked import WITH_LIBRARIES, WITH_SHOP, Forked
 from tests.support.servers import DATABASES, free_port, scratch_database, scratch_transport
 from tests.support.templates import template_of
 
@@ -80,9 +80,9 @@ class Process(_Logged, subprocess.Popen):
 
 
 class ForkedProcess(_Logged, Forked):
-    def __init__(self, arguments, folder, environment):
+    def __init__(self, server, arguments, folder, environment):
         self._log = folder / f"process-{new_id()}.log"
-        super().__init__(arguments, folder, environment, self._log)
+        super().__init__(server, arguments, folder, environment, self._log)
 
 
 class Site:
@@ -139,9 +139,16 @@ class Site:
         return self.warm_python("-m", "shop", *arguments, **changes)
 
     def warm_python(self, *arguments, **changes):
+        return self._forked(WITH_SHOP, arguments, changes)
+
+    def python_without_shop(self, *arguments, **changes):
+        """Only the libraries are loaded beforehand. Unlike `python`, it calls no `atexit`."""
+        return self._forked(WITH_LIBRARIES, arguments, changes)
+
+    def _forked(self, server, arguments, changes):
         if not self.forks_workers:
             return self.python(*arguments, **changes)
-        process = ForkedProcess(arguments, self.folder, self.environment(**changes))
+        process = ForkedProcess(server, arguments, self.folder, self.environment(**changes))
         self.processes.append(process)
         return process
 

@@ -13,7 +13,7 @@ if __name__ == "__main__":
 def test_the_sql_broker_works_under_the_stock_dramatiq_command(sql_site):
     site = sql_site
     site.file("plain.py", PLAIN_DRAMATIQ)
-    site.python("plain.py").finish()
+    site.python_without_shop("-m", "plain").finish()
     worker = site.python("-m", "dramatiq", "plain", "--processes", "1", "--threads", "2")
     try:
         wait_until(lambda: site.sql("SELECT count(*) FROM shop_jobs") == [(0,)])
@@ -27,12 +27,12 @@ def test_the_sql_broker_works_under_the_stock_dramatiq_command(sql_site):
 def test_a_suspect_is_tried_in_a_child_while_its_queue_goes_on(site):
     site.file("plain.py", PLAIN_DRAMATIQ)
     send = "from plain import job; job.send('slow', 'wait', 'go-on'); job.send('killer', 'die')"
-    site.python("-c", send).finish()
+    site.python_without_shop("-c", send).finish()
     site.sql("UPDATE shop_jobs SET deaths = 2")
     worker = site.python("-m", "dramatiq", "plain", "--processes", "1", "--threads", "1")
     try:
         wait_until(site.failed)
-        site.python("-c", "from plain import job; job.send('sound')").finish()
+        site.python_without_shop("-c", "from plain import job; job.send('sound')").finish()
         site.wait_for(1, "end")
     finally:
         site.file("go-on", "")
@@ -47,7 +47,9 @@ def test_a_suspect_is_tried_in_a_child_while_its_queue_goes_on(site):
 def test_a_large_messages_retry_fits_through_mariadbs_packets(make_site):
     site = make_site("mysql")
     site.file("plain.py", PLAIN_DRAMATIQ)
-    site.python("-c", "from plain import job; job.send('large', 'exit', 'x' * 9 * 2**20)").finish()
+    site.python_without_shop(
+        "-c", "from plain import job; job.send('large', 'exit', 'x' * 9 * 2**20)"
+    ).finish()
     worker = site.python("-m", "dramatiq", "plain", "--processes", "1", "--threads", "1")
     try:
         wait_until(site.failed)
