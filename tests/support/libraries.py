@@ -6,7 +6,7 @@ from importlib import import_module
 for name in (
     *(f"sqlalchemy.dialects.{each}" for each in ("sqlite", "postgresql", "mysql")),
     *("sqlalchemy.orm", "psycopg", "pymysql", "alembic.command"),
-    *("dramatiq", "redis", "pika", "flask", "marshmallow", "psutil", "pytest"),
+    *("dramatiq", "redis", "pika", "flask", "marshmallow", "psutil", "chardet", "pytest"),
 ):
     import_module(name)
 
