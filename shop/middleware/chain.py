@@ -14,10 +14,10 @@ from shop.jobs.delivery import Delivery
 from shop.jobs.outcomes import RELEASED, Outcome
 from shop.jobs.runner import call
 from shop.middleware.allow_list import AllowList
-from shop.middleware.checkpoints import Checkpoints
 from shop.middleware.dead_letters import DeadLetters
 from shop.middleware.flow_control import Holds, Limits
 from shop.middleware.host_hooks import HostHooks
+from shop.middleware.records import Records
 from shop.middleware.retries import Retries
 from shop.middleware.state_reset import StateReset
 from shop.records.stored_tracker import WorkerState
@@ -35,7 +35,7 @@ class Chain:
                 DeadLetters(runtime),  # Fails a job that has no retry left.
                 Retries(runtime),  # Turns an exception into a retry.
                 AllowList(runtime),  # Reads the job, or refuses it.
-                Checkpoints(runtime, worker),  # Resumes the job, and decides success or cancel.
+                Records(runtime, worker),  # Resumes the job, and decides success or cancel.
                 Limits(runtime, worker),  # Keeps it from starting against its flow control.
             ]
         self.middleware.append(StateReset(runtime, worker))

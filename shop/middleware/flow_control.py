@@ -16,7 +16,7 @@ from shop.jobs.reading import AllowedJob, check_arguments
 from shop.jobs.retry_policy import seconds_of
 from shop.limits.keys import lane_columns
 from shop.limits.unique_for import SEEN_REASON, start_unless_seen
-from shop.middleware.checkpoints import cancelled
+from shop.middleware.records import cancelled
 from shop.records.stored_tracker import WorkerState
 
 _UNTIL_IT_HAS_STOPPED = 5.0

@@ -17,13 +17,13 @@ from shop.jobs.outcomes import Outcome, retry
 from shop.jobs.reading import AllowedJob
 from shop.jobs.reasons import CUT_REASON, GENERIC_REASON, full_exception, shown_reason
 from shop.jobs.retry_policy import RetryPolicy
-from shop.middleware.checkpoints import cancelled
 from shop.middleware.dead_letters import (
     announce_failure,
     failed_with_no_error,
     is_unreadable,
     log_details,
 )
+from shop.middleware.records import cancelled
 from shop.records.cancelling import CANCELLED_REASON
 from shop.records.stored_tracker import StoredTracker
 

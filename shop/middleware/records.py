@@ -19,7 +19,7 @@ from shop.records.stored_tracker import StoredTracker, WorkerState
 log = logging.getLogger("shop.worker")
 
 
-class Checkpoints(Middleware):
+class Records(Middleware):
     def __init__(self, runtime: Runtime, worker: WorkerState) -> None:
         self._runtime = runtime
         self._worker = worker
