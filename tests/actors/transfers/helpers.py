@@ -36,4 +36,6 @@ def zipped(entries):
 
 
 def rows_of(file):
-    return CalamineWorkbook.from_path(file).get_sheet_by_index(0).to_python()
+    return (
+        CalamineWorkbook.from_path(file).get_sheet_by_index(0, load_merged_cells=False).to_python()
+    )

@@ -48,7 +48,9 @@ def test_a_formula_stays_text_and_a_negative_number_stays_a_number(awkward):
     assert text.startswith("\ufeffref,title,ean,stock,price") and "'+A1,'=1+1,,-3,1.2340" in text
 
     awkward.shop("export", "products", "--output", "a.xlsx")
-    assert CalamineWorkbook.from_path("a.xlsx").get_sheet_by_index(0).to_python()[1] == [
+    assert CalamineWorkbook.from_path("a.xlsx").get_sheet_by_index(
+        0, load_merged_cells=False
+    ).to_python()[1] == [
         "+A1",
         "=1+1",
         "",

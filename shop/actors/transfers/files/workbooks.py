@@ -45,7 +45,7 @@ def xlsx_sheets(path: Path, budget: Budget) -> list[Sheet]:
         try:
             with path.open("rb") as source, CalamineWorkbook.from_filelike(source) as workbook:
                 grids = [
-                    workbook.get_sheet_by_name(sheet.name)
+                    workbook.get_sheet_by_name(sheet.name, load_merged_cells=False)
                     for sheet in workbook.sheets_metadata
                     if sheet.visible == SheetVisibleEnum.Visible
                 ]
