@@ -23,6 +23,8 @@ from shop.db.deadlines import Deadline, Silent, server_timeout
 
 # A plan that was made while the queue was empty would scan it once it is full.
 _PLANS_LAST = 2.0
+# Idle connections. A worker adds one for each of its threads.
+_USUALLY_KEPT = 2
 
 
 class StatementResult(NamedTuple):
@@ -48,7 +50,7 @@ class _Kept:
 
 class AutocommitConnections:
     def __init__(self, engine: sa.Engine) -> None:
-        self.most_kept = 2
+        self.most_kept = _USUALLY_KEPT
         self._engine = engine
         self._dialect = engine.dialect
         self._compiled: dict[Any, tuple[Any, dict[str, Any]]] = {}
