@@ -35,12 +35,12 @@ class Chain:
                 DeadLetters(runtime),  # Fails a job that has no retry left.
                 Retries(runtime),  # Turns an exception into a retry.
                 AllowList(runtime),  # Reads the job, or refuses it.
-                Records(runtime, worker),  # Resumes the job, and decides success or cancel.
+                Records(runtime, worker),  # Resumes the job, and decides that it is done.
                 Limits(runtime, worker),  # Keeps it from starting against its flow control.
             ]
-        self.middleware.append(StateReset(runtime, worker))
+        self.middleware.append(StateReset(runtime, worker))  # Gives it fresh contexts.
         if self._broker.middleware:
-            self.middleware.append(HostHooks())
+            self.middleware.append(HostHooks())  # Calls the host's own middleware.
 
     def attempt(self, delivery: Delivery) -> Outcome:
         """From a job thread, which then gives the outcome to its source to settle."""
