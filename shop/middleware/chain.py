@@ -23,24 +23,29 @@ from shop.middleware.state_reset import StateReset
 from shop.records.stored_tracker import WorkerState
 
 
+def worker_middleware(runtime: Runtime, worker: WorkerState) -> list[Any]:
+    """The outermost first."""
+    return [
+        Holds(worker),  # Passes a snooze on to the actor's other jobs.
+        DeadLetters(runtime),  # Fails a job that has no retry left.
+        Retries(runtime),  # Turns an exception into a retry.
+        AllowList(runtime),  # Reads the job, or refuses it.
+        Records(runtime, worker),  # Loads its checkpoint, and notes that it is done.
+        Limits(runtime, worker),  # Keeps it from starting against its flow control.
+        StateReset(runtime, worker),  # Gives it fresh Flask contexts and Sessions.
+    ]
+
+
 class Chain:
     def __init__(self, runtime: Runtime, worker: WorkerState | None) -> None:
         """With no `worker` the job runs at once, and its exception is the caller's."""
+        # Dramatiq's hooks take a broker. This one holds the host's middleware, which go innermost.
         self._broker = runtime.host_middleware
-        # The outermost first.
-        self.middleware: list[Any] = []
-        if worker:
-            self.middleware += [
-                Holds(worker),  # Passes a snooze on to the actor's other jobs.
-                DeadLetters(runtime),  # Fails a job that has no retry left.
-                Retries(runtime),  # Turns an exception into a retry.
-                AllowList(runtime),  # Reads the job, or refuses it.
-                Records(runtime, worker),  # Resumes the job, and decides that it is done.
-                Limits(runtime, worker),  # Keeps it from starting against its flow control.
-            ]
-        self.middleware.append(StateReset(runtime, worker))  # Gives it fresh contexts.
+        self.middleware = (
+            worker_middleware(runtime, worker) if worker else [StateReset(runtime, None)]
+        )
         if self._broker.middleware:
-            self.middleware.append(HostHooks())  # Calls the host's own middleware.
+            self.middleware.append(HostHooks())
 
     def attempt(self, delivery: Delivery) -> Outcome:
         """From a job thread, which then gives the outcome to its source to settle."""

@@ -79,10 +79,11 @@ class Sender:
                 refuse_to_overtake(self._owner, self._keys_of(jobs, replace))
             self._store(jobs, replace, self._owner)
         elif (debts := debts_to_wait_behind()) is not None:
-            # A Session has uncommitted writes, which the jobs may need to see.
+            # A Session has uncommitted writes, which the jobs may need to see. They wait for it.
             store = partial(self._store, jobs, replace, is_late=True)
             debts.add(Debt(self._runtime.database, store, replace, self._keys_of(jobs, replace)))
         else:
+            # The plain case: they are inserted and committed now.
             self._store(jobs, replace, None)
         self._announce()
 

@@ -27,7 +27,7 @@ def settle(runtime: Runtime, database: Database, deliveries: Sequence[Delivery])
         Ending(each.claim, each.outcome, each.started_at, each.ended_at) for each in deliveries
     ]
     if database.is_postgresql:
-        # A short cut, which leaves to `end_jobs` all that it has not ended.
+        # The same as below, in one statement. It leaves the jobs that need more.
         endings = end_plain_successes(runtime, database, endings)
     if not endings:
         return []

@@ -1,6 +1,6 @@
 """Taking due jobs from `shop_jobs`: lock their rows, and lease them under a random token."""
 
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from typing import Any
 
 import sqlalchemy as sa
@@ -59,7 +59,10 @@ def claim_due(
     line: Line,
     not_before: float = 0,
 ) -> list[Claim]:
-    """Up to `limit` due jobs of one queue, the oldest first. Other workers' rows are skipped."""
+    """Lock the oldest due rows of the queue `row_name`, past any that are locked, and lease them.
+
+    `line` is the part of the queue to look in, such as the plain jobs of one priority.
+    """
     rows = connection.execute(DUE, parameters_for(row_name, line, not_before) | {"count": limit})
     return _lease(connection, rows.all(), line, terms)
 
@@ -67,22 +70,29 @@ def claim_due(
 def _lease(
     connection: sa.Connection, rows: Sequence[Any], line: Line, terms: LeaseTerms
 ) -> list[Claim]:
-    """Lease the locked rows under one token, as many as one worker should take."""
-    token, claims = new_token(), []
+    token = new_token()
+    claims = list(_claims_that_fit(connection, rows, line.lane, token))
+    if ids := [each.row_id for each in claims]:
+        connection.execute(_LEASE, {"ids": ids, "holder": token, "seconds": terms.length})
+    return claims
+
+
+def _claims_that_fit(
+    connection: sa.Connection, rows: Sequence[Any], lane: str, token: int
+) -> Iterator[Claim]:
+    """As many of the locked rows as one worker should take."""
     size = crashed = 0
     for row_id, body, *fields in rows:
         if body is None:
             # A large body, which the query has left out.
             body = connection.scalar(sa.select(as_bytes(_c.body)).where(_c.id == row_id))
-        claims.append(claim := Claim(body, token, row_id, *fields))
-        claim.lane = line.lane
+        claim = Claim(body, token, row_id, *fields)
+        claim.lane = lane
+        yield claim
         size += len(body)
         crashed += claim.crashes > 0
         if size >= TAKE_BYTES or crashed == _CRASHED_AT_ONCE:
-            break
-    if ids := [each.row_id for each in claims]:
-        connection.execute(_LEASE, {"ids": ids, "holder": token, "seconds": terms.length})
-    return claims
+            return
 
 
 def claim_chosen(
