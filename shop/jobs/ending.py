@@ -43,6 +43,7 @@ Step = Callable[[Runtime, Connection, Sequence[Ending]], None]
 
 def end_jobs(runtime: Runtime, endings: Sequence[Ending], connection: Connection) -> None:
     """Raises `ClaimLost` if a row no longer has its claim's token."""
+    # Most successes are copied to the history. A job that ran at once has no row to copy.
     remembered = (each for each in endings if each.outcome.is_remembered and each.claim.row_id)
     if done := [(each.claim, each.started_at, each.ended_at) for each in remembered]:
         history.copy_done(connection, done, runtime.checked_queues.values())
@@ -54,6 +55,7 @@ def end_jobs(runtime: Runtime, endings: Sequence[Ending], connection: Connection
 
 
 def _delete_or_requeue_rows(connection: Connection, endings: Sequence[Ending]) -> None:
+    """Each statement matches the row's id and the claim's token."""
     ended, unstarted, cancelled = [], [], []
     for claim, outcome, _, _ in endings:
         if not claim.row_id:

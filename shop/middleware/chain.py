@@ -78,6 +78,7 @@ class Chain:
                 if delivery.decision:
                     break
             else:
+                # None of them has decided, so the actor runs.
                 assert delivery.scope
                 result = delivery.scope.context.run(_call_actor, delivery)
             while entered:

@@ -31,13 +31,18 @@ def settle(runtime: Runtime, database: Database, deliveries: Sequence[Delivery])
         endings = end_plain_successes(runtime, database, endings)
     if not endings:
         return []
-    if any(may_touch_a_batch(each) for each in endings if not each.changes_only_its_row):
+    if _touch_a_batch(endings):
         return _settle_with_care(runtime, database, deliveries, endings)
     try:
         database.atomically(partial(end_jobs, runtime, endings), SHORT_LOCK_WAIT)
     except ClaimLost:
+        # Another worker has one of them. The rest are written without it.
         return _settle_with_care(runtime, database, deliveries, endings)
     return []
+
+
+def _touch_a_batch(endings: Sequence[Ending]) -> bool:
+    return any(may_touch_a_batch(each) for each in endings if not each.changes_only_its_row)
 
 
 def _settle_with_care(
