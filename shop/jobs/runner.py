@@ -18,10 +18,6 @@ from shop.host.time_limits import Interrupter, Interruption, TimeLimitReached
 
 log = logging.getLogger("shop.worker")
 
-# A forked child has one more entry. `os.getpid` would cost each job two system calls.
-_forks: list[None] = []
-os.register_at_fork(after_in_child=lambda: _forks.append(None))
-
 
 def run_task_function(
     runtime: Runtime, function: Callable[[], object], seconds: float, reset: bool
@@ -72,14 +68,14 @@ def _call_in_this_process(
     function: Callable[..., object], args: Sequence[Any], kwargs: Mapping[str, Any]
 ) -> object:
     """A child that the function forks must end with it, or it would be a second worker."""
-    forks = len(_forks)
+    process = os.getpid()
     try:
         result = function(*args, **kwargs)
     except BaseException as error:
-        if len(_forks) > forks and current_run().in_worker:
+        if os.getpid() != process and current_run().in_worker:
             os._exit(exit_code_of(error))
         raise
-    if len(_forks) > forks and current_run().in_worker:
+    if os.getpid() != process and current_run().in_worker:
         os._exit(0)
     return result
 
