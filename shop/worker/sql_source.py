@@ -189,7 +189,10 @@ class SqlSource(Source):
             due.remove(line)
             if taken == room or (lane and (taken or self._lanes.is_closed(lane))):
                 due.append(line)
-            if 0 < taken < room:
+            if taken == room:
+                # It may have more, which must not wait behind a line of a lower priority.
+                break
+            if taken:
                 # A queue that is being fed is worth another look before the next poll.
                 self._poll_within(SECOND_LOOK * 2)
         self._buffer.report(feed, 0, quiet=self._lanes.all_closed(due), empty=False)

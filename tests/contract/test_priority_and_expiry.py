@@ -2,6 +2,7 @@ from datetime import UTC, datetime, timedelta
 
 import shop
 from shop import find_job
+from shop.brokers.claims import HIGH, NORMAL
 from tests.support.jobs import paired, work
 from tests.support.site import wait_until
 from tests.support.steered import all_done, in_turn, two_each
@@ -17,6 +18,26 @@ def test_a_due_job_starts_before_every_job_of_a_lower_priority(site):
     work.send_many(2 * [("high",)], priority="HIGH")
     site.drain("--threads", "1")
     assert site.keys() == 3 * ["high"] + 20 * ["normal"] + 3 * ["low"]
+
+
+def test_high_jobs_that_are_too_many_for_one_claim_still_come_first(site):
+    site.declare("""
+        from shop.worker import buffer
+        buffer.MOST_AT_ONCE, add = 2, buffer.JobBuffer.add
+
+        def note_and_add(self, deliveries):
+            for each in deliveries:
+                note("claimed", each.claim.priority)
+            add(self, deliveries)
+
+        buffer.JobBuffer.add = note_and_add
+
+        @shop.actor
+        def job(): ...
+    """)
+    site.run("job.send_many(6 * [()]); job.send_many(6 * [()], priority='high')")
+    site.drain()
+    assert site.keys("claimed") == 6 * [HIGH] + 6 * [NORMAL]
 
 
 def test_a_high_job_passes_the_backlog_of_a_busy_worker(site):
