@@ -225,8 +225,8 @@ class JobBuffer:
         moment = time.monotonic()
         queues = () if self.closed else self.queues.values()
         is_flooded = any(each.pace.is_flooded(moment) for each in queues)
-        if is_flooded != self.is_flooded:
-            with self._arrival:
+        with self._arrival:
+            if is_flooded != self.is_flooded:
                 self.is_flooded = is_flooded
                 self.on_flood(is_flooded)
                 self._arrival.notify_all()

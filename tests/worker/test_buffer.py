@@ -60,6 +60,20 @@ def test_a_flood_wakes_one_thread_and_its_end_all_the_others():
     assert floods == [True, False]
 
 
+def test_two_sources_that_see_a_flood_together_report_it_once():
+    buffer, floods = JobBuffer([Queue("async", "sql", "async")], threads=4, limit=None), []
+    buffer.on_flood = floods.append
+    pace = buffer.queues["async"].pace = Mock(**{"is_flooded.return_value": True})
+    sources = [threading.Thread(target=buffer.heed_a_flood) for _ in range(2)]
+    with buffer._arrival:
+        for each in sources:
+            each.start()
+        wait_until(lambda: pace.is_flooded.call_count == 2)
+    for each in sources:
+        each.join()
+    assert floods == [True]
+
+
 def test_the_end_of_a_flood_gives_back_the_turns_that_the_host_had_set():
     turns, usual = ThreadTurns(), sys.getswitchinterval()
     try:
