@@ -2,6 +2,7 @@
 
 from collections.abc import Sequence
 from functools import cache
+from operator import itemgetter
 from typing import Any
 
 import sqlalchemy as sa
@@ -81,12 +82,19 @@ def insert(connection: sa.Connection, row_name: str, batch: Sequence[Outgoing]) 
         keys |= {key} - {None}
         if len(job.body) > LARGEST_WRITE:
             # Those before it go first, as ids give the order.
-            insert_rows(connection, jobs, small)
+            _insert_many(connection, small)
             small = []
             insert_with_body(connection, sa.insert(jobs), row)
         else:
             small.append(row)
-    insert_rows(connection, jobs, small)
+    _insert_many(connection, small)
+
+
+def _insert_many(connection: sa.Connection, rows: Sequence[dict[str, Any]]) -> None:
+    """As for one job, without the columns that all of them leave empty."""
+    if rows:
+        names = [name for name in rows[0] if name == "body" or any(map(itemgetter(name), rows))]
+        insert_rows(connection, jobs, [{name: row[name] for name in names} for row in rows])
 
 
 def insert_once(
