@@ -40,6 +40,7 @@ def _become_the_command(arguments, folder, environment, log, line):
         for descriptor in (1, 2):
             os.dup2(output.fileno(), descriptor)
     if line:
+        # A trial's line to its worker has another number in this process.
         os.environ[_ORDERS] = json.dumps([line.detach(), json.loads(environment[_ORDERS])[1]])
     if "shop" not in sys.modules:
         # A past release comes with its own tests.
@@ -64,6 +65,7 @@ def fork_trials_too():
             log = Path(cwd, "trials.log")
             return Forked(forkserver._forkserver, command[1:], cwd, env, log, line)
 
+    # A forked process is told its server's address, but would start another.
     if forkserver._forkserver._forkserver_address:
         forkserver._forkserver.ensure_running = lambda: None
         children.subprocess = SimpleNamespace(Popen=start)
