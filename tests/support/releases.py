@@ -2,7 +2,7 @@
 
 import io
 import subprocess
-import tarfile
+import zipfile
 
 from tests.support.site import ROOT
 
@@ -11,11 +11,13 @@ FIRST, SECOND = "34faf43", "fe6b5d8"
 
 def unpack(commit, folder):
     """Gives the folder, for a process's PYTHONPATH, or None if git does not have the commit."""
-    archive = subprocess.run(["git", "archive", commit], cwd=ROOT, capture_output=True)
+    archive = subprocess.run(
+        ["git", "archive", "--format=zip", commit], cwd=ROOT, capture_output=True
+    )
     if archive.returncode:
         return None
-    with tarfile.open(fileobj=io.BytesIO(archive.stdout)) as files:
-        files.extractall(folder, filter="data")
+    with zipfile.ZipFile(io.BytesIO(archive.stdout)) as files:
+        files.extractall(folder)
     # Where a wheel has them. Otherwise today's would be found.
     (folder / "migrations").rename(folder / "shop" / "migrations")
     return folder
