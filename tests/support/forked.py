@@ -19,7 +19,6 @@ from unittest import mock
 _context = multiprocessing.get_context("forkserver")
 # A command that runs inside a test's own process puts a guard on `start`, which is not for these.
 _start = _context.Process.start
-_ORDERS = "SHOP_ORDERS_FROM_PARENT"
 
 
 def _server_with(module):
@@ -40,6 +39,8 @@ def _become_the_command(arguments, folder, environment, log, line):
         for descriptor in (1, 2):
             os.dup2(output.fileno(), descriptor)
     if line:
+        from shop.worker.process.children import _ORDERS
+
         # A trial's line to its worker has another number in this process.
         os.environ[_ORDERS] = json.dumps([line.detach(), json.loads(environment[_ORDERS])[1]])
     if "shop" not in sys.modules:

@@ -2,10 +2,10 @@ import csv
 from datetime import datetime
 
 import pytest
-from python_calamine import CalamineWorkbook
 
 import shop
 from shop.catalog import Customer, Order
+from tests.actors.transfers.helpers import rows_of
 
 AWKWARD = """[
 {"ref": "+A1", "title": "=1+1", "stock": -3, "price": 1.234},
@@ -48,9 +48,7 @@ def test_a_formula_stays_text_and_a_negative_number_stays_a_number(awkward):
     assert text.startswith("\ufeffref,title,ean,stock,price") and "'+A1,'=1+1,,-3,1.2340" in text
 
     awkward.shop("export", "products", "--output", "a.xlsx")
-    assert CalamineWorkbook.from_path("a.xlsx").get_sheet_by_index(
-        0, load_merged_cells=False
-    ).to_python()[1] == [
+    assert rows_of("a.xlsx")[1] == [
         "+A1",
         "=1+1",
         "",
