@@ -55,7 +55,7 @@ def end_jobs(runtime: Runtime, endings: Sequence[Ending], connection: Connection
 
 
 def _delete_or_requeue_rows(connection: Connection, endings: Sequence[Ending]) -> None:
-    """Each statement matches the row's id and the claim's token."""
+    """A worker's row must still have its claim's token. A cancel has locked its rows instead."""
     ended, unstarted, cancelled = [], [], []
     for claim, outcome, _, _ in endings:
         if not claim.row_id:
